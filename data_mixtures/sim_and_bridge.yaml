@@ -1,0 +1,7 @@
+format_version: 1
+description: The three simulated stand-ins, and real Bridge recordings.
+sources:
+  - {source: sim_atlas, weight: 1}
+  - {source: sim_atlas_mts, weight: 1}
+  - {source: sim_ramen, weight: 1}
+  - {source: bridge, weight: 1}

@@ -1,0 +1,25 @@
+"""A Large Behavior Model in JAX. The names in `__all__` are the whole public Python surface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lbm_jax.errors import LbmError
+
+if TYPE_CHECKING:
+    from lbm_jax.data.episodes import open_dataset
+    from lbm_jax.policy.inference import Policy
+
+__all__ = ["LbmError", "Policy", "open_dataset"]
+__version__ = "0.1.0"
+
+_LAZY = {"Policy": "lbm_jax.policy.inference", "open_dataset": "lbm_jax.data.episodes"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""RLDS reading and writing, sources, mixtures and batches."""

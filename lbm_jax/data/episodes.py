@@ -1,0 +1,84 @@
+"""Whole episodes of an RLDS dataset, for reading from Python. It needs no index and no TensorFlow."""
+
+import bisect
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+
+from lbm_jax.data import tfrecord
+from lbm_jax.data.examples import StoredEpisode
+from lbm_jax.data.metadata import STEPS, Feature, Split, read_split
+from lbm_jax.data.pictures import decode_picture
+from lbm_jax.errors import LbmError, suggest
+
+
+class Episode(Mapping[str, np.ndarray]):
+    """Step features by key, each `[steps, ...]` and decoded when it is asked for."""
+
+    def __init__(self, split: Split, stored: StoredEpisode) -> None:
+        self._split, self._stored = split, stored
+
+    @property
+    def metadata(self) -> dict[str, object]:
+        """The features of the episode as a whole."""
+        features = self._split.episode_features.items()
+        return {key: self._decode(key, feature)[0] for key, feature in features if feature.kind != "unsupported"}
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if key not in self:
+            raise KeyError(f"{self._split.folder} has no step feature '{key}'. {suggest(str(key), self)}")
+        return self._decode(STEPS + key, self._split.step_features[key])
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._split.step_features
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._split.step_features)
+
+    def __len__(self) -> int:
+        return len(self._split.step_features)
+
+    def _decode(self, key: str, feature: Feature) -> np.ndarray:
+        if feature.kind == "tensor":
+            return self._stored.numbers(key, feature)
+        if feature.kind == "text":
+            return np.array(self._stored.texts(key), object)
+        if feature.kind == "image":
+            return np.array([decode_picture(blob, feature.shape[-1] or 3) for blob in self._stored.blobs(key)])
+        raise LbmError(f"{self._split.folder}: '{key}' is not a plain tensor, text or 8-bit image. Read it with TFDS.")
+
+
+class Episodes(Sequence[Episode]):
+    def __init__(self, split: Split) -> None:
+        self._split = split
+        self._starts = [0, *itertools.accumulate(shard.episodes for shard in split.shards)]
+        self._spans: dict[int, list[tfrecord.Span]] = {}
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Episode]: ...
+    def __getitem__(self, index: int | slice) -> Episode | Sequence[Episode]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"{self._split.folder} has {len(self)} episodes, so none at {index}.")
+        index %= len(self)
+        number = bisect.bisect_right(self._starts, index) - 1
+        shard = self._split.shards[number]
+        if number not in self._spans:
+            self._spans[number] = shard.spans()
+        record = tfrecord.read_record(shard.path, self._spans[number][index - self._starts[number]])
+        return Episode(self._split, StoredEpisode(self._split, shard.path, record))
+
+
+def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence[Episode]:
+    """The episodes of one split, in file order. `path` is a TFDS version folder, or its parent if it has only one."""
+    return Episodes(read_split(Path(path).expanduser(), split))

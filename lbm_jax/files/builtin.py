@@ -1,0 +1,37 @@
+"""Turns a built-in name, or a path given in its place, into a file."""
+
+from pathlib import Path
+from typing import Literal
+
+from lbm_jax.errors import LbmError, suggest
+
+Kind = Literal["config", "embodiment", "mixture", "source"]
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the top-level folders inside the package; a checkout has them beside it.
+_ROOT = _PACKAGE / "_builtin" if (_PACKAGE / "_builtin").is_dir() else _PACKAGE.parent
+_PLACES: dict[Kind, tuple[str, str]] = {
+    "config": ("configs", ".py"),
+    "embodiment": ("embodiments", ".yaml"),
+    "mixture": ("data_mixtures", ".yaml"),
+    "source": ("data_mixtures/sources", ".yaml"),
+}
+
+
+def names(kind: Kind) -> list[str]:
+    folder, suffix = _PLACES[kind]
+    return sorted(path.stem for path in (_ROOT / folder).glob(f"*{suffix}"))
+
+
+def find(kind: Kind, name: str, *, named_in: Path | None = None) -> Path:
+    """A relative path starts at the folder of the file that names it, or else at the working directory."""
+    folder, suffix = _PLACES[kind]
+    if name in names(kind):
+        return _ROOT / folder / f"{name}{suffix}"
+    path = (named_in.parent if named_in else Path()) / Path(name).expanduser()
+    if path.is_file():
+        return path
+    where = f"{named_in}: " if named_in else ""
+    raise LbmError(
+        f"{where}{kind} '{name}' is not built in, and there is no file {path.absolute()}. {suggest(name, names(kind))}"
+    )

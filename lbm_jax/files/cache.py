@@ -1,0 +1,32 @@
+"""The cache of things that can be computed again: indexes, statistics and text embeddings."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lbm_jax.errors import LbmError
+from lbm_jax.files import atomic
+
+
+def root() -> Path:
+    if configured := os.environ.get("LBM_CACHE"):
+        if "://" in configured:
+            raise LbmError(f"LBM_CACHE={configured} is not a local path. Set it to a folder on disk.")
+        return Path(configured).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lbm_jax"
+
+
+def digest(key: Any) -> str:
+    return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def entry(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
+    """The folder for `key`, filled by `build` the first time. The key must hold everything the content depends on."""
+    path = root() / kind / digest(key)
+    if not path.is_dir():
+        with atomic.creating_folder(path) as scratch:
+            build(scratch)
+    return path

@@ -1,0 +1,162 @@
+"""Reads YAML and JSON files into checked schemas, with errors that point at the place."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+import yaml
+from pydantic_core import PydanticCustomError
+
+from lbm_jax.errors import LbmError, suggest
+
+MAX_YAML_BYTES = 256 * 1024
+MAX_YAML_DEPTH = 20
+MAX_YAML_VALUES = 50_000  # Counted with aliases expanded.
+MAX_JSON_BYTES = 64 * 1024 * 1024
+
+
+class Schema(pydantic.BaseModel):
+    """An immutable part of a file. Unknown keys are errors."""
+
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                context = {"key": key, "remedy": suggest(str(key), cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "unknown key. {remedy}", context)
+        return data
+
+
+class Document(Schema):
+    """A whole file in one of this project's formats."""
+
+    format_version: int = 1
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_newer_versions(cls, data: Any) -> Any:
+        newest = cls.model_fields["format_version"].default
+        version = data.get("format_version", newest) if isinstance(data, dict) else newest
+        if str(version) not in map(str, range(1, newest + 1)):
+            raise ValueError(f"format_version is {version}, and this release reads up to {newest}. Upgrade lbm-jax")
+        return data
+
+
+S = TypeVar("S", bound=Schema)
+
+
+def load_yaml(path: Path, schema: type[S]) -> S:
+    content = _read(path, MAX_YAML_BYTES)
+    try:
+        loader = yaml.SafeLoader(content)  # Given bytes, it detects UTF-8 and UTF-16 and drops a BOM.
+        tree = loader.get_single_node()
+        if tree is None:
+            raise LbmError(f"{path} is empty. It needs the keys: {', '.join(_required(schema))}.")
+        _check_tree(path, tree)
+        data = loader.construct_document(tree)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise LbmError(
+            f"{path}{line}: not valid YAML: {error.problem}. Check the indentation, brackets and quotes up to there."
+        ) from None
+    except yaml.YAMLError:
+        raise LbmError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise _too_deep(path) from None
+    except LbmError:
+        raise
+    except ValueError as error:  # PyYAML lets the int and date constructors' errors through.
+        raise LbmError(f"{path}: not valid YAML: {error}. Put the value in quotes if it is text.") from None
+    return _validate(path, schema, data, tree)
+
+
+def read_json(path: Path) -> Any:
+    content = _read(path, MAX_JSON_BYTES)
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise LbmError(f"{path} is not valid JSON: {error}. Restore the file from its origin.") from None
+
+
+def load_json(path: Path, schema: type[S]) -> S:
+    return _validate(path, schema, read_json(path), None)
+
+
+def _read(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise LbmError(f"Cannot read {path}: {error.strerror}. Check the path, or restore the file.") from None
+    if len(content) > limit:
+        raise LbmError(f"{path} is larger than the limit of {limit // 1024} KiB. Check that it is the file you meant.")
+    return content
+
+
+def _required(schema: type[Schema]) -> list[str]:
+    return [name for name, field in schema.model_fields.items() if field.is_required()]
+
+
+def _too_deep(path: Path) -> LbmError:
+    return LbmError(f"{path} is nested more than {MAX_YAML_DEPTH} levels deep. Flatten it.")
+
+
+def _check_tree(path: Path, tree: yaml.Node) -> None:
+    pending, values = [(tree, 1)], 0
+    while pending:
+        node, depth = pending.pop()
+        if depth > MAX_YAML_DEPTH:
+            raise _too_deep(path)
+        children = node.value if isinstance(node, yaml.SequenceNode) else []
+        if isinstance(node, yaml.MappingNode):
+            children = [child for pair in node.value for child in pair]
+            seen = set()
+            for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+                if key.value in seen:
+                    raise LbmError(f"{path}, line {key.start_mark.line + 1}: '{key.value}' appears twice. Remove one.")
+                seen.add(key.value)
+        values += len(children)
+        if values > MAX_YAML_VALUES:
+            raise LbmError(f"{path} expands to more than {MAX_YAML_VALUES} values. Use fewer aliases.")
+        pending += [(child, depth + 1) for child in children]
+
+
+def _validate(path: Path, schema: type[S], data: Any, tree: yaml.Node | None) -> S:
+    if not isinstance(data, dict):
+        raise LbmError(f"{path} must be a mapping with the keys: {', '.join(_required(schema))}.")
+    try:
+        return schema.model_validate(data)
+    except pydantic.ValidationError as error:
+        # A union reports once for each alternative; the deepest report is about the one that the user meant.
+        errors = error.errors()
+        problem = max((e for e in errors if e["loc"][:1] == errors[0]["loc"][:1]), key=lambda e: len(e["loc"]))
+    # Labels such as `dict[str,...]` name a union's alternative, not a key.
+    keys = [key for key in problem["loc"] if "[" not in str(key) and key not in ("str", "float")]
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "unknown_key":
+        keys.append(problem["ctx"]["key"])
+    elif problem["type"] == "missing":
+        message = "this key is required. Add it"
+    elif problem["type"] != "value_error" and isinstance(problem["input"], str | int | float | None):
+        message += f", not {problem['input']!r:.60}"
+    line = f", line {_line_of(tree, keys)}" if tree and keys else ""
+    key = f"{'.'.join(map(str, keys))}: " if keys else ""
+    raise LbmError(f"{path}{line}: {key}{message}{'' if message[-1] in '.?' else '.'}")
+
+
+def _line_of(node: yaml.Node, keys: Sequence[str | int]) -> int:
+    mark = node.start_mark
+    for key in keys:
+        if isinstance(node, yaml.SequenceNode) and isinstance(key, int) and key < len(node.value):
+            node = node.value[key]
+            mark = node.start_mark
+        elif isinstance(node, yaml.MappingNode):
+            for name, value in node.value:
+                if name.value == str(key):
+                    node, mark = value, name.start_mark
+    return int(mark.line) + 1

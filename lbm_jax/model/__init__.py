@@ -1,0 +1,1 @@
+"""The flow-matching DiT and its encoders, in Flax NNX."""

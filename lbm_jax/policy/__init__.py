@@ -1,0 +1,1 @@
+"""The saved policy folder, and inference from it."""

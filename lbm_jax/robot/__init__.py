@@ -1,0 +1,1 @@
+"""Embodiments, geometry, statistics and the codec. No JAX."""

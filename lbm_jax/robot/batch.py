@@ -1,0 +1,47 @@
+"""The padded arrays that the model takes. NumPy on the host, JAX arrays of the same shapes on devices."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from jaxtyping import Bool, Float, Int, UInt8
+
+Array: TypeAlias = Any
+
+
+class Images(NamedTuple):
+    """Only the pictures that exist, packed for each of `shards` equal runs of the batch."""
+
+    pixels: UInt8[Array, "shards capacity height width 3"]
+    camera: Int[Array, "shards capacity"]  # The row of the layout's camera table.
+    owner: Int[Array, "shards capacity"]  # The sample, counted within its shard.
+    place: Int[Array, "batch cameras"]  # Where a sample's pictures lie in its shard's pack, or -1.
+
+
+class Proprioception(NamedTuple):
+    """What is known of each sample's body: which it is, its state, and the shape of its chunk."""
+
+    embodiment: Int[Array, " batch"]
+    rate_hz: Float[Array, " batch"]
+    state: Float[Array, "batch state"]
+    state_mask: Bool[Array, "batch state"]
+    step_mask: Bool[Array, "batch time"]
+    column_mask: Bool[Array, "batch action"]
+
+
+class Text(NamedTuple):
+    tokens: Float[Array, "batch length features"]
+    mask: Bool[Array, "batch length"]
+
+
+class Observation(NamedTuple):
+    body: Proprioception
+    images: Images
+
+
+class Batch(NamedTuple):
+    observation: Observation
+    instruction: Int[Array, " batch"]  # The row of the mixture's instruction table; 0 is no text.
+    actions: Float[Array, "batch time action"]
+    recorded: Bool[Array, "batch time"]  # False past the episode's end. For the loss only.
+    draw: Int[Array, " batch"]  # The place in the step's draw, which keys the noise whatever the device.
+    source: Int[Array, " batch"]
+    frame: Int[Array, " batch"]

@@ -1,0 +1,103 @@
+"""The one path between a robot's values and the model's arrays, for training and inference alike."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pydantic
+from jaxtyping import Float, UInt8
+from PIL import Image
+
+from lbm_jax.files.documents import Schema
+from lbm_jax.robot import representation
+from lbm_jax.robot.batch import Images, Proprioception
+from lbm_jax.robot.layout import Layout
+from lbm_jax.robot.statistics import Statistics
+
+Picture = UInt8[np.ndarray, "height width 3"]
+
+
+class CodecSettings(Schema):
+    horizon: int = pydantic.Field(gt=0)
+    image_size: int = pydantic.Field(gt=0)
+    image_crop: float = pydantic.Field(default=1.0, gt=0, le=1)  # The central share of each side that is kept.
+    clip: float = pydantic.Field(default=1.5, ge=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Codec:
+    layout: Layout
+    statistics: Mapping[str, Statistics]
+    settings: CodecSettings
+
+    def steps(self, name: str) -> int:
+        return self.layout.embodiment(name).chunk_steps(self.settings.horizon)
+
+    def encode_state(self, name: str, state: Float[np.ndarray, "batch state"]) -> Proprioception:
+        embodiment, statistics, count = self.layout.embodiment(name), self.statistics[name], len(state)
+        values = representation.represent_state(embodiment, state)
+        width = self.layout.width("state")
+
+        def leading(used: int, total: int) -> np.ndarray:
+            return np.tile(np.arange(total) < used, (count, 1))
+
+        return Proprioception(
+            embodiment=np.full(count, self.layout.names.index(name), np.int32),
+            rate_hz=np.full(count, embodiment.rate_hz, np.float32),
+            state=self._clip_and_pad((values - statistics.state.centre) / statistics.state.half_range, width),
+            state_mask=leading(values.shape[-1], width),
+            step_mask=leading(self.steps(name), self.settings.horizon),
+            column_mask=leading(statistics.action.centre.shape[-1], self.layout.width("action")),
+        )
+
+    def encode_actions(
+        self, name: str, actions: Float[np.ndarray, "batch steps action"], state: Float[np.ndarray, "batch state"]
+    ) -> Float[np.ndarray, "batch horizon padded"]:
+        """`actions` is a chunk, or the start of one."""
+        values = representation.represent_actions(self.layout.embodiment(name), actions, state)
+        scaling, steps = self.statistics[name].action, actions.shape[1]
+        scaled = (values - scaling.centre[:steps]) / scaling.half_range[:steps]
+        return self._clip_and_pad(scaled, self.settings.horizon, self.layout.width("action"))
+
+    def decode_actions(
+        self, name: str, encoded: Float[np.ndarray, "batch horizon padded"], state: Float[np.ndarray, "batch state"]
+    ) -> Float[np.ndarray, "batch steps action"]:
+        scaling = self.statistics[name].action
+        steps, width = scaling.centre.shape
+        clipped = np.clip(encoded[:, :steps, :width], -self.settings.clip, self.settings.clip)
+        values = clipped * scaling.half_range + scaling.centre
+        return representation.restore_actions(self.layout.embodiment(name), values, state).astype(np.float32)
+
+    def encode_images(self, samples: Sequence[Mapping[str, Picture]], *, shards: int, capacity: int, cameras: int) -> Images:
+        """Packs each shard's pictures into `capacity` places. No sample may have more than `cameras` of them."""
+        size, per_shard = self.settings.image_size, len(samples) // shards
+        images = Images(
+            pixels=np.zeros((shards, capacity, size, size, 3), np.uint8),
+            camera=np.zeros((shards, capacity), np.int32),
+            owner=np.zeros((shards, capacity), np.int32),
+            place=np.full((len(samples), cameras), -1, np.int32),
+        )
+        used = [0] * shards
+        for row, sample in enumerate(samples):
+            shard, owner = divmod(row, per_shard)
+            for column, (camera, picture) in enumerate(sample.items()):
+                place = images.place[row, column] = used[shard]
+                images.pixels[shard, place] = self._resize(picture)
+                images.camera[shard, place] = self.layout.cameras.index(camera)
+                images.owner[shard, place] = owner
+                used[shard] += 1
+        return images
+
+    def _resize(self, picture: Picture) -> Picture:
+        size, crop = self.settings.image_size, self.settings.image_crop
+        height, width = picture.shape[:2]
+        if (height, width, crop) == (size, size, 1):
+            return picture
+        near, far = (1 - crop) / 2, (1 + crop) / 2
+        box = (near * width, near * height, far * width, far * height)
+        return np.asarray(Image.fromarray(picture).resize((size, size), Image.Resampling.BILINEAR, box))
+
+    def _clip_and_pad(self, values: Float[np.ndarray, "batch *shape"], *shape: int) -> Float[np.ndarray, "batch *padded"]:
+        padded = np.zeros((len(values), *shape), np.float32)
+        padded[tuple(map(slice, values.shape))] = np.clip(values, -self.settings.clip, self.settings.clip)
+        return padded

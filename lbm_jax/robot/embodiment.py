@@ -1,0 +1,143 @@
+"""An embodiment: one action space, with its rate, cameras and typed fields."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+
+from lbm_jax.errors import suggest
+from lbm_jax.files import builtin
+from lbm_jax.files.documents import Document, Schema, load_yaml
+from lbm_jax.robot.geometry import ROTATION_SIZE, Convention
+
+Kind = Literal["pose", "delta_pose", "joints", "gripper", "velocity", "wrench", "vector"]
+Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w.-]*$", max_length=100)]
+
+CHUNK_SECONDS = 1.6
+MAX_FIELD_SIZE = 1024
+
+
+class Field(Schema):
+    """A named run of columns in the state."""
+
+    name: Name
+    kind: Kind
+    size: int = pydantic.Field(default=0, ge=1, le=MAX_FIELD_SIZE)
+    units: str | None = None
+    frame: str | None = None
+    rotation: Convention | None = None
+    open: float | None = None
+    closed: float | None = None
+    slot: Name | None = None
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _fill_in_what_the_kind_implies(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        kind = str(data.get("kind"))
+        implied: dict[str, Any] = {}
+        if kind in ("pose", "delta_pose"):
+            rotation = data.get("rotation") or ("rows" if kind == "pose" else "rotvec")
+            sizes = {str(name): size for name, size in ROTATION_SIZE.items()}
+            implied = {"rotation": rotation, "size": 3 + sizes.get(str(rotation), 0), "units": "m"}
+        elif kind in ("wrench", "gripper"):
+            implied = {"size": 6 if kind == "wrench" else 1}
+        return implied | {key: value for key, value in data.items() if value is not None or key not in implied}
+
+    @pydantic.model_validator(mode="after")
+    def _check_against_the_kind(self) -> Self:
+        if not self.size:
+            raise ValueError(f"a {self.kind} field needs its number of values. Add 'size'")
+        if self.rotation and self.kind not in ("pose", "delta_pose"):
+            raise ValueError(f"a {self.kind} field has no rotation. Remove 'rotation'")
+        if self.rotation and self.size != (size := 3 + ROTATION_SIZE[self.rotation]):
+            raise ValueError(f"xyz and a {self.rotation} rotation make {size} values. Correct 'size' or 'rotation'")
+        if self.kind == "gripper" and (self.open is None or self.closed is None or self.open == self.closed):
+            raise ValueError("a gripper needs two different values. Set 'open' and 'closed'")
+        if self.kind != "gripper" and (self.open, self.closed) != (None, None):
+            raise ValueError(f"a {self.kind} field is not a gripper. Remove 'open' and 'closed'")
+        return self
+
+    @property
+    def encoded_size(self) -> int:
+        """The model sees every pose as xyz and two matrix rows, whatever the robot's own convention."""
+        return 9 if self.kind == "pose" else self.size
+
+
+class ActionField(Field):
+    """A named run of columns in the action."""
+
+    relative_to: Name | None = None
+    hold: Name | None = None
+
+    @property
+    def holds_by(self) -> str:
+        """How the field holds still: `zero`, `last` (repeat the last command), or a state field's name."""
+        return self.hold or ("zero" if self.kind in ("delta_pose", "velocity") else "last")
+
+
+class Embodiment(Document):
+    name: Name
+    description: str = ""
+    rate_hz: float = pydantic.Field(gt=0, le=1000)
+    cameras: tuple[Name, ...] = ()
+    state: tuple[Field, ...] = ()
+    action: tuple[ActionField, ...] = pydantic.Field(min_length=1)
+
+    @pydantic.model_validator(mode="after")
+    def _check_references(self) -> Self:
+        state = {field.name: field for field in self.state}
+        groups = {
+            "cameras": list(self.cameras),
+            "state": [field.name for field in self.state],
+            "action": [field.name for field in self.action],
+        }
+        for key, names in groups.items():
+            if repeated := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"{key}: '{repeated[0]}' appears twice. Rename or remove one")
+        for field in self.action:
+            where = f"action.{field.name}"
+            if field.relative_to:
+                poses = [name for name, other in state.items() if other.kind == "pose"]
+                if field.kind != "pose":
+                    raise ValueError(f"{where}.relative_to: only a pose can be relative. Remove the key")
+                if field.relative_to not in poses:
+                    remedy = suggest(field.relative_to, poses)
+                    raise ValueError(f"{where}.relative_to: the state has no pose '{field.relative_to}'. {remedy}")
+            alike = [name for name, other in state.items() if (other.size, other.rotation) == (field.size, field.rotation)]
+            choices = ["last", *alike] if field.kind == "pose" else ["zero", "last", *alike]
+            if field.holds_by not in choices:
+                raise ValueError(f"{where}.hold: '{field.hold}' cannot hold it still. {suggest(field.holds_by, choices)}")
+        return self
+
+    @property
+    def state_columns(self) -> dict[str, slice]:
+        return _columns(self.state)
+
+    @property
+    def action_columns(self) -> dict[str, slice]:
+        return _columns(self.action)
+
+    @property
+    def state_size(self) -> int:
+        return sum(field.size for field in self.state)
+
+    @property
+    def action_size(self) -> int:
+        return sum(field.size for field in self.action)
+
+    def chunk_steps(self, horizon: int) -> int:
+        return max(1, min(horizon, round(CHUNK_SECONDS * self.rate_hz)))
+
+
+def load_embodiment(name: str, *, named_in: Path | None = None) -> Embodiment:
+    return load_yaml(builtin.find("embodiment", name, named_in=named_in), Embodiment)
+
+
+def _columns(fields: tuple[Field, ...]) -> dict[str, slice]:
+    columns, start = {}, 0
+    for field in fields:
+        columns[field.name] = slice(start, start + field.size)
+        start += field.size
+    return columns

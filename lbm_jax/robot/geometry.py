@@ -1,0 +1,86 @@
+"""Rotations and poses as flat vectors. A pose is xyz followed by a rotation in one of the conventions below."""
+
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial.transform import Rotation
+
+# `rows` is the first two rows of the matrix. `euler_xyz` is roll, pitch and yaw about the fixed axes, in radians.
+Convention = Literal["rows", "euler_xyz", "rotvec", "quat_xyzw", "quat_wxyz"]
+ROTATION_SIZE: dict[Convention, int] = {"rows": 6, "euler_xyz": 3, "rotvec": 3, "quat_xyzw": 4, "quat_wxyz": 4}
+
+
+def to_matrix(values: Float[np.ndarray, "*batch n"], convention: Convention) -> Float[np.ndarray, "*batch 3 3"]:
+    if convention == "rows":
+        return _orthonormalise(values)
+    flat = np.array(values, np.float64).reshape(-1, values.shape[-1])
+    if convention == "euler_xyz":
+        rotation = Rotation.from_euler("xyz", flat)
+    elif convention == "rotvec":
+        rotation = Rotation.from_rotvec(flat)
+    else:
+        flat[~flat.any(axis=-1), 0 if convention == "quat_wxyz" else 3] = 1  # Datasets pad with zero quaternions.
+        rotation = Rotation.from_quat(flat, scalar_first=convention == "quat_wxyz")
+    return rotation.as_matrix().reshape(*values.shape[:-1], 3, 3).astype(values.dtype)
+
+
+def from_matrix(matrix: Float[np.ndarray, "*batch 3 3"], convention: Convention) -> Float[np.ndarray, "*batch n"]:
+    batch = matrix.shape[:-2]
+    if convention == "rows":
+        return matrix[..., :2, :].reshape(*batch, 6)
+    rotation = Rotation.from_matrix(matrix.reshape(-1, 3, 3))
+    if convention == "euler_xyz":
+        flat = rotation.as_euler("xyz", suppress_warnings=True)
+    elif convention == "rotvec":
+        flat = rotation.as_rotvec()
+    else:
+        flat = rotation.as_quat(canonical=True, scalar_first=convention == "quat_wxyz")
+    return flat.reshape(*batch, ROTATION_SIZE[convention]).astype(matrix.dtype)
+
+
+def convert_pose(pose: Float[np.ndarray, "*batch n"], old: Convention, new: Convention) -> Float[np.ndarray, "*batch m"]:
+    if old == new:
+        return pose
+    return np.concatenate([pose[..., :3], from_matrix(to_matrix(pose[..., 3:], old), new)], axis=-1)
+
+
+def relative_poses(
+    poses: Float[np.ndarray, "*batch time 9"], reference: Float[np.ndarray, "*batch 9"]
+) -> Float[np.ndarray, "*batch time 9"]:
+    """`poses` as seen from the frame `reference`: inverse(reference) * pose on SE(3)."""
+    frame = to_matrix(reference[..., 3:], "rows")
+    position = (poses[..., :3] - reference[..., None, :3]) @ frame
+    # Contracting with the chunk folded into one axis makes one matrix product a sample, not one a step.
+    columns = to_matrix(poses[..., 3:], "rows").swapaxes(-1, -2)
+    turned = (columns.reshape(*frame.shape[:-2], -1, 3) @ frame).reshape(columns.shape).swapaxes(-1, -2)
+    return np.concatenate([position, from_matrix(turned, "rows")], axis=-1)
+
+
+def absolute_poses(
+    poses: Float[np.ndarray, "*batch time 9"], reference: Float[np.ndarray, "*batch 9"]
+) -> Float[np.ndarray, "*batch time 9"]:
+    """The inverse of `relative_poses`."""
+    frame = to_matrix(reference[..., 3:], "rows")
+    position = poses[..., :3] @ frame.swapaxes(-1, -2) + reference[..., None, :3]
+    turned = frame[..., None, :, :] @ to_matrix(poses[..., 3:], "rows")
+    return np.concatenate([position, from_matrix(turned, "rows")], axis=-1)
+
+
+def wrap_angle(angle: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    """Into [-pi, pi], leaving angles that are already there bit for bit."""
+    return angle - 2 * np.pi * np.round(angle / (2 * np.pi))
+
+
+def _orthonormalise(rows: Float[np.ndarray, "*batch 6"]) -> Float[np.ndarray, "*batch 3 3"]:
+    """Gram-Schmidt, since a network's six values are only nearly two rows of a rotation."""
+
+    def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.einsum("...i,...i->...", a, b)[..., None]
+
+    def unit(vector: np.ndarray) -> np.ndarray:
+        return vector / np.sqrt(np.maximum(dot(vector, vector), 1e-20))
+
+    first = unit(rows[..., :3])
+    second = unit(rows[..., 3:] - dot(first, rows[..., 3:]) * first)
+    return np.stack([first, second, np.cross(first, second)], axis=-2)

@@ -1,0 +1,82 @@
+"""Between a robot's own conventions and the quantities that the model predicts, before any scaling."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from lbm_jax.robot import geometry
+from lbm_jax.robot.embodiment import Embodiment, Field
+
+
+def represent_state(
+    embodiment: Embodiment, state: Float[np.ndarray, "batch state"]
+) -> Float[np.ndarray, "batch encoded"]:
+    columns = embodiment.state_columns
+    parts = [_represent(field, state[:, columns[field.name]]) for field in embodiment.state]
+    return np.concatenate(parts, axis=-1) if parts else state
+
+
+def represent_actions(
+    embodiment: Embodiment, actions: Float[np.ndarray, "batch time action"], state: Float[np.ndarray, "batch state"]
+) -> Float[np.ndarray, "batch time encoded"]:
+    parts, columns = [], embodiment.action_columns
+    for field in embodiment.action:
+        values = _represent(field, actions[..., columns[field.name]])
+        if field.relative_to:
+            values = geometry.relative_poses(values, _reference(embodiment, field.relative_to, state))
+        parts.append(values)
+    return np.concatenate(parts, axis=-1)
+
+
+def restore_actions(
+    embodiment: Embodiment, encoded: Float[np.ndarray, "batch time encoded"], state: Float[np.ndarray, "batch state"]
+) -> Float[np.ndarray, "batch time action"]:
+    """The inverse of `represent_actions`. Poses come back as exact rotations."""
+    parts, start = [], 0
+    for field in embodiment.action:
+        values = encoded[..., start : start + field.encoded_size]
+        start += field.encoded_size
+        if field.relative_to:
+            values = geometry.absolute_poses(values, _reference(embodiment, field.relative_to, state))
+        if field.kind == "pose" and field.rotation:
+            rotation = geometry.from_matrix(geometry.to_matrix(values[..., 3:], "rows"), field.rotation)
+            values = np.concatenate([values[..., :3], rotation], axis=-1)
+        parts.append(values)
+    return np.concatenate(parts, axis=-1)
+
+
+def hold_after_end(
+    embodiment: Embodiment,
+    actions: Float[np.ndarray, "batch time action"],
+    recorded: Bool[np.ndarray, "batch time"],
+    last_state: Float[np.ndarray, "batch state"],
+) -> Float[np.ndarray, "batch time action"]:
+    """Replaces the steps past an episode's end by holding still. Each row starts with a recorded step."""
+    hold = actions[np.arange(len(actions)), recorded.sum(axis=1) - 1]
+    columns = embodiment.action_columns
+    for field in embodiment.action:
+        if field.holds_by == "zero":
+            hold[:, columns[field.name]] = _no_motion(field)
+        elif field.holds_by != "last":
+            hold[:, columns[field.name]] = last_state[:, embodiment.state_columns[field.holds_by]]
+    return np.where(recorded[..., None], actions, hold[:, None])
+
+
+def _no_motion(field: Field) -> Float[np.ndarray, " size"]:
+    if field.rotation:
+        return np.concatenate([np.zeros(3), geometry.from_matrix(np.eye(3), field.rotation)])
+    return np.zeros(field.size)
+
+
+def _represent(field: Field, values: Float[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch encoded"]:
+    if field.kind == "pose" and field.rotation:
+        return geometry.convert_pose(values, field.rotation, "rows")
+    if field.rotation == "euler_xyz":  # A difference of Euler angles across the seam is a small turn, not 2 pi.
+        return np.concatenate([values[..., :3], geometry.wrap_angle(values[..., 3:])], axis=-1)
+    return values
+
+
+def _reference(
+    embodiment: Embodiment, name: str, state: Float[np.ndarray, "batch state"]
+) -> Float[np.ndarray, "batch 9"]:
+    field = next(field for field in embodiment.state if field.name == name)
+    return _represent(field, state[:, embodiment.state_columns[name]])

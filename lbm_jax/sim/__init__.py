@@ -1,0 +1,1 @@
+"""MuJoCo stand-ins for robots whose recordings are private."""

@@ -1,0 +1,88 @@
+"""Whole-body inverse kinematics: from commanded poses to joint targets, one quadratic program a step."""
+
+from collections.abc import Mapping
+
+import mink
+import mujoco
+import numpy as np
+from jaxtyping import Float
+
+from lbm_jax.robot import geometry
+from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.sim.robots.parts import HAND_HOMES, StandIn
+
+# Position and orientation costs by body part. The torso's x and y are left to the centre of mass.
+_POSE_COSTS = {"hand": (5.0, 2.0), "foot": (100.0, 100.0), "torso": ((0.1, 0.1, 5.0), 5.0)}
+_BALANCE_COST = (50.0, 50.0, 0.0)
+_POSTURE_COST = 0.1
+_POSTURE_GAIN = 0.2
+_SETTLING_STEPS = 60
+
+
+def site_pose(data: mujoco.MjData, name: str) -> Float[np.ndarray, " 9"]:
+    site = data.site(name)
+    return np.concatenate([site.xpos, site.xmat[:6]])
+
+
+class WholeBodyController:
+    """Plans on its own copy of the robot, and never reads the simulation."""
+
+    def __init__(self, model: mujoco.MjModel, robot: StandIn, embodiment: Embodiment) -> None:
+        """`model` is the robot without its scene."""
+        self._robot, self._embodiment, self._columns = robot, embodiment, embodiment.action_columns
+        self._seconds = 1 / embodiment.rate_hz
+        self._address = {model.joint(i).name: model.jnt_qposadr[i] for i in range(model.njnt)}
+        self._servos = model.jnt_qposadr[model.actuator_trnid[:, 0]]
+        self._limits = model.jnt_range[model.actuator_trnid[:, 0]].T
+
+        posture = model.qpos0.copy()
+        for joint, angle in robot.posture.items():
+            posture[self._address[joint]] = angle
+        self._plan = mink.Configuration(model, posture)
+        self._poses = {
+            field.name: mink.FrameTask(field.name, "site", *_POSE_COSTS[field.name.split("_")[-1]], lm_damping=0.1)
+            for field in embodiment.action
+            if field.kind == "pose"
+        }
+        relax = mink.PostureTask(model, _POSTURE_COST, gain=_POSTURE_GAIN)
+        relax.set_target(posture)
+        self._balance = mink.ComTask(_BALANCE_COST) if robot.legs else None
+        self._tasks = [*self._poses.values(), relax, *([self._balance] if self._balance else [])]
+        self._joint_limits = [mink.ConfigurationLimit(model)]
+
+        home = {name: site_pose(self._plan.data, name) for name in self._poses}
+        home |= {name: np.array([*position, 1, 0, 0, 0, 1, 0]) for name, position in HAND_HOMES.items()}
+        self._settle(home, _SETTLING_STEPS)
+        self._home = self._plan.q
+        self.home_action = np.concatenate(
+            [home[field.name] if field.name in home else self._read(field.name, field.size) for field in embodiment.action]
+        )
+
+    def reset(self, action: Float[np.ndarray, " action"]) -> Float[np.ndarray, " qpos"]:
+        """Starts afresh at `action`, which is near `home_action`, and returns the robot's joint positions there."""
+        self._plan.update(self._home)
+        self._settle({name: action[self._columns[name]] for name in self._poses}, 4)
+        return self._plan.q
+
+    def joint_targets(self, action: Float[np.ndarray, " action"]) -> Float[np.ndarray, " servos"]:
+        self._settle({name: action[self._columns[name]] for name in self._poses}, 1)
+        positions = self._plan.q
+        for name in self._columns.keys() - self._poses.keys():
+            joints, values = self._robot.joints[name], action[self._columns[name]]
+            positions[[self._address[joint] for joint in joints]] = values * len(values) / len(joints)
+        return np.clip(positions[self._servos], *self._limits)
+
+    def _read(self, name: str, size: int) -> Float[np.ndarray, " size"]:
+        return self._home[[self._address[joint] for joint in self._robot.joints[name]]].reshape(size, -1).sum(axis=1)
+
+    def _settle(self, poses: Mapping[str, Float[np.ndarray, " 9"]], steps: int) -> None:
+        stacked = np.array(list(poses.values()), np.float64)
+        for name, position, matrix in zip(poses, stacked[:, :3], geometry.to_matrix(stacked[:, 3:], "rows"), strict=True):
+            quaternion = np.empty(4)
+            mujoco.mju_mat2Quat(quaternion, matrix.ravel())
+            self._poses[name].set_target(mink.SE3(np.concatenate([quaternion, position])))
+        if self._balance:
+            self._balance.set_target((poses["right_foot"][:3] + poses["left_foot"][:3]) / 2)
+        for _ in range(steps):
+            velocity = mink.solve_ik(self._plan, self._tasks, self._seconds, "daqp", 1e-4, limits=self._joint_limits)
+            self._plan.integrate_inplace(velocity, self._seconds)

@@ -1,0 +1,106 @@
+"""Records a task's scripted expert as an RLDS dataset."""
+
+import collections
+import concurrent.futures
+import dataclasses
+import functools
+import itertools
+import multiprocessing
+import os
+from collections.abc import Callable, Generator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from lbm_jax.data.episodes import open_dataset
+from lbm_jax.data.metadata import Feature
+from lbm_jax.data.provenance import RECORDING_FILE, Recording, read_recording
+from lbm_jax.data.writer import DatasetWriter
+from lbm_jax.errors import LbmError
+from lbm_jax.files import atomic
+from lbm_jax.robot.embodiment import load_embodiment
+from lbm_jax.sim.cameras import RENDERER
+from lbm_jax.sim.demonstration import LANGUAGE_KEYS, Demonstration, demonstrate, follow_parent
+from lbm_jax.sim.robots import find_stand_in
+from lbm_jax.sim.tasks import find_task
+from lbm_jax.sim.world import IMAGE_SIZE
+
+_MAX_FAILURES_IN_A_ROW = 50
+_EPISODES_PER_WORKER = 8  # Fewer do not repay starting a process.
+
+
+@dataclasses.dataclass(frozen=True)
+class Recorded:
+    episodes: int
+    attempts: int
+
+
+def record(
+    embodiment: str, task: str, episodes: int, out: Path, seed: int = 0, on_progress: Callable[[int], None] | None = None
+) -> Recorded:
+    """Keeps the first `episodes` successful attempts. A folder that holds the start of them is continued."""
+    robot, spec = find_stand_in(embodiment), load_embodiment(embodiment)
+    recording = Recording(embodiment=embodiment, task=find_task(task).name, renderer=RENDERER, seed=seed)
+    _claim(out, recording)
+    features = {
+        **{f"observation/{camera}": Feature("image", (IMAGE_SIZE, IMAGE_SIZE, 3)) for camera in robot.cameras},
+        "observation/state": Feature("tensor", (spec.state_size,), "float32"),
+        "action": Feature("tensor", (spec.action_size,), "float32"),
+        "reward": Feature("tensor", (), "float32"),
+        "discount": Feature("tensor", (), "float32"),
+        **dict.fromkeys(LANGUAGE_KEYS, Feature("text")),
+    }
+    about = {"episode_metadata/attempt": Feature("tensor", (), "int64"), "episode_metadata/goal": Feature("text")}
+    description = f"Scripted demonstrations of {task} on a MuJoCo stand-in for {embodiment}. Not real robot data."
+    with DatasetWriter(out, f"{embodiment}_{task}", features, about, description=description) as writer:
+        attempts = failures = 0
+        if writer.episodes:
+            attempts = int(np.asarray(open_dataset(out)[-1].metadata["episode_metadata/attempt"])) + 1
+        workers = min(_usable_cores(), (episodes - writer.episodes) // _EPISODES_PER_WORKER)
+        with closing(_attempts(functools.partial(demonstrate, embodiment, task, seed), attempts, workers)) as results:
+            while writer.episodes < episodes:
+                result = next(results)
+                failures = 0 if result.succeeded else failures + 1
+                if result.succeeded:
+                    writer.add(result.steps, {"episode_metadata/attempt": attempts, "episode_metadata/goal": result.goal})
+                elif failures == _MAX_FAILURES_IN_A_ROW:
+                    raise RuntimeError(f"The {task} expert failed {failures} times in a row on {embodiment}.")
+                attempts += 1
+                if on_progress:
+                    on_progress(writer.episodes)
+        return Recorded(writer.episodes, attempts)
+
+
+def _claim(out: Path, recording: Recording) -> None:
+    if out.exists() and not out.is_dir():
+        raise LbmError(f"--out: {out} is a file. Name a new folder.")
+    existing = read_recording(out)
+    if existing is None and any(not path.name.startswith(".") for path in out.glob("*")):
+        raise LbmError(f"--out: {out} already holds other files. Name a new folder.")
+    if existing and existing != recording:
+        raise LbmError(
+            f"--out: {out} holds a recording of {existing.task} on {existing.embodiment} with seed {existing.seed}. "
+            "Repeat those options to continue it, or name a new folder."
+        )
+    atomic.write_json(out / RECORDING_FILE, recording.model_dump())
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _attempts(attempt: Callable[[int], Demonstration], first: int, workers: int) -> Generator[Demonstration, None, None]:
+    """Attempt after attempt, in order, so that the result does not depend on the number of workers."""
+    numbers = itertools.count(first)
+    if workers < 2:
+        yield from map(attempt, numbers)
+    context = multiprocessing.get_context("spawn")  # Forking a process that has started JAX can deadlock.
+    pool = concurrent.futures.ProcessPoolExecutor(workers, context, follow_parent)
+    try:
+        pending = collections.deque(pool.submit(attempt, next(numbers)) for _ in range(2 * workers))
+        for number in numbers:
+            yield pending.popleft().result()
+            pending.append(pool.submit(attempt, number))
+    finally:
+        pool.shutdown(cancel_futures=True)

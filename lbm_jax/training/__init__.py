@@ -1,0 +1,1 @@
+"""Configs, the sharded train step, checkpoints and the loop."""
