@@ -72,7 +72,7 @@ def load_yaml(path: Path, schema: type[S]) -> S:
         raise
     except ValueError as error:  # PyYAML lets the int and date constructors' errors through.
         raise LbmError(f"{path}: not valid YAML: {error}. Put the value in quotes if it is text.") from None
-    return _validate(path, schema, data, tree)
+    return validate(path, schema, data, tree)
 
 
 def read_json(path: Path) -> Any:
@@ -84,7 +84,7 @@ def read_json(path: Path) -> Any:
 
 
 def load_json(path: Path, schema: type[S]) -> S:
-    return _validate(path, schema, read_json(path), None)
+    return validate(path, schema, read_json(path))
 
 
 def _read(path: Path, limit: int) -> bytes:
@@ -126,7 +126,8 @@ def _check_tree(path: Path, tree: yaml.Node) -> None:
         pending += [(child, depth + 1) for child in children]
 
 
-def _validate(path: Path, schema: type[S], data: Any, tree: yaml.Node | None) -> S:
+def validate(path: Path | str, schema: type[S], data: Any, tree: yaml.Node | None = None) -> S:
+    """`path` is what an error calls the data, and `tree` gives it a line number."""
     if not isinstance(data, dict):
         raise LbmError(f"{path} must be a mapping with the keys: {', '.join(_required(schema))}.")
     try:

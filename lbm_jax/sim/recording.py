@@ -19,6 +19,7 @@ from lbm_jax.data.provenance import RECORDING_FILE, Recording, read_recording
 from lbm_jax.data.writer import DatasetWriter
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
+from lbm_jax.progress import progress_bar
 from lbm_jax.robot.embodiment import load_embodiment
 from lbm_jax.sim.cameras import RENDERER
 from lbm_jax.sim.demonstration import LANGUAGE_KEYS, Demonstration, demonstrate, follow_parent
@@ -36,9 +37,7 @@ class Recorded:
     attempts: int
 
 
-def record(
-    embodiment: str, task: str, episodes: int, out: Path, seed: int = 0, on_progress: Callable[[int], None] | None = None
-) -> Recorded:
+def record(embodiment: str, task: str, episodes: int, out: Path, seed: int = 0) -> Recorded:
     """Keeps the first `episodes` successful attempts. A folder that holds the start of them is continued."""
     robot, spec = find_stand_in(embodiment), load_embodiment(embodiment)
     recording = Recording(embodiment=embodiment, task=find_task(task).name, renderer=RENDERER, seed=seed)
@@ -58,7 +57,10 @@ def record(
         if writer.episodes:
             attempts = int(np.asarray(open_dataset(out)[-1].metadata["episode_metadata/attempt"])) + 1
         workers = min(_usable_cores(), (episodes - writer.episodes) // _EPISODES_PER_WORKER)
-        with closing(_attempts(functools.partial(demonstrate, embodiment, task, seed), attempts, workers)) as results:
+        with (
+            closing(_attempts(functools.partial(demonstrate, embodiment, task, seed), attempts, workers)) as results,
+            progress_bar(f"Recording {embodiment}", max(episodes, writer.episodes), writer.episodes) as update,
+        ):
             while writer.episodes < episodes:
                 result = next(results)
                 failures = 0 if result.succeeded else failures + 1
@@ -67,8 +69,7 @@ def record(
                 elif failures == _MAX_FAILURES_IN_A_ROW:
                     raise RuntimeError(f"The {task} expert failed {failures} times in a row on {embodiment}.")
                 attempts += 1
-                if on_progress:
-                    on_progress(writer.episodes)
+                update(writer.episodes)
         return Recorded(writer.episodes, attempts)
 
 

@@ -1,0 +1,17 @@
+"""The demo's model. It learns the simulated task on a laptop's processor. docs/training.md explains each key."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    return ConfigDict(
+        {
+            "mixture": "sim",
+            "steps": 4000,
+            "batch_size": 32,
+            "seed": 0,
+            "log_every": 50,
+            "save_every": 500,
+            "optimizer": {"learning_rate": 2e-3},
+        }
+    )

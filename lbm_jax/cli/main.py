@@ -1,0 +1,39 @@
+"""The entry point: finds the command, and turns a user's mistake into a short message."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import lbm_jax
+from lbm_jax.cli import demo, evaluate, record, train
+from lbm_jax.cli.options import split_overrides
+from lbm_jax.errors import LbmError
+
+_COMMANDS = {"demo": demo, "record": record, "train": train, "eval": evaluate}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("lbm", description="One flow-matching policy for many robots.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=lbm_jax.__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False))
+    try:
+        rest, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
+        arguments = parser.parse_args(rest)
+        if overrides and "overrides" not in arguments:
+            raise LbmError(f"--config.{next(iter(overrides))}: `lbm {arguments.command}` takes no config. Remove it.")
+        arguments.overrides = overrides
+        _COMMANDS[arguments.command].run(arguments)
+    except LbmError as error:
+        print(f"lbm: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"lbm: {error.filename}: {error.strerror}. Check the path, its permissions and the disk.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("lbm: interrupted. Run the same command again to go on.", file=sys.stderr)
+        return 130
+    return 0

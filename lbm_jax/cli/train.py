@@ -1,0 +1,24 @@
+"""Train a policy on a mixture. The same command resumes an interrupted run."""
+
+import argparse
+
+from lbm_jax.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="a built-in config, such as tiny, or a Python file")
+    parser.add_argument("--workdir", type=options.path, required=True, metavar="DIR", help="the run folder")
+    parser.add_argument(
+        "--data-root", type=options.path, metavar="DIR", help="holds the datasets (default: the working directory)"
+    )
+    options.accept_overrides(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from lbm_jax.training.config import load_config
+
+    config = load_config(arguments.config, arguments.overrides)  # Before the slow imports, to refuse a typo at once.
+
+    from lbm_jax.training.run import train
+
+    print(f"Policy: {train(config, arguments.workdir, arguments.data_root)}")

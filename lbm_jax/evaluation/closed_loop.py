@@ -1,0 +1,69 @@
+"""Evaluates a saved policy on the simulated robots."""
+
+import contextlib
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.evaluation.results import Result
+from lbm_jax.evaluation.rollout import Protocol, roll_out
+from lbm_jax.evaluation.video import open_video
+from lbm_jax.policy.bundle import Manifest, load_bundle
+from lbm_jax.policy.inference import Policy
+from lbm_jax.progress import progress_bar
+from lbm_jax.sim.robots import find_stand_in
+from lbm_jax.sim.tasks import find_task
+from lbm_jax.sim.world import World
+
+
+def evaluate(
+    run: Path,
+    protocol: Protocol,
+    episodes: int,
+    *,
+    embodiment: str | None = None,
+    task: str | None = None,
+    video: Path | None = None,
+) -> list[Result]:
+    """By default, every simulated robot and task that the run trained on. `video` gets the first episode of each."""
+    bundle = load_bundle(run)
+    pairs = _select(run, bundle.manifest, embodiment, task)
+    if video and (video.suffix != ".mp4" or video.is_dir()):
+        raise LbmError(f"--video: {video} is not an MP4 file's name. Give one that ends in .mp4.")
+    policy, results = Policy(bundle), []
+
+    def act(name: str, observation: Mapping[str, Any], seed: int) -> np.ndarray:
+        return policy.infer(observation, name, seed)["actions"]
+
+    with open_video(video) if video else contextlib.nullcontext() as watcher:
+        for name, task_name in pairs:
+            chosen = find_task(task_name)
+            world, outcomes = World(find_stand_in(name), chosen.add_scene), []
+            with progress_bar(f"Evaluating {name}", episodes) as update:
+                for episode in range(episodes):
+                    watch = watcher(world) if watcher and episode == 0 else None
+                    outcomes.append(roll_out(functools.partial(act, name), world, chosen, protocol, episode, watch))
+                    update(episode + 1)
+            results.append(Result.of(name, task_name, outcomes))
+    return results
+
+
+def _select(run: Path, manifest: Manifest, embodiment: str | None, task: str | None) -> list[tuple[str, str]]:
+    if embodiment and embodiment not in manifest.layout.names:
+        raise LbmError(f"--embodiment: {run} has no '{embodiment}'. {suggest(embodiment, manifest.layout.names)}")
+    if task:
+        find_task(task)
+    if embodiment and task:
+        return [(find_stand_in(embodiment).embodiment, task)]
+    trained = dict.fromkeys((source.embodiment, source.simulated.task) for source in manifest.sources if source.simulated)
+    pairs = [pair for pair in trained if embodiment in (None, pair[0]) and task in (None, pair[1])]
+    if not pairs:
+        raise LbmError(
+            f"{run} trained on no simulated recording{f' of {embodiment or task}' if embodiment or task else ''}. "
+            "Name both a simulated --embodiment and a --task, or read held_out_loss in its metrics.jsonl."
+        )
+    return pairs

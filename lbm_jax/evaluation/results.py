@@ -1,0 +1,56 @@
+"""Success counts with their intervals, as JSON and as a table."""
+
+import dataclasses
+import statistics
+from collections.abc import Sequence
+from typing import Self
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+from scipy.stats import binomtest
+
+from lbm_jax.evaluation.rollout import Outcome
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """Its fields are the keys of `lbm eval --json`."""
+
+    embodiment: str
+    task: str
+    episodes: int
+    successes: int
+    interval: tuple[float, float]  # Wilson's, at 95%.
+    seconds: float | None  # The mean simulated time of the successes.
+    followed: int
+    moved_original: int
+
+    @classmethod
+    def of(cls, embodiment: str, task: str, outcomes: Sequence[Outcome]) -> Self:
+        times = [outcome.seconds for outcome in outcomes if outcome.succeeded]
+        low, high = binomtest(len(times), len(outcomes)).proportion_ci(0.95, "wilson")
+        return cls(
+            embodiment,
+            task,
+            episodes=len(outcomes),
+            successes=len(times),
+            interval=(float(low), float(high)),
+            seconds=statistics.fmean(times) if times else None,
+            followed=sum(outcome.followed for outcome in outcomes),
+            moved_original=sum(outcome.moved_original for outcome in outcomes),
+        )
+
+
+def results_table(results: Sequence[Result], *, swapped: bool = False) -> Table:
+    last = ("Moved original", "Did as told") if swapped else ("Time",)
+    table = Table("Simulated robot", "Task", "Success", "95% interval", *last, box=box.SIMPLE_HEAD, pad_edge=False)
+    for result in results:
+        total, (low, high) = result.episodes, result.interval
+        cells = [result.embodiment, result.task, f"{result.successes}/{total}", f"{low:.0%} to {high:.0%}"]
+        if swapped:
+            cells += [f"{result.moved_original}/{total}", f"{result.followed}/{total}"]
+        else:
+            cells.append("-" if result.seconds is None else f"{result.seconds:.1f} s")
+        table.add_row(*map(Text, cells))
+    return table

@@ -1,0 +1,67 @@
+"""The model's sizes. A saved policy holds them, so a default here must never change."""
+
+from typing import Literal, Self
+
+import pydantic
+from pydantic import NonNegativeInt, PositiveInt
+
+from lbm_jax.files.documents import Schema
+
+
+def _check_multiple(config: Schema, key: str, divisor: str) -> None:
+    if getattr(config, key) % getattr(config, divisor):
+        values = f"{key} ({getattr(config, key)}) must be a multiple of {divisor} ({getattr(config, divisor)})"
+        raise ValueError(f"{values}. Change one of them")
+
+
+class ImageConfig(Schema):
+    size: PositiveInt = 64
+    crop: float = pydantic.Field(default=1.0, gt=0, le=1)
+    patch: PositiveInt = 4
+    channels: PositiveInt = 32
+    convolutions: NonNegativeInt = 1
+    keypoints: PositiveInt = 16
+    tokens: PositiveInt = 1
+
+    @pydantic.model_validator(mode="after")
+    def _check_divisors(self) -> Self:
+        _check_multiple(self, "size", "patch")
+        _check_multiple(self, "keypoints", "tokens")
+        return self
+
+
+class TextConfig(Schema):
+    encoder: str = pydantic.Field(default="google-t5/t5-small", min_length=1)
+    max_tokens: int = pydantic.Field(default=64, ge=2, le=512)
+    width: PositiveInt = 64
+
+
+class ModelConfig(Schema):
+    horizon: PositiveInt = 48
+    width: PositiveInt = 128
+    depth: PositiveInt = 3
+    heads: PositiveInt = 4
+    mlp_ratio: PositiveInt = 2
+    steps_per_token: PositiveInt = 8
+    step_width: PositiveInt = 32
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    scan: bool = False
+    euler_steps: PositiveInt = 8
+    image: ImageConfig = ImageConfig()
+    text: TextConfig = TextConfig()
+
+    @pydantic.model_validator(mode="after")
+    def _check_divisors(self) -> Self:
+        _check_multiple(self, "width", "heads")
+        _check_multiple(self, "horizon", "steps_per_token")
+        return self
+
+
+class FlowConfig(Schema):
+    """How training examples are noised. Inference needs none of it."""
+
+    draws: PositiveInt = 2
+    time_skew: float = pydantic.Field(default=1.5, gt=0)
+    divisor_floor: float = pydantic.Field(default=0.2, gt=0, le=1)
+    prefix_probability: float = pydantic.Field(default=0.25, ge=0, le=1)
+    state_noise: float = pydantic.Field(default=0.05, ge=0)

@@ -1,0 +1,65 @@
+"""Flow matching on straight paths from noise (time 0) to the chunk (time 1).
+
+The network predicts the clean chunk, and the velocity follows as (prediction - x) / (1 - t). Predicting the velocity
+itself would force all the noise through the network's width, which a token of several steps far exceeds.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from lbm_jax.model.config import FlowConfig
+from lbm_jax.model.network import Network
+from lbm_jax.robot.batch import Batch, Observation, Text
+
+
+def sample_losses(
+    network: Network, batch: Batch, text: Text, key: PRNGKeyArray, config: FlowConfig
+) -> Float[Array, " batch"]:
+    """Each sample's mean squared velocity error. Its noise depends on `key` and its place in the draw alone."""
+    body, (_, horizon, width) = batch.observation.body, batch.actions.shape
+
+    def randomness(place: Array) -> tuple[Array, Array, Array]:
+        keys = jax.random.split(jax.random.fold_in(key, place), 3)
+        return (
+            jax.random.normal(keys[0], (config.draws, horizon, width)),
+            jax.random.normal(keys[1], body.state.shape[1:]),
+            jax.random.uniform(keys[2], (3, config.draws)),
+        )
+
+    noise, state_noise, uniform = jax.vmap(randomness)(batch.draw)
+    time = 1 - uniform[:, 0] ** (1 / config.time_skew)  # 1 - t is Beta(skew, 1).
+    # The length is drawn without looking at `recorded`: the input must not reveal where the episode ends.
+    length = jnp.ceil(uniform[:, 1] * (body.step_mask.sum(axis=1, keepdims=True) - 1))
+    committed = jnp.arange(horizon) < jnp.where(uniform[:, 2] < config.prefix_probability, length, 0)[..., None]
+
+    valid = body.step_mask[:, None, :, None] & body.column_mask[:, None, None, :]
+    clean = jnp.where(valid, batch.actions[:, None], 0)
+    step_time = jnp.where(committed, 1, time[..., None])[..., None]
+    # An exact state gives the hand's target away once it moves, and the image encoder would then learn little.
+    noisy_body = body._replace(state=body.state + config.state_noise * state_noise)
+    context = network.encode(Observation(noisy_body, batch.observation.images), text)
+    predicted = network.predict(context, step_time * clean + (1 - step_time) * noise, time, committed)
+
+    scored = batch.recorded[:, None] & body.step_mask[:, None] & ~committed
+    errors = jnp.where(scored, jnp.square(predicted - clean).sum(axis=-1), 0).sum(axis=-1)
+    errors /= jnp.square(jnp.maximum(1 - time, config.divisor_floor))
+    return errors.sum(axis=1) / jnp.maximum(scored.sum(axis=(1, 2)) * body.column_mask.sum(axis=1), 1)
+
+
+def sample_chunks(
+    network: Network,
+    observation: Observation,
+    text: Text,
+    start: Float[Array, "batch time action"],
+    committed: Bool[Array, "batch time"],
+) -> Float[Array, "batch time action"]:
+    """Euler integration from `start`, which holds the encoded prefix in its committed steps and noise elsewhere."""
+    context, steps = network.encode(observation, text), network.config.euler_steps
+
+    def advance(step: Array, x: Array) -> Array:
+        predicted = network.predict(context, x[:, None], jnp.full((len(x), 1), step / steps), committed[:, None])[:, 0]
+        return jnp.where(committed[..., None], x, x + (predicted - x) / (steps - step))
+
+    valid = observation.body.step_mask[..., None] & observation.body.column_mask[:, None]
+    return jax.lax.fori_loop(0, steps, advance, jnp.where(valid, start, 0))

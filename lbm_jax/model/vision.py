@@ -1,0 +1,60 @@
+"""From pixels to a few tokens an image, keeping where things are."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, UInt8
+
+from lbm_jax.model.config import ImageConfig
+
+
+class ConvStem(nnx.Module):
+    def __init__(self, config: ImageConfig, dtype: str, *, rngs: nnx.Rngs) -> None:
+        self.patch, channels = config.patch, config.channels
+        self.embed = nnx.Linear(3 * config.patch**2, channels, dtype=dtype, rngs=rngs)
+        self.convolutions = nnx.List(
+            nnx.Conv(channels, channels, (3, 3), dtype=dtype, rngs=rngs) for _ in range(config.convolutions)
+        )
+
+    def __call__(self, pixels: UInt8[Array, "images size size 3"]) -> Float[Array, "images rows columns channels"]:
+        count, side = len(pixels), pixels.shape[1] // self.patch
+        patches = pixels.reshape(count, side, self.patch, side, -1).swapaxes(2, 3).reshape(count, side, side, -1)
+        features = nnx.relu(self.embed(patches.astype(jnp.float32) / 64 - 2))
+        for convolution in self.convolutions:
+            features += nnx.relu(convolution(features))
+        return features
+
+
+class KeypointPooling(nnx.Module):
+    """Spatial softmax, steered by the instruction and the camera. Averaging the features would lose positions."""
+
+    def __init__(self, config: ImageConfig, width: int, dtype: str, *, rngs: nnx.Rngs) -> None:
+        self.tokens, channels, keypoints = config.tokens, config.channels, config.keypoints
+        self.detectors = nnx.Param(rngs.params.normal((channels, keypoints)) / channels**0.5)
+        self.steer = nnx.Linear(width, channels * keypoints, kernel_init=nnx.initializers.zeros, rngs=rngs)
+        self.log_sharpness = nnx.Param(jnp.zeros(keypoints))
+        self.embed = nnx.Linear(keypoints // config.tokens * 2 + channels, width, dtype=dtype, rngs=rngs)
+        self.token_embedding = nnx.Param(jnp.zeros((config.tokens, width)))
+        self.modulate = nnx.Linear(width, 2 * width, dtype=dtype, rngs=rngs)
+        self.project = nnx.Linear(width, width, dtype=dtype, rngs=rngs)
+
+    def __call__(
+        self,
+        features: Float[Array, "images rows columns channels"],
+        text: Float[Array, "images width"],
+        camera: Float[Array, "images width"],
+    ) -> Float[Array, "images tokens width"]:
+        count, rows, columns, channels = features.shape
+        features = features.reshape(count, -1, channels)
+        steering = self.steer(text + camera).reshape(count, channels, -1) / channels**0.5
+        logits = jnp.einsum("ipc,ick->ikp", features, (self.detectors[...] + steering).astype(features.dtype))
+        # Standardised over the picture, a small object stands many deviations out, so keypoints find objects at once.
+        logits = jax.nn.standardize(logits.astype(jnp.float32), axis=-1, epsilon=1e-4)
+        attention = nnx.softmax(logits * jnp.exp(self.log_sharpness[...])[:, None], axis=-1)
+        grid = np.stack(np.meshgrid(np.linspace(-2, 2, columns), np.linspace(-2, 2, rows)), axis=-1).reshape(-1, 2)
+        places = (attention @ grid.astype(np.float32)).reshape(count, self.tokens, -1)
+        looks = attention.reshape(count, self.tokens, -1, rows * columns).mean(axis=2).astype(features.dtype) @ features
+        hidden = self.embed(jnp.concatenate([places, looks], axis=-1)) + self.token_embedding[...]
+        scale, shift = jnp.split(self.modulate(camera)[:, None], 2, axis=-1)
+        return self.project(nnx.silu(hidden * (1 + scale) + shift))

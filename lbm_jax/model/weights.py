@@ -1,0 +1,37 @@
+"""A module's weights as a flat dictionary from path to array: the form that checkpoints and policies store."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+import jax
+from flax import nnx
+
+Weights = dict[str, Any]
+M = TypeVar("M", bound=nnx.Module)
+
+
+class Skeleton(Generic[M]):
+    """A module without its weights. Making one allocates nothing."""
+
+    def __init__(self, build: Callable[[nnx.Rngs], M]) -> None:
+        self._build = build
+        self._graph, state = nnx.split(nnx.eval_shape(lambda: build(nnx.Rngs(0))))
+        self._tree = jax.tree.structure(state)
+        self.shapes = {path: leaf.shape for path, leaf in _flatten(state).items()}
+
+    def initial_weights(self, key: jax.Array) -> Weights:
+        return _flatten(nnx.state(self._build(nnx.Rngs(key))))
+
+    def bind(self, weights: Mapping[str, Any]) -> M:
+        return nnx.merge(self._graph, self._tree.unflatten(weights[path] for path in self.shapes))
+
+    def first_misfit(self, weights: Mapping[str, Any]) -> str | None:
+        """The path of a weight that is missing or has the wrong shape."""
+        return next((path for path, shape in self.shapes.items() if getattr(weights.get(path), "shape", None) != shape), None)
+
+
+def _flatten(state: nnx.State) -> Weights:
+    # The last key is the variable's own `value`.
+    return {
+        jax.tree_util.keystr(path[:-1], simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(state)
+    }

@@ -1,0 +1,104 @@
+"""A trained policy: observations in, action chunks out, both in the robot's own terms."""
+
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.model import flow, hub
+from lbm_jax.model.text_encoder import TextEncoder
+from lbm_jax.model.text_table import TextTable
+from lbm_jax.policy import observation as checks
+from lbm_jax.policy.bundle import Bundle, load_bundle
+from lbm_jax.robot import geometry
+from lbm_jax.robot.batch import Observation
+from lbm_jax.robot.embodiment import Embodiment
+
+_REMEMBERED_PROMPTS = 256
+
+
+class Policy:
+    """Get one from `Policy.load`."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._manifest, self._codec = bundle.manifest, bundle.codec
+        reference, skeleton = bundle.manifest.text_encoder, bundle.manifest.skeleton()
+        encoder = TextEncoder(hub.locate(reference.name, reference.revision), bundle.manifest.model.text.max_tokens)
+        self._embed = functools.lru_cache(_REMEMBERED_PROMPTS)(functools.partial(TextTable.of_one, encoder))
+        self._weights = jax.device_put(bundle.weights)
+        self._sample = jax.jit(lambda weights, *inputs: flow.sample_chunks(skeleton.bind(weights), *inputs))
+
+    @classmethod
+    def load(cls, run: str | os.PathLike[str]) -> Self:
+        """`run` is a run folder, or the policy folder inside one."""
+        return cls(load_bundle(Path(run).expanduser()))
+
+    @property
+    def embodiments(self) -> list[str]:
+        return self._codec.layout.names
+
+    def example_observation(self, embodiment: str | None = None) -> dict[str, Any]:
+        """A valid observation, to show the keys, shapes and types. Real pictures may have any size."""
+        spec, size = self._embodiment(embodiment), self._codec.settings.image_size
+        centre, state = self._codec.statistics[spec.name].state.centre, {}
+        for field in spec.state:
+            values, centre = np.split(centre, [field.encoded_size])
+            if field.kind == "pose" and field.rotation:
+                rotation = geometry.to_matrix(values[3:], "rows") if values[3:].any() else np.eye(3)
+                values = np.concatenate([values[:3], geometry.from_matrix(rotation, field.rotation)])
+            state[field.name] = values.astype(np.float32)
+        images = {camera: np.zeros((size, size, 3), np.uint8) for camera in max(self._camera_sets(spec), key=len)}
+        return {"images": images, "state": state, "prompt": "put the red cube on the mat"}
+
+    def infer(
+        self,
+        observation: Mapping[str, Any],
+        embodiment: str | None = None,
+        seed: int = 0,
+        *,
+        prefix: Float[np.ndarray, "committed action"] | None = None,
+    ) -> dict[str, Float[np.ndarray, "steps action"]]:
+        """The chunk that starts now, under the key `actions`. The same arguments give the same chunk.
+
+        `prefix` holds actions that the robot is already committed to. The chunk begins with them and goes on from them.
+        """
+        spec, codec = self._embodiment(embodiment), self._codec
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise LbmError(f"seed is {seed!r}. Give a whole number that is not negative.")
+        state = checks.read_state(observation, spec)[None]
+        pictures = checks.read_images(observation, spec, self._camera_sets(spec))
+        text = self._embed(checks.read_prompt(observation)).lookup(np.zeros(1, int))
+        prefix = checks.read_prefix(prefix, spec, codec.steps(spec.name))
+
+        # Drawn at the embodiment's own shape, so that adding a wider robot to the policy would not change it.
+        noise = np.random.default_rng(seed).standard_normal(codec.statistics[spec.name].action.centre.shape, np.float32)
+        start = np.zeros((1, codec.settings.horizon, codec.layout.width("action")), np.float32)
+        start[0, : noise.shape[0], : noise.shape[1]] = noise
+        committed = np.arange(codec.settings.horizon)[None] < len(prefix)
+        if len(prefix):
+            start[committed] = codec.encode_actions(spec.name, prefix[None], state)[committed]
+
+        room = max(1, *map(len, self._camera_sets(spec)))
+        images = codec.encode_images([pictures], shards=1, capacity=room, cameras=room)
+        encoded = self._sample(self._weights, Observation(codec.encode_state(spec.name, state), images), text, start, committed)
+        actions = codec.decode_actions(spec.name, np.asarray(encoded), state)[0]
+        actions[: len(prefix)] = prefix  # Exactly, even where the codec clipped it.
+        return {"actions": actions}
+
+    def _embodiment(self, name: str | None) -> Embodiment:
+        name = name or self._manifest.default_embodiment
+        if name is None:
+            raise LbmError(f"This policy drives several robots. Pass embodiment= one of: {', '.join(self.embodiments)}.")
+        if name not in self.embodiments:
+            raise LbmError(f"This policy has no embodiment '{name}'. {suggest(name, self.embodiments)}")
+        return self._codec.layout.embodiment(name)
+
+    def _camera_sets(self, embodiment: Embodiment) -> list[tuple[str, ...]]:
+        sources = [source for source in self._manifest.sources if source.embodiment == embodiment.name]
+        return [source.cameras for source in sources if source.probability] or [source.cameras for source in sources]

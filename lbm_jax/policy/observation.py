@@ -1,0 +1,81 @@
+"""Checks what a robot sends, so that a mistake is refused by name and never reaches the model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.robot.codec import Picture
+from lbm_jax.robot.embodiment import Embodiment
+
+MAX_PROMPT_CHARACTERS = 10_000
+
+
+def read_state(observation: Mapping[str, Any], embodiment: Embodiment) -> Float[np.ndarray, " state"]:
+    given, parts = _part(observation, "state"), [np.zeros(0, np.float32)]
+    for field in embodiment.state:
+        where = f"observation['state']['{field.name}']"
+        if field.name not in given:
+            raise LbmError(f"{where} is missing. {embodiment.name} needs: {', '.join(embodiment.state_columns)}.")
+        values = np.atleast_1d(_numbers(where, given[field.name]))
+        if values.shape != (field.size,):
+            raise LbmError(f"{where} has shape {values.shape}. Give {field.size} values.")
+        parts.append(values)
+    return np.concatenate(parts)
+
+
+def read_images(
+    observation: Mapping[str, Any], embodiment: Embodiment, camera_sets: Sequence[Sequence[str]]
+) -> dict[str, Picture]:
+    """The largest set of cameras that the policy was trained with and that is all there. Others are ignored."""
+    given = _part(observation, "images")
+    for camera in given:
+        if camera not in embodiment.cameras:
+            remedy = suggest(str(camera), embodiment.cameras)
+            raise LbmError(f"observation['images']: {embodiment.name} has no camera '{camera}'. {remedy}")
+    complete = [cameras for cameras in camera_sets if set(cameras) <= given.keys()]
+    if not complete:
+        needed = " or ".join(dict.fromkeys(str(list(cameras)) for cameras in camera_sets))
+        raise LbmError(f"observation['images'] has {list(given)}. {embodiment.name} needs {needed}.")
+    pictures = {camera: np.asarray(given[camera]) for camera in max(complete, key=len)}
+    for camera, picture in pictures.items():
+        if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[-1] != 3 or not picture.size:
+            raise LbmError(
+                f"observation['images']['{camera}'] is {picture.dtype} {picture.shape}. Give uint8 RGB, [height, width, 3]."
+            )
+    return pictures
+
+
+def read_prompt(observation: Mapping[str, Any]) -> str:
+    prompt = observation.get("prompt")
+    if not isinstance(prompt, str) or len(prompt) > MAX_PROMPT_CHARACTERS:
+        raise LbmError(f"observation['prompt'] must be text of at most {MAX_PROMPT_CHARACTERS} characters; '' is none.")
+    return prompt.encode(errors="replace").decode().strip()
+
+
+def read_prefix(prefix: Any, embodiment: Embodiment, steps: int) -> Float[np.ndarray, "committed action"]:
+    values = _numbers("prefix", [] if prefix is None else prefix)
+    if not values.size:
+        return np.zeros((0, embodiment.action_size), np.float32)
+    if values.ndim != 2 or values.shape[1] != embodiment.action_size or len(values) > steps:
+        raise LbmError(f"prefix has shape {values.shape}. Give at most {steps} actions of {embodiment.action_size} values.")
+    return values
+
+
+def _part(observation: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    part = observation.get(key, {}) if isinstance(observation, Mapping) else None
+    if not isinstance(part, Mapping):
+        raise LbmError(f"observation['{key}'] must be a dictionary by name. See policy.example_observation().")
+    return part
+
+
+def _numbers(where: str, values: Any) -> Float[np.ndarray, "*shape"]:
+    try:
+        numbers = np.asarray(values, np.float32)
+    except (TypeError, ValueError):
+        raise LbmError(f"{where} is not an array of numbers. Give floats.") from None
+    if not np.isfinite(numbers).all():
+        raise LbmError(f"{where} has NaN or infinity. Give finite values.")
+    return numbers

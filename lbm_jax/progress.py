@@ -1,0 +1,36 @@
+"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from rich import progress
+from rich.console import Console
+
+_LOG_SECONDS = 30
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, note=None)`."""
+    console = Console(stderr=True, markup=False, highlight=False)
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+    )
+    with progress.Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total, completed=done, note="")
+        logged = time.monotonic()
+
+        def update(done: int, note: str | None = None) -> None:
+            nonlocal logged
+            note = bar.tasks[0].fields["note"] if note is None else note
+            bar.update(task, completed=done, note=note)
+            if not console.is_terminal and time.monotonic() > logged + _LOG_SECONDS:
+                console.print(f"{label} {done}/{total} {note}")
+                logged = time.monotonic()
+
+        yield update

@@ -1,0 +1,80 @@
+"""Experiment configs: ml_collections files and command-line overrides, checked once into frozen, typed values."""
+
+import runpy
+import traceback
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.files import builtin
+from lbm_jax.files.documents import Schema, validate
+from lbm_jax.model.config import FlowConfig, ModelConfig
+
+
+class OptimizerConfig(Schema):
+    learning_rate: PositiveFloat = 3e-4
+    warmup_steps: NonNegativeInt = 100
+    final_factor: float = pydantic.Field(default=0.0, ge=0, le=1)
+    weight_decay: NonNegativeFloat = 0.01
+    clip_norm: PositiveFloat = 1.0
+    ema_decay: float = pydantic.Field(default=0.99, ge=0, lt=1)
+
+
+class TrainConfig(Schema):
+    """Config files may leave out the keys that have defaults, so a default here must never change."""
+
+    mixture: str
+    steps: PositiveInt
+    batch_size: PositiveInt
+    seed: int = pydantic.Field(default=0, ge=0, lt=2**31)
+    log_every: PositiveInt = 50
+    save_every: PositiveInt = 1000
+    held_out_batches: NonNegativeInt = 4
+    workers: NonNegativeInt = 0
+    fsdp: PositiveInt = 1
+    optimizer: OptimizerConfig = OptimizerConfig()
+    flow: FlowConfig = FlowConfig()
+    model: ModelConfig = ModelConfig()
+
+
+def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> TrainConfig:
+    """`overrides` has dotted keys. Text is converted to each key's own type, so `1e-4` is a number."""
+    path = builtin.find("config", name)
+    values = _run_file(path)
+    validate(str(path), TrainConfig, {"mixture": "", "steps": 1, "batch_size": 1} | values)
+    known = list(_keys(TrainConfig))
+    for key, value in (overrides or {}).items():
+        if key not in known:
+            # A key given without its group is more likely than a misspelling of some other key.
+            grouped = [other for other in known if other.endswith(f".{key}")]
+            remedy = f"Did you mean '{grouped[0]}'?" if grouped else suggest(key, known)
+            raise LbmError(f"--config.{key}: {path} has no such key. {remedy}")
+        *groups, leaf = key.split(".")
+        group = values
+        for each in groups:
+            group = group.setdefault(each, {})
+        group[leaf] = value
+    return validate(f"{path} with its overrides" if overrides else str(path), TrainConfig, values)
+
+
+def _run_file(path: Path) -> dict[str, Any]:
+    try:
+        return dict(runpy.run_path(str(path))["get_config"]().to_dict())
+    except Exception as error:  # The file is the user's own code.
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        raise LbmError(
+            f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}. "
+            "A config is a Python file whose get_config() returns an ml_collections.ConfigDict."
+        ) from None
+
+
+def _keys(schema: type[Schema], prefix: str = "") -> Iterator[str]:
+    for name, field in schema.model_fields.items():
+        if isinstance(field.default, Schema):
+            yield from _keys(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name

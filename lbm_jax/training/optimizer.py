@@ -1,0 +1,21 @@
+"""AdamW with warm-up and cosine decay."""
+
+import optax
+
+from lbm_jax.model.weights import Weights
+from lbm_jax.training.config import OptimizerConfig
+
+
+def make_schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:
+    """Warm-up takes at most a tenth of the run, so that a short trial still learns."""
+    peak, warmup = config.learning_rate, min(config.warmup_steps, steps // 10)
+    return optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps, peak * config.final_factor)
+
+
+def make_optimizer(config: OptimizerConfig, schedule: optax.Schedule) -> optax.GradientTransformation:
+    def decayed(weights: Weights) -> dict[str, bool]:
+        # Not the heads: decay would move the weights of robots that a batch does not hold.
+        return {path: path.endswith("/kernel") for path in weights}
+
+    adamw = optax.adamw(schedule, b2=0.95, weight_decay=config.weight_decay, mask=decayed)
+    return optax.chain(optax.clip_by_global_norm(config.clip_norm), adamw)

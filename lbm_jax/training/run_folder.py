@@ -1,0 +1,65 @@
+"""A run's `config.json`, which makes sure that a folder only ever continues the run that it began."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lbm_jax.errors import LbmError
+from lbm_jax.files import atomic
+from lbm_jax.files.documents import Document, load_json
+from lbm_jax.policy.bundle import POLICY_FOLDER, TextEncoderReference, TrainedSource
+from lbm_jax.robot.layout import Layout
+from lbm_jax.training.config import TrainConfig
+
+CHECKPOINTS_FOLDER = "checkpoints"
+
+_CONFIG_FILE = "config.json"
+# These leave the samples and the model as they are. `steps` also stretches the learning rate's decay.
+_MAY_CHANGE = ("steps", "log_every", "save_every", "held_out_batches", "workers", "fsdp", "mixture")
+
+
+class RunRecord(Document, TrainConfig):
+    """The config, and what its names stood for when the run began."""
+
+    sources: tuple[TrainedSource, ...]
+    layout: Layout
+    statistics_digest: str
+    text_encoder: TextEncoderReference
+
+
+def read_record(run: Path) -> RunRecord | None:
+    if run.exists() and not run.is_dir():
+        raise LbmError(f"--workdir: {run} is a file. Name a folder.")
+    if (run / _CONFIG_FILE).exists():
+        return load_json(run / _CONFIG_FILE, RunRecord)
+    for name in (CHECKPOINTS_FOLDER, POLICY_FOLDER):
+        if (run / name).exists():
+            raise LbmError(f"--workdir: {run} has '{name}' but no {_CONFIG_FILE}. Restore that, or name a new folder.")
+    return None
+
+
+def has_checkpoint(run: Path) -> bool:
+    return any(path.name.isdigit() for path in (run / CHECKPOINTS_FOLDER).glob("*"))
+
+
+def check_unchanged(run: Path, before: RunRecord, now: RunRecord) -> None:
+    old, new = (dict(_flatten(record.model_dump(mode="json", exclude=set(_MAY_CHANGE)))) for record in (before, now))
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key):
+            raise LbmError(
+                f"{run / _CONFIG_FILE}: the run began with {key}={old.get(key)}, and now it is {new.get(key)}. "
+                "Repeat the first command on the same data to resume, or name a new --workdir."
+            )
+
+
+def write_record(run: Path, record: RunRecord) -> None:
+    atomic.write_json(run / _CONFIG_FILE, record.model_dump(mode="json"))
+
+
+def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict | list):
+        for name, child in value.items() if isinstance(value, dict) else enumerate(value):
+            if name != "description":
+                yield from _flatten(child, f"{key}.{name}" if key else name)
+    else:
+        yield key, value

@@ -1,0 +1,66 @@
+"""The training state, and the one jitted, sharded step that advances it."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
+
+from lbm_jax.model import flow
+from lbm_jax.model.network import Network
+from lbm_jax.model.weights import Skeleton, Weights
+from lbm_jax.robot.batch import Batch, Text
+from lbm_jax.training import sharding
+from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.optimizer import make_optimizer, make_schedule
+
+Metrics = dict[str, Float[Array, ""]]
+
+
+class TrainState(NamedTuple):
+    step: Int[Array, ""]  # The number of updates so far.
+    weights: Weights
+    ema: Weights
+    optimizer: optax.OptState
+
+
+class Trainer:
+    def __init__(self, skeleton: Skeleton[Network], config: TrainConfig, mesh: Mesh) -> None:
+        self._skeleton, self._config, self._mesh = skeleton, config, mesh
+        self._schedule = make_schedule(config.optimizer, config.steps)
+        self._optimizer = make_optimizer(config.optimizer, self._schedule)
+        shapes = jax.eval_shape(self._initial_state)
+        shardings = sharding.state_shardings(mesh, shapes)
+        self.abstract_state = jax.tree.map(lambda shape, place: shape.update(sharding=place), shapes, shardings)
+        self.initial_state = jax.jit(self._initial_state, out_shardings=shardings)
+        self.step = jax.jit(self._step, out_shardings=(shardings, None), donate_argnums=0)
+        self.held_out_loss = jax.jit(self._held_out_loss)
+
+    def place(self, batch: Batch, text: Text) -> tuple[Batch, Text]:
+        return jax.device_put((batch, text), sharding.batch_sharding(self._mesh))
+
+    def _initial_state(self) -> TrainState:
+        weights = self._skeleton.initial_weights(jax.random.split(jax.random.key(self._config.seed))[0])
+        return TrainState(jnp.zeros((), jnp.int32), weights, weights, self._optimizer.init(weights))
+
+    def _step(self, state: TrainState, batch: Batch, text: Text) -> tuple[TrainState, Metrics]:
+        key = jax.random.fold_in(jax.random.split(jax.random.key(self._config.seed))[1], state.step)
+
+        def mean_loss(weights: Weights) -> Array:
+            return flow.sample_losses(self._skeleton.bind(weights), batch, text, key, self._config.flow).mean()
+
+        loss, gradients = jax.value_and_grad(mean_loss)(state.weights)
+        updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.weights)
+        weights: Weights = optax.apply_updates(state.weights, updates)
+        # The average starts short, so that a brief run does not end with mostly initial weights.
+        decay = jnp.minimum(self._config.optimizer.ema_decay, state.step / (state.step + 9))
+        ema: Weights = optax.incremental_update(weights, state.ema, 1 - decay)
+        metrics = {"loss": loss, "gradient_norm": optax.tree.norm(gradients), "learning_rate": self._schedule(state.step)}
+        return TrainState(state.step + 1, weights, ema, optimizer), metrics
+
+    def _held_out_loss(self, weights: Weights, batch: Batch, text: Text, number: int) -> Float[Array, ""]:
+        """With the same noise in every run, and none on the state."""
+        key, config = jax.random.key(number), self._config.flow.model_copy(update={"state_noise": 0.0})
+        return flow.sample_losses(self._skeleton.bind(weights), batch, text, key, config).mean()
