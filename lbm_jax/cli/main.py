@@ -17,7 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=lbm_jax.__version__)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False))
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        )
     try:
         rest, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
         arguments = parser.parse_args(rest)
@@ -31,7 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         if error.filename is None:
             raise
-        print(f"lbm: {error.filename}: {error.strerror}. Check the path, its permissions and the disk.", file=sys.stderr)
+        print(
+            f"lbm: {error.filename}: {error.strerror}. Check the path, its permissions and the disk.", file=sys.stderr
+        )
         return 2
     except KeyboardInterrupt:
         print("lbm: interrupted. Run the same command again to go on.", file=sys.stderr)

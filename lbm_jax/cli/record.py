@@ -10,8 +10,12 @@ from lbm_jax.cli import options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--embodiment", required=True, metavar="E", help="atlas, atlas_mts or ramen")
     parser.add_argument("--task", required=True, metavar="T", help="pick_place")
-    parser.add_argument("--episodes", type=options.count, required=True, metavar="N", help="successful episodes to keep")
-    parser.add_argument("--out", type=options.path, required=True, metavar="DIR", help="a new folder, or one to continue")
+    parser.add_argument(
+        "--episodes", type=options.count, required=True, metavar="N", help="successful episodes to keep"
+    )
+    parser.add_argument(
+        "--out", type=options.path, required=True, metavar="DIR", help="a new folder, or one to continue"
+    )
     parser.add_argument("--seed", type=options.seed, default=0, metavar="S", help="chooses the scenes (default: 0)")
     options.add_json(parser)
 

@@ -1,10 +1,10 @@
 """Batches as a pure function of the seed, the mixture and the step."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 
 import grain
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from lbm_jax.data import sampling
 from lbm_jax.data.frames import Source, Subset
@@ -28,14 +28,16 @@ class Batches:
 
     def training(self, step: int) -> Batch:
         rng = np.random.default_rng([self._seed, 0, step])
-        return self._build(self._mixture.probabilities, "training", rng)
+        capacity = sampling.image_capacity(self._mixture.probabilities, self._cameras, self._size, self._shards)
+        return self._build(self._mixture.probabilities, "training", capacity, rng)
 
     def held_out(self, source: int, number: int) -> Batch:
         """Held-out frames of one source, the same whatever the seed and the weights."""
         alone = np.eye(len(self._mixture.sources))[source]
-        return self._build(alone, "held_out", np.random.default_rng([0, 1, number]), self._cameras == self._cameras.max())
+        capacity = max(1, self._cameras.max() * self._size // self._shards)  # One shape for all the sources.
+        return self._build(alone, "held_out", capacity, np.random.default_rng([0, 1, number]))
 
-    def stream(self, start: int, stop: int, workers: int) -> Iterator[Batch]:
+    def stream(self, start: int, stop: int, workers: int) -> Generator[Batch, None, None]:
         """The batches of steps `start` to `stop`, made ahead by `workers` processes, or by a thread if that is 0."""
         steps = grain.MapDataset.range(start, stop).map(self._training_or_error)
         threads = grain.ReadOptions(num_threads=0 if workers else 1, prefetch_buffer_size=0 if workers else _PREFETCHED)
@@ -59,9 +61,8 @@ class Batches:
             return str(error)
 
     def _build(
-        self, probabilities: np.ndarray, subset: Subset, rng: np.random.Generator, room_for: np.ndarray | None = None
+        self, probabilities: Float[np.ndarray, " sources"], subset: Subset, capacity: int, rng: np.random.Generator
     ) -> Batch:
-        """`room_for` gives the probabilities that the image capacity is computed for, where they are others."""
         drawn = sampling.draw_sources(probabilities, self._cameras, self._size, rng.random())
         parts, pictures = [], []
         for number in dict.fromkeys(drawn.tolist()):
@@ -77,15 +78,16 @@ class Batches:
 
         draw = sampling.deal(self._size, self._shards)
         instruction, encoded, padded, frames, *rest = (np.concatenate(part)[draw] for part in zip(*parts, strict=True))
-        sized_for = probabilities if room_for is None else room_for
         images = self._codec.encode_images(
             [pictures[place] for place in draw],
             shards=self._shards,
-            capacity=sampling.image_capacity(sized_for, self._cameras, self._size, self._shards),
+            capacity=capacity,
             cameras=max(1, self._cameras.max()),
         )
         observation = Observation(Proprioception(*rest), images)
-        return Batch(observation, instruction, encoded, padded, draw.astype(np.int32), drawn[draw].astype(np.int32), frames)
+        return Batch(
+            observation, instruction, encoded, padded, draw.astype(np.int32), drawn[draw].astype(np.int32), frames
+        )
 
 
 def _instruction_rows(source: Source, rows: dict[str, int]) -> Int[np.ndarray, " texts"]:

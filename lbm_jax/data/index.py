@@ -56,7 +56,7 @@ class Index:
         """A tensor as `[frames, values]`; text as `[frames]`."""
         if key not in self._columns:
             feature = self._features[key]
-            dtype = {"image": _IMAGE_PLACE, "text": np.int32, "tensor": feature.dtype}[feature.kind]
+            dtype: Any = {"image": _IMAGE_PLACE, "text": np.int32, "tensor": feature.dtype}[feature.kind]
             mapped = np.asarray(np.memmap(self._column_file(self._folder, key), dtype, "r"))
             self._columns[key] = mapped.reshape(-1, feature.size) if feature.kind == "tensor" else mapped
         return self._columns[key]

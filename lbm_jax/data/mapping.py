@@ -69,7 +69,9 @@ def _check(where: str, field: Field, mapping: FieldMapping, features: dict[str, 
         raise LbmError(f"{where}.scale: it has {len(mapping.scale)} factors. Give one, or {needed}.")
     ends = (mapping.open, mapping.closed)
     if ends != (None, None) and (field.kind != "gripper" or None in ends or mapping.open == mapping.closed):
-        raise LbmError(f"{where}: 'open' and 'closed' are a gripper's two different stored values. Give both or neither.")
+        raise LbmError(
+            f"{where}: 'open' and 'closed' are a gripper's two different stored values. Give both or neither."
+        )
 
 
 def _convert(field: Field, mapping: FieldMapping, stored: np.ndarray) -> Float[np.ndarray, "*batch size"]:
@@ -79,7 +81,8 @@ def _convert(field: Field, mapping: FieldMapping, stored: np.ndarray) -> Float[n
     if mapping.rotation and field.rotation:
         return geometry.convert_pose(values, mapping.rotation, field.rotation)
     if mapping.open is not None and mapping.closed is not None:
-        assert field.open is not None and field.closed is not None
+        assert field.open is not None
+        assert field.closed is not None
         openness = (values - mapping.closed) / (mapping.open - mapping.closed)
         return openness * field.open + (1 - openness) * field.closed
     return values

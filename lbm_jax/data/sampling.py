@@ -19,7 +19,7 @@ def draw_sources(
 
 
 def deal(size: int, shards: int) -> Int[np.ndarray, " size"]:
-    """For each row of the batch, its place in the draw. Shards take turns, and so get nearly equal numbers of images."""
+    """Each row's place in the draw. Shards take turns, and so get nearly equal numbers of images."""
     return np.arange(size).reshape(-1, shards).T.ravel()
 
 

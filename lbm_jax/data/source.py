@@ -47,8 +47,8 @@ class SourceSpec(Document):
     dataset: str
     split: str = "train"
     held_out: float = pydantic.Field(default=0.05, ge=0, le=0.5)
-    cameras: dict[str, Annotated[CameraMapping, pydantic.BeforeValidator(_from_key)]] = {}
-    state: Mappings = {}
+    cameras: dict[str, Annotated[CameraMapping, pydantic.BeforeValidator(_from_key)]] = pydantic.Field({})
+    state: Mappings = pydantic.Field({})
     action: Mappings
     language: tuple[str, ...] = ()
     early_frames: EarlyFrames | None = None

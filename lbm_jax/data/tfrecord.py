@@ -39,7 +39,9 @@ def scan(shard: Path) -> Iterator[Span]:
         while position < size:
             file.seek(position)
             header = file.read(_HEADER.size)
-            length, expected = _HEADER.unpack(header.ljust(_HEADER.size))
+            if len(header) < _HEADER.size:
+                raise damaged(shard, "is cut short")
+            length, expected = _HEADER.unpack(header)
             if checksum(header[:8]) != expected:
                 raise damaged(shard, f"has no valid record header at byte {position}")
             span = Span(position + _HEADER.size, length)

@@ -59,7 +59,9 @@ def _select(run: Path, manifest: Manifest, embodiment: str | None, task: str | N
         find_task(task)
     if embodiment and task:
         return [(find_stand_in(embodiment).embodiment, task)]
-    trained = dict.fromkeys((source.embodiment, source.simulated.task) for source in manifest.sources if source.simulated)
+    trained = dict.fromkeys(
+        (source.embodiment, source.simulated.task) for source in manifest.sources if source.simulated
+    )
     pairs = [pair for pair in trained if embodiment in (None, pair[0]) and task in (None, pair[1])]
     if not pairs:
         raise LbmError(

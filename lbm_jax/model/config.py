@@ -47,6 +47,7 @@ class ModelConfig(Schema):
     dtype: Literal["float32", "bfloat16"] = "float32"
     scan: bool = False
     euler_steps: PositiveInt = 8
+    time_shift: float = pydantic.Field(default=8.0, ge=1)
     image: ImageConfig = ImageConfig()
     text: TextConfig = TextConfig()
 
@@ -60,8 +61,7 @@ class ModelConfig(Schema):
 class FlowConfig(Schema):
     """How training examples are noised. Inference needs none of it."""
 
-    draws: PositiveInt = 2
-    time_skew: float = pydantic.Field(default=1.5, gt=0)
-    divisor_floor: float = pydantic.Field(default=0.2, gt=0, le=1)
-    prefix_probability: float = pydantic.Field(default=0.25, ge=0, le=1)
-    state_noise: float = pydantic.Field(default=0.05, ge=0)
+    draws: PositiveInt = 1
+    divisor_floor: float = pydantic.Field(default=1.0, gt=0, le=1)
+    prefix_probability: float = pydantic.Field(default=0.1, ge=0, le=1)
+    state_noise: float = pydantic.Field(default=0.1, ge=0)

@@ -2,6 +2,10 @@
 
 The network predicts the clean chunk, and the velocity follows as (prediction - x) / (1 - t). Predicting the velocity
 itself would force all the noise through the network's width, which a token of several steps far exceeds.
+
+Training and sampling both spread evenly over a `level` from 0 to 1, which `_time` crowds towards noise. The steps of a
+chunk repeat each other, so a little signal in each already gives the goal away. Only near pure noise does the network
+have to look at the pictures.
 """
 
 import jax
@@ -11,6 +15,11 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from lbm_jax.model.config import FlowConfig
 from lbm_jax.model.network import Network
 from lbm_jax.robot.batch import Batch, Observation, Text
+
+
+def _time(level: Float[Array, "*shape"], shift: float) -> Float[Array, "*shape"]:
+    """Divides the ratio of signal to noise by `shift` (Esser et al., 2024)."""
+    return level / (level + shift * (1 - level))
 
 
 def sample_losses(
@@ -28,7 +37,8 @@ def sample_losses(
         )
 
     noise, state_noise, uniform = jax.vmap(randomness)(batch.draw)
-    time = 1 - uniform[:, 0] ** (1 / config.time_skew)  # 1 - t is Beta(skew, 1).
+    level = uniform[:, 0]
+    time = _time(level, network.config.time_shift)
     # The length is drawn without looking at `recorded`: the input must not reveal where the episode ends.
     length = jnp.ceil(uniform[:, 1] * (body.step_mask.sum(axis=1, keepdims=True) - 1))
     committed = jnp.arange(horizon) < jnp.where(uniform[:, 2] < config.prefix_probability, length, 0)[..., None]
@@ -39,7 +49,7 @@ def sample_losses(
     # An exact state gives the hand's target away once it moves, and the image encoder would then learn little.
     noisy_body = body._replace(state=body.state + config.state_noise * state_noise)
     context = network.encode(Observation(noisy_body, batch.observation.images), text)
-    predicted = network.predict(context, step_time * clean + (1 - step_time) * noise, time, committed)
+    predicted = network.predict(context, step_time * clean + (1 - step_time) * noise, level, committed)
 
     scored = batch.recorded[:, None] & body.step_mask[:, None] & ~committed
     errors = jnp.where(scored, jnp.square(predicted - clean).sum(axis=-1), 0).sum(axis=-1)
@@ -58,8 +68,10 @@ def sample_chunks(
     context, steps = network.encode(observation, text), network.config.euler_steps
 
     def advance(step: Array, x: Array) -> Array:
-        predicted = network.predict(context, x[:, None], jnp.full((len(x), 1), step / steps), committed[:, None])[:, 0]
-        return jnp.where(committed[..., None], x, x + (predicted - x) / (steps - step))
+        level = jnp.full((len(x), 1), step / steps)
+        predicted = network.predict(context, x[:, None], level, committed[:, None])[:, 0]
+        now, then = _time(jnp.stack([step, step + 1]) / steps, network.config.time_shift)
+        return jnp.where(committed[..., None], x, x + (predicted - x) * (then - now) / (1 - now))
 
     valid = observation.body.step_mask[..., None] & observation.body.column_mask[:, None]
     return jax.lax.fori_loop(0, steps, advance, jnp.where(valid, start, 0))

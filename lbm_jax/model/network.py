@@ -69,10 +69,10 @@ class Network(nnx.Module):
         self,
         context: Context,
         noisy: Float[Array, "batch draws time action"],
-        flow_time: Float[Array, "batch draws"],
+        level: Float[Array, "batch draws"],
         committed: Bool[Array, "batch draws time"],
     ) -> Float[Array, "batch draws time action"]:
-        """The clean chunk. Flow time runs from 0, noise, to 1; committed steps are given clean."""
+        """The clean chunk. `level` runs from 0, pure noise, to 1; committed steps are given clean."""
         body, (batch, draws, horizon, _) = context.body, noisy.shape
         chunks, tokens = batch * draws, horizon // self.config.steps_per_token
         valid = body.step_mask[:, None, :, None] & body.column_mask[:, None, None, :]
@@ -80,7 +80,7 @@ class Network(nnx.Module):
         steps = self.action_in(jnp.where(valid, noisy, 0).reshape(batch, draws * horizon, -1), body.embodiment)
         flags = self.step_flags(jnp.stack([~exists, committed & exists], axis=-1).astype(steps.dtype))
 
-        angles = flow_time.reshape(chunks, 1) * jnp.geomspace(1.0, 30.0, _TIME_FREQUENCIES)
+        angles = level.reshape(chunks, 1) * jnp.geomspace(1.0, 30.0, _TIME_FREQUENCIES)
         pooled = jnp.repeat(context.pooled, draws, axis=0)
         condition = nnx.silu(pooled + self.time_in(jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)))
         x = self.token_in(steps.reshape(chunks, tokens, -1) + flags.reshape(chunks, tokens, -1))

@@ -33,10 +33,15 @@ class _Layer(nnx.Module):
         self.gate = linear(width, config.d_ff) if config.is_gated_act else None
 
     def __call__(
-        self, x: Float[Array, "batch length width"], bias: Float[Array, "heads length length"], mask: Bool[Array, "batch length"]
+        self,
+        x: Float[Array, "batch length width"],
+        bias: Float[Array, "heads length length"],
+        mask: Bool[Array, "batch length"],
     ) -> Float[Array, "batch length width"]:
         normed = self.attention_norm(x)
-        query, key, value = (part(normed).reshape(*mask.shape, self.heads, -1) for part in (self.query, self.key, self.value))
+        query, key, value = (
+            part(normed).reshape(*mask.shape, self.heads, -1) for part in (self.query, self.key, self.value)
+        )
         # T5 does not scale its attention logits.
         attended = jax.nn.dot_product_attention(query, key, value, bias[None], mask[:, None, None], scale=1.0)
         x += self.merge(attended.reshape(*mask.shape, -1))
@@ -54,7 +59,9 @@ class T5Encoder(nnx.Module):
         self.layers = nnx.List(_Layer(config, rngs) for _ in range(config.num_layers))
         self.norm = nnx.RMSNorm(config.d_model, epsilon=config.layer_norm_epsilon, rngs=rngs)
 
-    def __call__(self, ids: Int[Array, "batch length"], mask: Bool[Array, "batch length"]) -> Float[Array, "batch length width"]:
+    def __call__(
+        self, ids: Int[Array, "batch length"], mask: Bool[Array, "batch length"]
+    ) -> Float[Array, "batch length width"]:
         bias = self.distances(jnp.asarray(self._distance_buckets(ids.shape[1]))).transpose(2, 0, 1)
         x = self.words(ids)
         for layer in self.layers:

@@ -23,15 +23,18 @@ class Skeleton(Generic[M]):
         return _flatten(nnx.state(self._build(nnx.Rngs(key))))
 
     def bind(self, weights: Mapping[str, Any]) -> M:
-        return nnx.merge(self._graph, self._tree.unflatten(weights[path] for path in self.shapes))
+        return nnx.merge(self._graph, jax.tree.unflatten(self._tree, (weights[path] for path in self.shapes)))
 
     def first_misfit(self, weights: Mapping[str, Any]) -> str | None:
         """The path of a weight that is missing or has the wrong shape."""
-        return next((path for path, shape in self.shapes.items() if getattr(weights.get(path), "shape", None) != shape), None)
+        return next(
+            (path for path, shape in self.shapes.items() if getattr(weights.get(path), "shape", None) != shape), None
+        )
 
 
 def _flatten(state: nnx.State) -> Weights:
     # The last key is the variable's own `value`.
     return {
-        jax.tree_util.keystr(path[:-1], simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(state)
+        jax.tree_util.keystr(path[:-1], simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(state)
     }

@@ -62,7 +62,7 @@ class Bundle:
 
 def save_bundle(folder: Path, bundle: Bundle) -> None:
     """Within a run only the weights and the step change, so a save that is cut short still leaves a whole policy."""
-    statistics = {}
+    statistics: dict[str, np.ndarray] = {}
     for name, each in bundle.codec.statistics.items():
         statistics |= each.to_arrays(f"{name}/")
     for file, arrays in ((_STATISTICS, statistics), (_WEIGHTS, bundle.weights)):

@@ -86,7 +86,9 @@ class Policy:
 
         room = max(1, *map(len, self._camera_sets(spec)))
         images = codec.encode_images([pictures], shards=1, capacity=room, cameras=room)
-        encoded = self._sample(self._weights, Observation(codec.encode_state(spec.name, state), images), text, start, committed)
+        encoded = self._sample(
+            self._weights, Observation(codec.encode_state(spec.name, state), images), text, start, committed
+        )
         actions = codec.decode_actions(spec.name, np.asarray(encoded), state)[0]
         actions[: len(prefix)] = prefix  # Exactly, even where the codec clipped it.
         return {"actions": actions}
@@ -94,7 +96,9 @@ class Policy:
     def _embodiment(self, name: str | None) -> Embodiment:
         name = name or self._manifest.default_embodiment
         if name is None:
-            raise LbmError(f"This policy drives several robots. Pass embodiment= one of: {', '.join(self.embodiments)}.")
+            raise LbmError(
+                f"This policy drives several robots. Pass embodiment= one of: {', '.join(self.embodiments)}."
+            )
         if name not in self.embodiments:
             raise LbmError(f"This policy has no embodiment '{name}'. {suggest(name, self.embodiments)}")
         return self._codec.layout.embodiment(name)

@@ -43,7 +43,8 @@ def read_images(
     for camera, picture in pictures.items():
         if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[-1] != 3 or not picture.size:
             raise LbmError(
-                f"observation['images']['{camera}'] is {picture.dtype} {picture.shape}. Give uint8 RGB, [height, width, 3]."
+                f"observation['images']['{camera}'] is {picture.dtype} {picture.shape}. "
+                "Give uint8 RGB, [height, width, 3]."
             )
     return pictures
 
@@ -60,7 +61,9 @@ def read_prefix(prefix: Any, embodiment: Embodiment, steps: int) -> Float[np.nda
     if not values.size:
         return np.zeros((0, embodiment.action_size), np.float32)
     if values.ndim != 2 or values.shape[1] != embodiment.action_size or len(values) > steps:
-        raise LbmError(f"prefix has shape {values.shape}. Give at most {steps} actions of {embodiment.action_size} values.")
+        raise LbmError(
+            f"prefix has shape {values.shape}. Give at most {steps} actions of {embodiment.action_size} values."
+        )
     return values
 
 

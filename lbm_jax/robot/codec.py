@@ -68,7 +68,9 @@ class Codec:
         values = clipped * scaling.half_range + scaling.centre
         return representation.restore_actions(self.layout.embodiment(name), values, state).astype(np.float32)
 
-    def encode_images(self, samples: Sequence[Mapping[str, Picture]], *, shards: int, capacity: int, cameras: int) -> Images:
+    def encode_images(
+        self, samples: Sequence[Mapping[str, Picture]], *, shards: int, capacity: int, cameras: int
+    ) -> Images:
         """Packs each shard's pictures into `capacity` places. No sample may have more than `cameras` of them."""
         size, per_shard = self.settings.image_size, len(samples) // shards
         images = Images(
@@ -97,7 +99,9 @@ class Codec:
         box = (near * width, near * height, far * width, far * height)
         return np.asarray(Image.fromarray(picture).resize((size, size), Image.Resampling.BILINEAR, box))
 
-    def _clip_and_pad(self, values: Float[np.ndarray, "batch *shape"], *shape: int) -> Float[np.ndarray, "batch *padded"]:
+    def _clip_and_pad(
+        self, values: Float[np.ndarray, "batch *shape"], *shape: int
+    ) -> Float[np.ndarray, "batch *padded"]:
         padded = np.zeros((len(values), *shape), np.float32)
         padded[tuple(map(slice, values.shape))] = np.clip(values, -self.settings.clip, self.settings.clip)
         return padded

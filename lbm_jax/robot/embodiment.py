@@ -105,10 +105,14 @@ class Embodiment(Document):
                 if field.relative_to not in poses:
                     remedy = suggest(field.relative_to, poses)
                     raise ValueError(f"{where}.relative_to: the state has no pose '{field.relative_to}'. {remedy}")
-            alike = [name for name, other in state.items() if (other.size, other.rotation) == (field.size, field.rotation)]
+            alike = [
+                name for name, other in state.items() if (other.size, other.rotation) == (field.size, field.rotation)
+            ]
             choices = ["last", *alike] if field.kind == "pose" else ["zero", "last", *alike]
             if field.holds_by not in choices:
-                raise ValueError(f"{where}.hold: '{field.hold}' cannot hold it still. {suggest(field.holds_by, choices)}")
+                raise ValueError(
+                    f"{where}.hold: '{field.hold}' cannot hold it still. {suggest(field.holds_by, choices)}"
+                )
         return self
 
     @property

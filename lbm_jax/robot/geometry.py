@@ -39,7 +39,9 @@ def from_matrix(matrix: Float[np.ndarray, "*batch 3 3"], convention: Convention)
     return flat.reshape(*batch, ROTATION_SIZE[convention]).astype(matrix.dtype)
 
 
-def convert_pose(pose: Float[np.ndarray, "*batch n"], old: Convention, new: Convention) -> Float[np.ndarray, "*batch m"]:
+def convert_pose(
+    pose: Float[np.ndarray, "*batch n"], old: Convention, new: Convention
+) -> Float[np.ndarray, "*batch m"]:
     if old == new:
         return pose
     return np.concatenate([pose[..., :3], from_matrix(to_matrix(pose[..., 3:], old), new)], axis=-1)

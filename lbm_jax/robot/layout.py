@@ -80,4 +80,14 @@ def _sharing_key(embodiment: Embodiment, field: Field) -> tuple[object, ...]:
         return ("own", embodiment.name, field.name)
     relative = isinstance(field, ActionField) and field.relative_to is not None
     rotation = None if field.kind == "pose" else field.rotation
-    return (field.name, field.kind, field.encoded_size, field.frame, field.units, rotation, relative, field.open, field.closed)
+    return (
+        field.name,
+        field.kind,
+        field.encoded_size,
+        field.frame,
+        field.units,
+        rotation,
+        relative,
+        field.open,
+        field.closed,
+    )

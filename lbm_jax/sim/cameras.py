@@ -28,7 +28,9 @@ class RayCamera:
         rays = self._rays @ data.cam_xmat[self._id].reshape(3, 3).T
         hit, distance, normal = np.empty(count, np.int32), np.empty(count), np.zeros(3 * count)
         origin = data.cam_xpos[self._id]
-        mujoco.mj_multiRay(self._model, data, origin, rays.ravel(), None, True, -1, hit, distance, normal, count, _RANGE)
+        mujoco.mj_multiRay(
+            self._model, data, origin, rays.ravel(), None, True, -1, hit, distance, normal, count, _RANGE
+        )
         light = _AMBIENT + (1 - _AMBIENT) * np.maximum(normal.reshape(-1, 3) @ _TOWARDS_LIGHT, 0)
         shaded = self._colours.take(hit, axis=1) * light.astype(np.float32)
         return np.ascontiguousarray(shaded.astype(np.uint8).T).reshape(self._shape)

@@ -12,7 +12,11 @@ from lbm_jax.robot.embodiment import Embodiment
 from lbm_jax.sim.robots.parts import HAND_HOMES, StandIn
 
 # Position and orientation costs by body part. The torso's x and y are left to the centre of mass.
-_POSE_COSTS = {"hand": (5.0, 2.0), "foot": (100.0, 100.0), "torso": ((0.1, 0.1, 5.0), 5.0)}
+_POSE_COSTS: dict[str, tuple[float | tuple[float, ...], float]] = {
+    "hand": (5.0, 2.0),
+    "foot": (100.0, 100.0),
+    "torso": ((0.1, 0.1, 5.0), 5.0),
+}
 _BALANCE_COST = (50.0, 50.0, 0.0)
 _POSTURE_COST = 0.1
 _POSTURE_GAIN = 0.2
@@ -55,7 +59,10 @@ class WholeBodyController:
         self._settle(home, _SETTLING_STEPS)
         self._home = self._plan.q
         self.home_action = np.concatenate(
-            [home[field.name] if field.name in home else self._read(field.name, field.size) for field in embodiment.action]
+            [
+                home[field.name] if field.name in home else self._read(field.name, field.size)
+                for field in embodiment.action
+            ]
         )
 
     def reset(self, action: Float[np.ndarray, " action"]) -> Float[np.ndarray, " qpos"]:
@@ -77,7 +84,9 @@ class WholeBodyController:
 
     def _settle(self, poses: Mapping[str, Float[np.ndarray, " 9"]], steps: int) -> None:
         stacked = np.array(list(poses.values()), np.float64)
-        for name, position, matrix in zip(poses, stacked[:, :3], geometry.to_matrix(stacked[:, 3:], "rows"), strict=True):
+        for name, position, matrix in zip(
+            poses, stacked[:, :3], geometry.to_matrix(stacked[:, 3:], "rows"), strict=True
+        ):
             quaternion = np.empty(4)
             mujoco.mju_mat2Quat(quaternion, matrix.ravel())
             self._poses[name].set_target(mink.SE3(np.concatenate([quaternion, position])))

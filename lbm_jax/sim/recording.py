@@ -65,7 +65,9 @@ def record(embodiment: str, task: str, episodes: int, out: Path, seed: int = 0) 
                 result = next(results)
                 failures = 0 if result.succeeded else failures + 1
                 if result.succeeded:
-                    writer.add(result.steps, {"episode_metadata/attempt": attempts, "episode_metadata/goal": result.goal})
+                    writer.add(
+                        result.steps, {"episode_metadata/attempt": attempts, "episode_metadata/goal": result.goal}
+                    )
                 elif failures == _MAX_FAILURES_IN_A_ROW:
                     raise RuntimeError(f"The {task} expert failed {failures} times in a row on {embodiment}.")
                 attempts += 1
@@ -91,7 +93,9 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _attempts(attempt: Callable[[int], Demonstration], first: int, workers: int) -> Generator[Demonstration, None, None]:
+def _attempts(
+    attempt: Callable[[int], Demonstration], first: int, workers: int
+) -> Generator[Demonstration, None, None]:
     """Attempt after attempt, in order, so that the result does not depend on the number of workers."""
     numbers = itertools.count(first)
     if workers < 2:

@@ -30,7 +30,9 @@ class World:
         spec.option.impratio = 10
         robot.build(spec)  # First, so that the robot's joints have the same addresses with and without the scene.
         self._controller = WholeBodyController(spec.compile(), robot, self.embodiment)
-        spec.worldbody.add_geom(name="floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], rgba=[0.33, 0.35, 0.38, 1])
+        spec.worldbody.add_geom(
+            name="floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], rgba=[0.33, 0.35, 0.38, 1]
+        )
         add_camera(spec.worldbody, SPECTATOR, (1.75, -1.2, 1.85), (0.2, -0.05, 0.85), 48)
         add_scene(spec)
         self.model = spec.compile()

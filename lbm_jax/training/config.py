@@ -46,7 +46,7 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> TrainC
     path = builtin.find("config", name)
     values = _run_file(path)
     validate(str(path), TrainConfig, {"mixture": "", "steps": 1, "batch_size": 1} | values)
-    known = list(_keys(TrainConfig))
+    known = list(config_keys(TrainConfig))
     for key, value in (overrides or {}).items():
         if key not in known:
             # A key given without its group is more likely than a misspelling of some other key.
@@ -72,9 +72,9 @@ def _run_file(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _keys(schema: type[Schema], prefix: str = "") -> Iterator[str]:
+def config_keys(schema: type[Schema], prefix: str = "") -> Iterator[str]:
     for name, field in schema.model_fields.items():
         if isinstance(field.default, Schema):
-            yield from _keys(type(field.default), f"{prefix}{name}.")
+            yield from config_keys(type(field.default), f"{prefix}{name}.")
         else:
             yield prefix + name

@@ -68,7 +68,12 @@ def run_loop(
 def _held_out_losses(trainer: Trainer, state: TrainState, held_out: Mapping[str, Sequence[Inputs]]) -> dict[str, float]:
     return {
         f"held_out_loss/{name}": float(
-            np.mean([trainer.held_out_loss(state.ema, *trainer.place(*inputs), number) for number, inputs in enumerate(batches)])
+            np.mean(
+                [
+                    trainer.held_out_loss(state.ema, *trainer.place(*inputs), number)
+                    for number, inputs in enumerate(batches)
+                ]
+            )
         )
         for name, batches in held_out.items()
     }

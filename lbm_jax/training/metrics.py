@@ -20,7 +20,10 @@ def open_metrics(run: Path, start: int) -> Iterator[Log]:
     path = run / METRICS_FILE
     if path.exists():
         atomic.write_bytes(path, b"".join(line for line in path.read_bytes().splitlines(True) if _is_kept(line, start)))
-    with path.open("a") as file, SummaryWriter(str(run.resolve() / "tensorboard"), purge_step=start + 1, flush_secs=10) as board:
+    with (
+        path.open("a") as file,
+        SummaryWriter(str(run.resolve() / "tensorboard"), purge_step=start + 1, flush_secs=10) as board,
+    ):
 
         def log(step: int, values: Mapping[str, float]) -> None:
             print(json.dumps({"step": step, **values}), file=file, flush=True)

@@ -34,7 +34,9 @@ def train(config: TrainConfig, workdir: Path, data_root: Path | None = None) -> 
     # A resumed run keeps its encoder's revision, even if the hub has moved on.
     revision = before.text_encoder.revision if before and before.model.text == model.text else None
     encoder = TextEncoder(hub.locate(model.text.encoder, revision), model.text.max_tokens)
-    codec = fit_codec(mixture, CodecSettings(horizon=model.horizon, image_size=model.image.size, image_crop=model.image.crop))
+    codec = fit_codec(
+        mixture, CodecSettings(horizon=model.horizon, image_size=model.image.size, image_crop=model.image.crop)
+    )
     manifest = _describe(config, mixture, codec, encoder)
     record = run_folder.RunRecord(
         **dict(config),
@@ -104,7 +106,9 @@ def _describe(config: TrainConfig, mixture: Mixture, codec: Codec, encoder: Text
         model=config.model,
         layout=codec.layout,
         codec=codec.settings,
-        text_encoder=TextEncoderReference(name=pretrained.name, revision=pretrained.revision, features=encoder.features),
+        text_encoder=TextEncoderReference(
+            name=pretrained.name, revision=pretrained.revision, features=encoder.features
+        ),
         default_embodiment=names[0] if len(names) == 1 else None,
         mixture=config.mixture,
         sources=tuple(sources),

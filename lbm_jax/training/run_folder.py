@@ -60,6 +60,6 @@ def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict | list):
         for name, child in value.items() if isinstance(value, dict) else enumerate(value):
             if name != "description":
-                yield from _flatten(child, f"{key}.{name}" if key else name)
+                yield from _flatten(child, f"{key}.{name}" if key else str(name))
     else:
         yield key, value

@@ -18,7 +18,9 @@ def make_mesh(fsdp: int, batch_size: int) -> Mesh:
     if devices % fsdp:
         raise LbmError(f"fsdp ({fsdp}) must divide the number of devices ({devices}). Change --config.fsdp.")
     if batch_size % devices:
-        raise LbmError(f"batch_size ({batch_size}) must be a multiple of the {devices} devices. Change --config.batch_size.")
+        raise LbmError(
+            f"batch_size ({batch_size}) must be a multiple of the {devices} devices. Change --config.batch_size."
+        )
     return jax.make_mesh((devices // fsdp, fsdp), (DATA, FSDP), (AxisType.Auto, AxisType.Auto))
 
 

@@ -57,7 +57,11 @@ class Trainer:
         # The average starts short, so that a brief run does not end with mostly initial weights.
         decay = jnp.minimum(self._config.optimizer.ema_decay, state.step / (state.step + 9))
         ema: Weights = optax.incremental_update(weights, state.ema, 1 - decay)
-        metrics = {"loss": loss, "gradient_norm": optax.tree.norm(gradients), "learning_rate": self._schedule(state.step)}
+        metrics = {
+            "loss": loss,
+            "gradient_norm": optax.tree.norm(gradients),
+            "learning_rate": self._schedule(state.step),
+        }
         return TrainState(state.step + 1, weights, ema, optimizer), metrics
 
     def _held_out_loss(self, weights: Weights, batch: Batch, text: Text, number: int) -> Float[Array, ""]:

@@ -35,7 +35,11 @@ def _add_gripper(spec: mujoco.MjSpec, palm: mujoco.MjsBody, side: str) -> None:
     add_shape(palm, BOX, [0.028, 0.04, 0.025], 0.6, pos=[0, 0, -0.04], rgba=DARK)
     palm.add_site(name=f"{side}_hand", pos=[0, 0, -0.145])
     inward = -SIDES[side]
-    for finger, x, y, half_width in (("thumb", 0, inward, 0.022), ("index", 0.014, -inward, 0.012), ("ring", -0.014, -inward, 0.012)):
+    for finger, x, y, half_width in (
+        ("thumb", 0, inward, 0.022),
+        ("index", 0.014, -inward, 0.012),
+        ("ring", -0.014, -inward, 0.012),
+    ):
         base = palm.add_body(name=f"{side}_{finger}", pos=[x, 0.035 * y, -0.065], euler=[_SPLAY * y, 0, 0])
         gain = 16 if finger == "thumb" else 8
         if finger == "thumb":
@@ -124,7 +128,13 @@ def _build_on_stand(spec: mujoco.MjSpec) -> None:
 _ARM_POSTURE = {
     f"{side}_{joint}": angle
     for side, sign in SIDES.items()
-    for joint, angle in (("shoulder_pitch", -0.4), ("shoulder_roll", 0.7 * sign), ("shoulder_yaw", -0.6 * sign), ("elbow", -1.6), ("wrist_pitch", 1.6))
+    for joint, angle in (
+        ("shoulder_pitch", -0.4),
+        ("shoulder_roll", 0.7 * sign),
+        ("shoulder_yaw", -0.6 * sign),
+        ("elbow", -1.6),
+        ("wrist_pitch", 1.6),
+    )
 }
 _LEG_POSTURE = {
     f"{side}_{joint}": angle

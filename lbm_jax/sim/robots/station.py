@@ -63,6 +63,12 @@ RAMEN = StandIn(
     posture={
         f"{side}_{joint}": value
         for side in SIDES
-        for joint, value in (("joint_2", 0.5), ("joint_4", 1.9), ("joint_6", 0.74), ("finger_plus", 0.05), ("finger_minus", 0.05))
+        for joint, value in (
+            ("joint_2", 0.5),
+            ("joint_4", 1.9),
+            ("joint_6", 0.74),
+            ("finger_plus", 0.05),
+            ("finger_minus", 0.05),
+        )
     },
 )

@@ -44,7 +44,10 @@ _UNSEEN_SENTENCES = (
     "Fetch that {} and leave it on the {}!",
     "your job is to relocate the {} to the {}",
 )
-_OBJECTS, _UNSEEN_OBJECTS = ("{} cube", "{} block", "{} one", "cube that is {}"), ("{} box", "{} piece", "small {} object")
+_OBJECTS, _UNSEEN_OBJECTS = (
+    ("{} cube", "{} block", "{} one", "cube that is {}"),
+    ("{} box", "{} piece", "small {} object"),
+)
 _PLACES, _UNSEEN_PLACES = ("mat", "pad"), ("mat", "square")
 
 
@@ -57,7 +60,11 @@ class PickPlace:
         scene = spec.worldbody
         scene.add_geom(type=BOX, pos=[0.52, 0, TABLE_HEIGHT - 0.03], size=[0.32, 0.6, 0.03], rgba=[0.62, 0.58, 0.52, 1])
         scene.add_geom(type=BOX, pos=[0.6, 0, TABLE_HEIGHT / 2 - 0.03], size=[0.05, 0.3, TABLE_HEIGHT / 2 - 0.03])
-        mat = {"pos": [*_MAT_CENTRE, TABLE_HEIGHT], "size": [_HALF_MAT, _HALF_MAT, 0.001], "rgba": [0.35, 0.34, 0.33, 1]}
+        mat = {
+            "pos": [*_MAT_CENTRE, TABLE_HEIGHT],
+            "size": [_HALF_MAT, _HALF_MAT, 0.001],
+            "rgba": [0.35, 0.34, 0.33, 1],
+        }
         scene.add_geom(type=BOX, contype=0, conaffinity=0, **mat)
         for colour, rgba in _COLOURS.items():
             cube = scene.add_body(name=colour)
@@ -97,7 +104,9 @@ class PickPlace:
         action = start.copy()
         hand, fingers = action[columns["right_hand"]][:3], action[columns["right_gripper"]]
 
-        def move(part: np.ndarray, target: np.ndarray, steps: int, finish: tuple[float, ...] = (1,)) -> Iterator[np.ndarray]:
+        def move(
+            part: np.ndarray, target: np.ndarray, steps: int, finish: tuple[float, ...] = (1,)
+        ) -> Iterator[np.ndarray]:
             """Eases `part` of the action to `target`; each value arrives at its `finish` share of the time."""
             origin = part.copy()
             for step in range(1, steps + 1):
@@ -116,7 +125,9 @@ class PickPlace:
 
     def achieved(self, world: World, goal: str) -> bool:
         """The named cube, and no other, rests on the mat with nothing but the table touching it."""
-        on_mat = [colour for colour in self.goals if (abs(self.position(world, colour)[:2] - _MAT_CENTRE) < _HALF_MAT).all()]
+        on_mat = [
+            colour for colour in self.goals if (abs(self.position(world, colour)[:2] - _MAT_CENTRE) < _HALF_MAT).all()
+        ]
         if on_mat != [goal] or abs(self.position(world, goal)[2] - _RESTING_HEIGHT) > 0.005:
             return False
         pairs = world.model.geom_bodyid[world.data.contact.geom]

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+PIP_INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
+
+.PHONY: setup demo test test-slow lint
+
+setup: .venv/.ready
+
+demo: .venv/.ready
+	.venv/bin/lbm demo
+
+test: .venv/.ready-dev
+	.venv/bin/pytest
+
+# The closed-loop learning check, installation from a wheel and from git, and the comparison with TensorFlow's reader.
+test-slow: .venv/.ready-dev build/tensorflow/.ready
+	LBM_TEST_TENSORFLOW=build/tensorflow/bin/python .venv/bin/pytest -m slow
+
+lint: .venv/.ready-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/.ready: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lbm-jax needs Python 3.11 or newer. Run: make PYTHON=python3.11 ...")'
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP_INSTALL) --editable .
+	@touch $@
+
+.venv/.ready-dev: .venv/.ready
+	.venv/bin/python $(PIP_INSTALL) --editable '.[dev]'
+	@touch $@
+
+# An environment of its own, so that the other tests show that nothing needs TensorFlow.
+build/tensorflow/.ready: constraints.txt
+	$(PYTHON) -m venv --clear build/tensorflow
+	build/tensorflow/bin/python $(PIP_INSTALL) tensorflow-cpu tensorflow-datasets importlib-resources
+	@touch $@

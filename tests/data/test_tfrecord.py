@@ -1,0 +1,46 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lbm_jax import LbmError
+from lbm_jax.data import tfrecord
+
+PAYLOADS = st.lists(st.binary(max_size=40), min_size=1, max_size=4)
+
+
+@pytest.fixture(scope="module")
+def shard(tmp_path_factory):
+    return tmp_path_factory.mktemp("tfrecord") / "shard"
+
+
+def write(shard, payloads):
+    with shard.open("wb") as file:
+        for payload in payloads:
+            tfrecord.write_record(file, payload)
+    return bytearray(shard.read_bytes())
+
+
+def read(shard):
+    return [tfrecord.read_record(shard, span) for span in tfrecord.scan(shard)]
+
+
+@given(PAYLOADS)
+def test_records_come_back(shard, payloads):
+    write(shard, payloads)
+    assert read(shard) == payloads
+
+
+@given(PAYLOADS, st.integers(0), st.integers(0, 7))
+def test_any_flipped_bit_is_noticed(shard, payloads, place, bit):
+    content = write(shard, payloads)
+    content[place % len(content)] ^= 1 << bit
+    shard.write_bytes(content)
+    with pytest.raises(LbmError, match="shard"):
+        read(shard)
+
+
+@given(PAYLOADS, st.integers(0))
+def test_any_cut_in_a_record_is_noticed(shard, payloads, lost):
+    shard.write_bytes(write(shard, payloads)[: -1 - lost % (len(payloads[-1]) + 15)])
+    with pytest.raises(LbmError, match="cut short"):
+        read(shard)

@@ -1,0 +1,29 @@
+import pytest
+
+from lbm_jax.files import atomic, cache
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    def write():
+        with atomic.replacing(tmp_path / "file") as scratch:
+            scratch.write_text("half")
+            raise KeyboardInterrupt
+
+    atomic.write_bytes(tmp_path / "file", b"old")
+    with pytest.raises(KeyboardInterrupt):
+        write()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "old"}
+
+
+def test_the_first_of_two_builders_of_a_cache_entry_wins():
+    def slow(folder):
+        (folder / "who").write_text("slow")
+        cache.entry("test", "raced", lambda other: (other / "who").write_text("quick"))
+
+    assert (cache.entry("test", "raced", slow) / "who").read_text() == "quick"
+
+
+def test_a_failed_build_leaves_no_entry():
+    with pytest.raises(ZeroDivisionError):
+        cache.entry("test", "failed", lambda folder: 1 / 0)
+    assert (cache.entry("test", "failed", lambda folder: (folder / "whole").touch()) / "whole").exists()

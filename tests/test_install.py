@@ -1,0 +1,48 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import toys
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def repository(pytestconfig, tmp_path_factory):
+    """A git repository of the working tree as it is now."""
+    root, copy = pytestconfig.rootpath, tmp_path_factory.mktemp("repository")
+    listed = subprocess.check_output(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=root)
+    for name in filter(lambda name: (root / name).is_file(), listed.decode().split("\0")):
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(root / name, copy / name)
+    for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.com commit -qm copy"):
+        subprocess.run(["git", *command.split()], cwd=copy, check=True)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environment")
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    return folder / "bin"
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_records_and_trains(repository, environment, t5_folder, tmp_path, origin):
+    def run(program, *arguments):
+        subprocess.run([environment / program, *arguments], cwd=tmp_path, check=True)
+
+    package = f"git+{repository.as_uri()}"
+    if origin == "wheel":
+        run("pip", "wheel", "--quiet", "--no-deps", repository)
+        package = next(tmp_path.glob("*.whl"))
+    run("pip", "uninstall", "--quiet", "--yes", "lbm-jax")
+    run("pip", "install", "--quiet", "--no-compile", "--constraint", repository / "constraints.txt", package)
+    for name in ("atlas", "atlas_mts", "ramen"):
+        run("lbm", "record", f"--embodiment={name}", "--task=pick_place", "--episodes=1", f"--out=sim_{name}")
+    overrides = toys.SMALL_MODEL | {"model.text.encoder": t5_folder, "steps": 2}
+    run("lbm", "train", "tiny", "--workdir=run", *toys.flags(overrides))
+    assert json.loads((tmp_path / "run/policy/policy.json").read_text())["step"] == 2

@@ -1,0 +1,90 @@
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+from lbm_jax import LbmError, Policy
+from lbm_jax.policy.bundle import load_bundle
+from lbm_jax.training import run as training
+from lbm_jax.training.config import load_config
+from tests.support import toys
+
+
+def lines(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def losses(run):
+    return {line["step"]: line["loss"] for line in lines(run) if "loss" in line}
+
+
+@pytest.fixture
+def copied(toy_run, tmp_path):
+    return shutil.copytree(toy_run, tmp_path / "run")
+
+
+def test_a_run_folder_holds_what_the_docs_say(toy_run):
+    assert json.loads((toy_run / "config.json").read_text())["steps"] == 6
+    assert list(losses(toy_run)) == [1, 2, 3, 4, 5, 6]
+    assert {"held_out_loss/arm", "held_out_loss/rover"} <= lines(toy_run)[-1].keys()
+    assert b"held_out_loss/arm" in next(toy_run.glob("tensorboard/events.*")).read_bytes()
+    assert load_bundle(toy_run).manifest.step == 6
+
+
+def test_a_crashed_run_resumes_exactly(toy_run, copied, toy_overrides):
+    shutil.rmtree(copied / "checkpoints" / "6")
+    shutil.rmtree(copied / "policy")
+    with (copied / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 7, "lo')
+    training.train(load_config("tiny", toy_overrides), copied)
+    assert [line for line in lines(copied) if "loss" not in line] == [{"step": 3, "resumed_from": 3}]
+    assert len(lines(copied)) == 7
+    assert losses(copied) == losses(toy_run)
+    np.testing.assert_equal(load_bundle(copied).weights, load_bundle(toy_run).weights)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"model.width": "32"}, r"began with model\.width=16"), ({"steps": "2"}, "already at step 6")],
+)
+def test_another_run_cannot_take_over_the_folder(toy_run, copied, toy_overrides, change, message):
+    with pytest.raises(LbmError, match=message):
+        training.train(load_config("tiny", toy_overrides | change), copied)
+    for name in ("config.json", "metrics.jsonl", "policy/weights.safetensors"):
+        assert (copied / name).read_bytes() == (toy_run / name).read_bytes()
+
+
+def test_a_damaged_checkpoint_is_named(copied, toy_overrides):
+    for path in (copied / "checkpoints" / "6").rglob("d/*"):
+        path.write_bytes(b"damaged")
+    with pytest.raises(LbmError, match=r"checkpoints.6 cannot be read"):
+        training.train(load_config("tiny", toy_overrides), copied)
+
+
+def test_a_diverged_run_stops_and_saves_nothing(toy_overrides, tmp_path, monkeypatch):
+    lookup = training.TextTable.lookup
+    monkeypatch.setattr(training.TextTable, "lookup", lambda *a: (t := lookup(*a))._replace(tokens=t.tokens * np.nan))
+    with pytest.raises(LbmError, match="diverged"):
+        training.train(load_config("tiny", toy_overrides), tmp_path)
+    assert not (tmp_path / "policy").exists()
+
+
+def test_bridge_and_three_simulated_robots_learn_in_one_compiled_step(rlds_root, sim_root, t5_folder, tmp_path, caplog):
+    for dataset in (*sim_root.iterdir(), rlds_root / "bridge_dataset"):
+        (tmp_path / dataset.name).symlink_to(dataset)
+    changes = {"mixture": "sim_and_bridge", "model.text.encoder": str(t5_folder), "model.horizon": 48}
+    changes |= {"steps": 150, "save_every": 75, "batch_size": 6, "optimizer.learning_rate": 1e-2}
+    with jax.log_compiles():
+        training.train(load_config("tiny", toys.SMALL_MODEL | changes), tmp_path / "run", tmp_path)
+    for function in ("_step", "_held_out_loss"):
+        assert sum(f"Compiling jit({function})" in message for message in caplog.messages) == 1
+    last = lines(tmp_path / "run")[-1]
+    assert all(last[f"share/{name}"] > 0.15 for name in ("sim_atlas", "sim_atlas_mts", "sim_ramen", "bridge"))
+    assert last["loss"] < 0.6 * losses(tmp_path / "run")[1]
+    policy = Policy.load(tmp_path / "run")
+    shapes = {
+        name: policy.infer(policy.example_observation(name), name)["actions"].shape for name in policy.embodiments
+    }
+    assert shapes == {"atlas": (48, 60), "atlas_mts": (48, 33), "ramen": (48, 20), "widowx": (8, 7)}
