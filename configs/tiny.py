@@ -7,11 +7,13 @@ def get_config() -> ConfigDict:
     return ConfigDict(
         {
             "mixture": "sim",
-            "steps": 4000,
+            "steps": 5000,
             "batch_size": 32,
             "seed": 0,
             "log_every": 50,
             "save_every": 500,
             "optimizer": {"learning_rate": 2e-3},
+            # Patches alone find coloured cubes, and a processor takes more steps in the time that a convolution costs.
+            "model": {"image": {"convolutions": 0}},
         }
     )

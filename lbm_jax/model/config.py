@@ -64,4 +64,4 @@ class FlowConfig(Schema):
     draws: PositiveInt = 1
     divisor_floor: float = pydantic.Field(default=1.0, gt=0, le=1)
     prefix_probability: float = pydantic.Field(default=0.1, ge=0, le=1)
-    state_noise: float = pydantic.Field(default=0.1, ge=0)
+    state_noise: float = pydantic.Field(default=0.05, ge=0)

@@ -25,7 +25,7 @@ def _time(level: Float[Array, "*shape"], shift: float) -> Float[Array, "*shape"]
 def sample_losses(
     network: Network, batch: Batch, text: Text, key: PRNGKeyArray, config: FlowConfig
 ) -> Float[Array, " batch"]:
-    """Each sample's mean squared velocity error. Its noise depends on `key` and its place in the draw alone."""
+    """Each sample's weighted mean squared error. Its noise depends on `key` and its place in the draw alone."""
     body, (_, horizon, width) = batch.observation.body, batch.actions.shape
 
     def randomness(place: Array) -> tuple[Array, Array, Array]:

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from lbm_jax.errors import LbmError
+from lbm_jax.files.paths import local_path
 
 WEIGHTS_FILE = "model.safetensors"
 _FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", WEIGHTS_FILE)
@@ -20,17 +21,27 @@ class Pretrained:
 
 def locate(name: str, revision: str | None = None) -> Pretrained:
     """A copy in the hub's cache is used without touching the network."""
-    folder = Path(name).expanduser()
+    folder = local_path(name, "model.text.encoder: ")
     if folder.is_dir():
         found = Pretrained(str(folder.resolve()), _digest(folder), folder)
         if revision and found.revision != revision:
             raise LbmError(f"The text encoder in {folder} is not the one that was trained with. Restore its files.")
         return found
-    if folder.is_absolute() or name.startswith("."):
-        raise LbmError(f"model.text.encoder: there is no folder {folder}. Restore it, or name another.")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read when the hub's library is first imported.
+    if not _is_repository_name(name):
+        raise LbmError(f"model.text.encoder: there is no folder {folder}. Name one, or a hub model as OWNER/NAME.")
     folder = _cached(name, revision) or _download(name, revision)
     return Pretrained(name, folder.name, folder)
+
+
+def _is_repository_name(name: str) -> bool:
+    from huggingface_hub import errors, utils
+
+    try:
+        utils.validate_repo_id(name)
+    except errors.HFValidationError:
+        return False
+    return True
 
 
 def _digest(folder: Path) -> str:

@@ -11,6 +11,7 @@ from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.dit import DiT, normalise
 from lbm_jax.model.heads import InputHead, OutputHead
 from lbm_jax.model.vision import ConvStem, KeypointPooling
+from lbm_jax.model.words import WordPooling
 from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
 from lbm_jax.robot.layout import Layout
 
@@ -35,13 +36,13 @@ class Network(nnx.Module):
         def linear(inputs: int, outputs: int) -> nnx.Linear:
             return nnx.Linear(inputs, outputs, dtype=config.dtype, rngs=rngs)
 
-        self.text_in, self.text_out = linear(text_features, config.text.width), linear(config.text.width, width)
+        self.words = WordPooling(text_features, config.text.width, width, config.dtype, rngs=rngs)
         self.stem = ConvStem(config.image, config.dtype, rngs=rngs)
         self.pooling = KeypointPooling(config.image, width, config.dtype, rngs=rngs)
         self.cameras = nnx.Param(0.3 * rngs.params.normal((max(1, len(layout.cameras)), width)))
         self.state_in = InputHead(layout.index_map("state"), width, rngs=rngs)
         self.rate_in = linear(1, width)
-        self.pool_in, self.pool_out = linear(3 * width, 2 * width), linear(2 * width, width)
+        self.pool_in, self.pool_out = linear(2 * width, 2 * width), linear(2 * width, width)
         self.time_in = linear(2 * _TIME_FREQUENCIES, width)
 
         self.action_in = InputHead(layout.index_map("action"), config.step_width, rngs=rngs)
@@ -54,13 +55,14 @@ class Network(nnx.Module):
 
     def encode(self, observation: Observation, text: Text) -> Context:
         body = observation.body
-        instruction = self._encode_text(text)
+        instruction = self.words(text)
         images, seen = self._encode_images(observation.images, instruction)
         state = self.state_in(jnp.where(body.state_mask, body.state, 0)[:, None], body.embodiment)[:, 0]
         state += self.rate_in(jnp.log(body.rate_hz / _REFERENCE_RATE_HZ)[:, None])
 
         view = images.sum(axis=1) / jnp.maximum(seen.sum(axis=1, keepdims=True), 1)
-        pooled = self.pool_out(nnx.silu(self.pool_in(jnp.concatenate([view, state, instruction], axis=-1))))
+        # The instruction stays out. Here it would be noise at first, and training would flatten it to a constant.
+        pooled = self.pool_out(nnx.silu(self.pool_in(jnp.concatenate([view, state], axis=-1))))
         tokens = jnp.concatenate([images, state[:, None], instruction[:, None]], axis=1)
         mask = jnp.concatenate([seen, jnp.ones_like(seen[:, :1]), text.mask.any(axis=1, keepdims=True)], axis=1)
         return Context(body, pooled, self.dit.remember(tokens), mask)
@@ -91,12 +93,6 @@ class Network(nnx.Module):
         shift, scale = jnp.split(self.modulate(condition)[:, None], 2, axis=-1)
         steps = self.token_out(normalise(x) * (1 + scale) + shift).reshape(batch, draws * horizon, -1)
         return jnp.where(valid, self.action_out(steps, body.embodiment).reshape(noisy.shape), 0)
-
-    def _encode_text(self, text: Text) -> Float[Array, "batch width"]:
-        """The maximum over tokens finds a word wherever it stands; a mean would dilute it in a longer sentence."""
-        mask = text.mask[..., None]
-        words = nnx.relu(self.text_in(normalise(jnp.where(mask, text.tokens, 0).astype(jnp.float32))))
-        return normalise(self.text_out(jnp.where(mask, words, 0).max(axis=1)) + 1e-3)
 
     def _encode_images(
         self, images: Images, instruction: Float[Array, "batch width"]

@@ -16,14 +16,12 @@ def toy(toy_mixture):
 
 @pytest.fixture(scope="module")
 def gradients(toy):
-    """Of the summed losses of the `chosen` samples."""
-
-    def loss(weights, batch, text, chosen):
+    def loss(weights, batch, text):
         losses = flow.sample_losses(toy.skeleton.bind(weights), batch, text, jax.random.key(0), toy.config.flow)
-        return (losses * chosen).sum()
+        return losses.sum()
 
     compiled = jax.jit(jax.value_and_grad(loss))
-    return lambda batch, text, chosen: jax.device_get(compiled(toy.weights, batch, text, chosen))
+    return lambda batch, text: jax.device_get(compiled(toy.weights, batch, text))
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +59,9 @@ def batch(toy):
 
 
 def test_nan_in_any_padding_changes_neither_loss_nor_gradients(toy, batch, gradients):
-    clean = gradients(batch, toy.text(batch), np.ones(8, bool))
+    clean = gradients(batch, toy.text(batch))
     assert all(np.isfinite(gradient).all() and gradient.any() for gradient in clean[1].values())
-    np.testing.assert_equal(gradients(*poison(batch, toy.text(batch)), np.ones(8, bool)), clean)
+    np.testing.assert_equal(gradients(*poison(batch, toy.text(batch))), clean)
 
 
 def test_nan_in_any_padding_does_not_change_a_chunk(toy, batch, sample):
@@ -76,9 +74,9 @@ def test_nan_in_any_padding_does_not_change_a_chunk(toy, batch, sample):
 
 
 @pytest.mark.parametrize("embodiment", [0, 1])
-def test_a_robot_trains_its_own_residuals_and_no_others(toy, batch, gradients, embodiment):
+def test_a_robot_trains_its_own_residuals_and_no_others(toy, gradients, embodiment):
     alone = toy.batches().held_out(embodiment, 0)
-    _, found = gradients(alone, toy.text(alone), np.ones(8, bool))
+    _, found = gradients(alone, toy.text(alone))
     residuals = [path for path in found if "residual" in path]
     assert {path.split("/")[0] for path in residuals} == {"state_in", "action_in", "action_out"}
     for path in residuals:
@@ -88,7 +86,7 @@ def test_a_robot_trains_its_own_residuals_and_no_others(toy, batch, gradients, e
 
 def test_steps_past_the_end_of_an_episode_are_not_scored(toy, batch, gradients):
     ended = batch._replace(recorded=np.zeros_like(batch.recorded))
-    assert gradients(ended, toy.text(batch), np.ones(8, bool))[0] == 0
+    assert gradients(ended, toy.text(batch))[0] == 0
 
 
 def test_a_sample_does_not_see_its_neighbours(toy, batch, sample):
@@ -115,13 +113,25 @@ def test_a_prefix_of_any_length_is_kept_and_shapes_the_rest(toy, batch, sample, 
     assert (np.abs(one - other)[:, length:].max(axis=(1, 2)) > 1e-4).all()
 
 
-def test_scanned_and_unrolled_blocks_agree(toy_mixture, batch):
+def test_draws_that_share_an_observation_are_predicted_as_if_alone(toy, batch):
+    @jax.jit
+    def predict(network, *draws):
+        return network.predict(network.encode(batch.observation, toy.text(batch)), *draws)
+
+    rng, network = np.random.default_rng(0), toy.skeleton.bind(toy.weights)
+    draws = np.stack([noise_like(batch, n) for n in range(3)], 1), rng.random((8, 3)), rng.random((8, 3, 8)) < 0.3
+    alone = [predict(network, *(part[:, [n]] for part in draws)) for n in range(3)]
+    np.testing.assert_allclose(predict(network, *draws), np.concatenate(alone, axis=1), atol=1e-4)
+
+
+@pytest.mark.parametrize(("change", "tolerance"), [({"model.scan": True}, 1e-5), ({"model.dtype": "bfloat16"}, 0.05)])
+def test_ways_of_computing_agree(toy_mixture, batch, change, tolerance):
     chunks = []
-    for scan in (False, True):
-        toy = ToyModel(toy_mixture, {"model.depth": 2, "model.scan": scan})
+    for overrides in ({}, change):
+        toy = ToyModel(toy_mixture, {"model.depth": 2, "model.image.tokens": 2, "model.euler_steps": 1} | overrides)
         inputs = batch.observation, toy.text(batch), noise_like(batch), np.zeros_like(batch.recorded)
         chunks.append(jax.jit(flow.sample_chunks)(toy.skeleton.bind(toy.weights), *inputs))
-    np.testing.assert_allclose(*chunks, atol=1e-4)
+    assert np.linalg.norm(chunks[1] - chunks[0]) < tolerance * np.linalg.norm(chunks[0])
 
 
 def test_both_modes_of_a_two_mode_target_are_kept(toy_mixture):

@@ -41,6 +41,12 @@ def test_a_changed_folder_is_not_taken_for_the_one_trained_with(t5_folder, tmp_p
         hub.locate(str(folder), revision)
 
 
+@pytest.mark.parametrize("name", ["my_t5/", "models/my/t5", "./t5", "/absent/t5", "~nobody-here/t5"])
+def test_a_mistyped_folder_is_not_taken_for_a_hub_name(name):
+    with pytest.raises(LbmError, match="there is no folder"):
+        hub.locate(name)
+
+
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [

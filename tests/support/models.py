@@ -28,7 +28,10 @@ class ToyModel:
         self.mixture = open_mixture(str(self.mixture_path), None)
         self.codec = fit_codec(self.mixture, CodecSettings(horizon=model.horizon, image_size=model.image.size))
         self.skeleton = Skeleton(lambda rngs: Network(model, self.codec.layout, TEXT_FEATURES, rngs=rngs))
-        self.weights = {path: rng.normal(0, 0.3, shape).astype("f") for path, shape in self.skeleton.shapes.items()}
+        self.weights = {
+            path: rng.normal(0, shape[-2] ** -0.5 if path.endswith("kernel") else 0.3, shape).astype("f")
+            for path, shape in self.skeleton.shapes.items()
+        }
         self._words = rng.normal(size=(100, 5, TEXT_FEATURES)).astype("f")
 
     def batches(self, shards=1):

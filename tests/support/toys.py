@@ -42,6 +42,7 @@ SMALL_MODEL = {
     "model.step_width": 8,
     "model.image.size": 16,
     "model.image.channels": 4,
+    "model.image.convolutions": 1,
     "model.image.keypoints": 4,
     "model.text.width": 8,
 }
