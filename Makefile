@@ -8,8 +8,9 @@ setup: .venv/.ready
 demo: .venv/.ready
 	.venv/bin/lbm demo
 
+# The tests' models are so small that compiling them takes longer than running them.
 test: .venv/.ready-dev
-	.venv/bin/pytest
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 .venv/bin/pytest
 
 # The closed-loop learning check, installation from a wheel and from git, and the comparison with TensorFlow's reader.
 test-slow: .venv/.ready-dev build/tensorflow/.ready

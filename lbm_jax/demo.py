@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from lbm_jax.data.episodes import open_dataset
+from lbm_jax.errors import LbmError
 from lbm_jax.evaluation.closed_loop import evaluate
 from lbm_jax.evaluation.results import Result
 from lbm_jax.evaluation.rollout import Protocol
@@ -11,6 +13,7 @@ from lbm_jax.sim.recording import record
 from lbm_jax.sim.robots import STAND_INS
 from lbm_jax.training.config import load_config
 from lbm_jax.training.run import train
+from lbm_jax.training.run_folder import read_record
 
 
 def run_demo(
@@ -19,7 +22,12 @@ def run_demo(
     """Returns the results, and the path of a rollout video."""
     config, data, video = load_config("tiny", overrides), workdir / "data", workdir / "rollouts.mp4"
     hub.locate(config.model.text.encoder)  # If the hub is out of reach, say so before minutes of recording.
+    resuming = read_record(workdir) is not None
     for embodiment in STAND_INS:
-        record(embodiment, "pick_place", demonstrations, data / f"sim_{embodiment}")
+        folder = data / f"sim_{embodiment}"
+        # More recordings would be other data, on which the run could never go on.
+        if resuming and folder.exists() and (count := len(open_dataset(folder))) != demonstrations:
+            raise LbmError(f"--demonstrations: {workdir} began with {count}. Repeat that, or name a new --workdir.")
+        record(embodiment, "pick_place", demonstrations, folder)
     train(config, workdir, data)
     return evaluate(workdir, Protocol(), episodes, video=video), video

@@ -31,11 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"lbm: {error}", file=sys.stderr)
         return 2
     except OSError as error:
-        if error.filename is None:
-            raise
-        print(
-            f"lbm: {error.filename}: {error.strerror}. Check the path, its permissions and the disk.", file=sys.stderr
-        )
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"lbm: {where}{error.strerror or error}. Check the path, its permissions and the disk.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("lbm: interrupted. Run the same command again to go on.", file=sys.stderr)

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lbm_jax.errors import LbmError
+from lbm_jax.files.paths import local_path
 
 _PREFIX = "--config."
 
 
 def path(text: str) -> Path:
-    if "://" in text:
-        raise argparse.ArgumentTypeError(f"{text} is not a local path; copy or mount it first")
-    return Path(text).expanduser()
+    try:
+        return local_path(text)
+    except LbmError as error:
+        raise argparse.ArgumentTypeError(error) from None
 
 
 def count(text: str) -> int:

@@ -4,7 +4,6 @@ import bisect
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import overload
 
 import numpy as np
@@ -14,6 +13,7 @@ from lbm_jax.data.examples import StoredEpisode
 from lbm_jax.data.metadata import STEPS, Feature, Split, read_split
 from lbm_jax.data.pictures import decode_picture
 from lbm_jax.errors import LbmError, suggest
+from lbm_jax.files.paths import local_path
 
 
 class Episode(Mapping[str, np.ndarray]):
@@ -81,4 +81,4 @@ class Episodes(Sequence[Episode]):
 
 def open_dataset(path: str | os.PathLike[str], split: str = "train") -> Sequence[Episode]:
     """The episodes of one split, in file order. `path` is a TFDS version folder, or its parent if it has only one."""
-    return Episodes(read_split(Path(path).expanduser(), split))
+    return Episodes(read_split(local_path(path), split))

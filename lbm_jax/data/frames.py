@@ -13,6 +13,7 @@ from lbm_jax.data.provenance import read_recording
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files.documents import load_yaml
+from lbm_jax.files.paths import local_path
 from lbm_jax.robot import representation
 from lbm_jax.robot.embodiment import load_embodiment
 
@@ -107,10 +108,11 @@ class Source:
 def _find_dataset(source: Path, dataset: str, data_root: Path | None) -> Path:
     """`./` and `../` start at the source file, and other relative paths at the data root."""
     beside_source = dataset.startswith(("./", "../")) or dataset in (".", "..")
-    folder = (source.parent if beside_source else data_root or Path()) / Path(dataset).expanduser()
+    path = local_path(dataset, f"{source}: dataset: ")
+    folder = (source.parent if beside_source else data_root or Path()) / path
     if folder.is_dir():
         return folder
     remedy = "Correct the path"
-    if not beside_source and not Path(dataset).expanduser().is_absolute():
+    if not beside_source and not path.is_absolute():
         remedy = f"Download or record it, and pass --data-root with the folder that holds {dataset}"
     raise LbmError(f"{source}: dataset: there is no folder {folder.absolute()}. {remedy}.")

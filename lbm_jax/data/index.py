@@ -18,6 +18,7 @@ from lbm_jax.data.examples import StoredEpisode
 from lbm_jax.data.metadata import STEPS, Feature, Split
 from lbm_jax.data.pictures import decode_picture
 from lbm_jax.files import cache
+from lbm_jax.progress import progress_bar
 
 MAX_COLUMN_VALUES = 500  # A step. Larger tensors are embeddings or depth maps, and would swell the index.
 
@@ -82,6 +83,8 @@ class Index:
         lengths = [0]
         with contextlib.ExitStack() as stack:
             files = {key: stack.enter_context(self._column_file(folder, key).open("wb")) for key in self._features}
+            episodes = sum(shard.episodes for shard in self.split.shards)
+            update = stack.enter_context(progress_bar(f"Indexing {self.split.folder}", episodes))
             for number, shard in enumerate(self.split.shards):
                 for span in shard.spans():
                     record = tfrecord.read_record(shard.path, span)
@@ -96,6 +99,7 @@ class Index:
                         else:
                             values = _locate(episode, STEPS + key, record, number, span.offset)
                         files[key].write(values.tobytes())
+                    update(len(lengths) - 1)
         np.save(folder / "episode_starts.npy", np.cumsum(lengths))
         (folder / "texts.json").write_text(json.dumps(list(texts)))
 

@@ -18,6 +18,10 @@ def _from_key(value: Any) -> Any:
     return {"key": value} if isinstance(value, str) else value
 
 
+def _from_one(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 class CameraMapping(_Reference):
     channels: Literal["rgb", "bgr"] = "rgb"
 
@@ -50,5 +54,5 @@ class SourceSpec(Document):
     cameras: dict[str, Annotated[CameraMapping, pydantic.BeforeValidator(_from_key)]] = pydantic.Field({})
     state: Mappings = pydantic.Field({})
     action: Mappings
-    language: tuple[str, ...] = ()
+    language: Annotated[tuple[str, ...], pydantic.BeforeValidator(_from_one)] = ()
     early_frames: EarlyFrames | None = None

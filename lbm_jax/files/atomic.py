@@ -24,6 +24,9 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A failed write, as on a full disk, names no file.
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from lbm_jax.errors import LbmError, suggest
+from lbm_jax.files.paths import local_path
 
 Kind = Literal["config", "embodiment", "mixture", "source"]
 
@@ -28,10 +29,10 @@ def find(kind: Kind, name: str, *, named_in: Path | None = None) -> Path:
     folder, suffix = _PLACES[kind]
     if name in names(kind):
         return _ROOT / folder / f"{name}{suffix}"
-    path = (named_in.parent if named_in else Path()) / Path(name).expanduser()
+    where = f"{named_in}: " if named_in else ""
+    path = (named_in.parent if named_in else Path()) / local_path(name, where)
     if path.is_file():
         return path
-    where = f"{named_in}: " if named_in else ""
     raise LbmError(
         f"{where}{kind} '{name}' is not built in, and there is no file {path.absolute()}. {suggest(name, names(kind))}"
     )

@@ -7,15 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
+from lbm_jax.files.paths import local_path
 
 
 def root() -> Path:
     if configured := os.environ.get("LBM_CACHE"):
-        if "://" in configured:
-            raise LbmError(f"LBM_CACHE={configured} is not a local path. Set it to a folder on disk.")
-        return Path(configured).expanduser()
+        return local_path(configured, "LBM_CACHE: ")
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lbm_jax"
 
 

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -11,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from lbm_jax.errors import LbmError, suggest
+from lbm_jax.files.paths import local_path
 from lbm_jax.model import flow, hub
 from lbm_jax.model.text_encoder import TextEncoder
 from lbm_jax.model.text_table import TextTable
@@ -37,7 +37,7 @@ class Policy:
     @classmethod
     def load(cls, run: str | os.PathLike[str]) -> Self:
         """`run` is a run folder, or the policy folder inside one."""
-        return cls(load_bundle(Path(run).expanduser()))
+        return cls(load_bundle(local_path(run)))
 
     @property
     def embodiments(self) -> list[str]:

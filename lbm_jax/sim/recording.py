@@ -81,6 +81,8 @@ def _claim(out: Path, recording: Recording) -> None:
     existing = read_recording(out)
     if existing is None and any(not path.name.startswith(".") for path in out.glob("*")):
         raise LbmError(f"--out: {out} already holds other files. Name a new folder.")
+    if existing and existing.renderer != recording.renderer:
+        raise LbmError(f"--out: {out} was drawn by another renderer, '{existing.renderer}'. Name a new folder.")
     if existing and existing != recording:
         raise LbmError(
             f"--out: {out} holds a recording of {existing.task} on {existing.embodiment} with seed {existing.seed}. "

@@ -17,8 +17,13 @@ class Checkpoints:
         self._manager = manager
 
     def save(self, step: int, state: TrainState) -> None:
-        self._manager.save(step, args=ocp.args.StandardSave(state))
-        self._manager.wait_until_finished()
+        try:
+            self._manager.save(step, args=ocp.args.StandardSave(state))
+            self._manager.wait_until_finished()
+        except ValueError as error:  # TensorStore's form of a failed write.
+            raise LbmError(
+                f"Cannot write to {self._manager.directory} ({str(error)[:120]}). Check the disk, and run again."
+            ) from None
 
     def restore_latest(self, abstract_state: TrainState) -> TrainState | None:
         """The abstract state carries this machine's shardings, so any topology can restore."""

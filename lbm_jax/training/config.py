@@ -49,16 +49,24 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> TrainC
     known = list(config_keys(TrainConfig))
     for key, value in (overrides or {}).items():
         if key not in known:
-            # A key given without its group is more likely than a misspelling of some other key.
-            grouped = [other for other in known if other.endswith(f".{key}")]
-            remedy = f"Did you mean '{grouped[0]}'?" if grouped else suggest(key, known)
-            raise LbmError(f"--config.{key}: {path} has no such key. {remedy}")
+            raise LbmError(f"--config.{key}: {path} has no such key. {_nearest_key(key, known)}")
         *groups, leaf = key.split(".")
         group = values
         for each in groups:
             group = group.setdefault(each, {})
         group[leaf] = value
     return validate(f"{path} with its overrides" if overrides else str(path), TrainConfig, values)
+
+
+def _nearest_key(key: str, known: list[str]) -> str:
+    group, _, leaf = key.rpartition(".")
+    # A key in the wrong group is more likely than a misspelling of some other key.
+    if misplaced := [other for other in known if other.rpartition(".")[2] == leaf]:
+        return f"Did you mean '{misplaced[0]}'?"
+    for prefix, name in ((f"{key}.", ""), (f"{group}.", leaf)):
+        if members := {other.removeprefix(prefix).partition(".")[0] for other in known if other.startswith(prefix)}:
+            return f"Under '{prefix[:-1]}': {suggest(name, members)}"
+    return suggest(key, known if group else {other.partition(".")[0] for other in known})
 
 
 def _run_file(path: Path) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def run_loop(
             if not math.isfinite(values["loss"] + values["gradient_norm"]):
                 raise LbmError(
                     f"Training diverged between steps {step - len(window) + 1} and {step}, and nothing from them was "
-                    "saved. Lower --config.optimizer.learning_rate."
+                    "saved. Lower --config.optimizer.learning_rate, and name a new --workdir."
                 )
             values["samples_per_second"] = drawn.total() / (time.monotonic() - since)
             values |= {f"share/{name}": drawn[number] / drawn.total() for number, name in enumerate(sources)}

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 from pathlib import Path
 
 import jax
@@ -28,7 +29,6 @@ from lbm_jax.training.step import Trainer, TrainState
 def train(config: TrainConfig, workdir: Path, data_root: Path | None = None) -> Path:
     """Starts the run in `workdir`, or resumes it. Returns the policy folder."""
     before = run_folder.read_record(workdir)
-    before = before if run_folder.has_checkpoint(workdir) else None  # A run that never saved has nothing to protect.
     mesh = make_mesh(config.fsdp, config.batch_size)
     mixture, model = open_mixture(config.mixture, data_root), config.model
     # A resumed run keeps its encoder's revision, even if the hub has moved on.
@@ -37,18 +37,19 @@ def train(config: TrainConfig, workdir: Path, data_root: Path | None = None) -> 
     codec = fit_codec(
         mixture, CodecSettings(horizon=model.horizon, image_size=model.image.size, image_crop=model.image.crop)
     )
+    batches = Batches(mixture, codec, size=config.batch_size, seed=config.seed, shards=mesh.size)
     manifest = _describe(config, mixture, codec, encoder)
     record = run_folder.RunRecord(
         **dict(config),
         sources=manifest.sources,
+        mappings={source.name: source.spec for source in mixture.sources},
         layout=codec.layout,
-        statistics_digest=_digest(codec),
+        data_digest=_digest(codec, batches.instructions),
         text_encoder=manifest.text_encoder,
     )
     if before:
         run_folder.check_unchanged(workdir, before, record)
 
-    batches = Batches(mixture, codec, size=config.batch_size, seed=config.seed, shards=mesh.size)
     table = TextTable.cached(encoder, batches.instructions)
     trainer = Trainer(manifest.skeleton(), config, mesh)
 
@@ -116,6 +117,7 @@ def _describe(config: TrainConfig, mixture: Mixture, codec: Codec, encoder: Text
     )
 
 
-def _digest(codec: Codec) -> str:
+def _digest(codec: Codec, instructions: list[str]) -> str:
     arrays = (array for statistics in codec.statistics.values() for array in statistics.to_arrays().values())
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+    content = b"".join(array.tobytes() for array in arrays) + json.dumps(instructions).encode()
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
 from lbm_jax.files.documents import Document, load_json
@@ -22,28 +23,33 @@ class RunRecord(Document, TrainConfig):
     """The config, and what its names stood for when the run began."""
 
     sources: tuple[TrainedSource, ...]
+    mappings: dict[str, SourceSpec]
     layout: Layout
-    statistics_digest: str
+    data_digest: str  # Of the statistics and the instructions.
     text_encoder: TextEncoderReference
 
 
 def read_record(run: Path) -> RunRecord | None:
+    """None where a new run may start: in a new folder, or in one whose run never saved."""
     if run.exists() and not run.is_dir():
         raise LbmError(f"--workdir: {run} is a file. Name a folder.")
     if (run / _CONFIG_FILE).exists():
-        return load_json(run / _CONFIG_FILE, RunRecord)
+        record = load_json(run / _CONFIG_FILE, RunRecord)
+        if any(path.name.isdigit() for path in (run / CHECKPOINTS_FOLDER).glob("*")):
+            return record
+        if (run / POLICY_FOLDER).exists():
+            raise LbmError(f"--workdir: {run} has a policy, but no checkpoint to go on from. Name a new folder.")
+        return None
     for name in (CHECKPOINTS_FOLDER, POLICY_FOLDER):
         if (run / name).exists():
             raise LbmError(f"--workdir: {run} has '{name}' but no {_CONFIG_FILE}. Restore that, or name a new folder.")
     return None
 
 
-def has_checkpoint(run: Path) -> bool:
-    return any(path.name.isdigit() for path in (run / CHECKPOINTS_FOLDER).glob("*"))
-
-
 def check_unchanged(run: Path, before: RunRecord, now: RunRecord) -> None:
-    old, new = (dict(_flatten(record.model_dump(mode="json", exclude=set(_MAY_CHANGE)))) for record in (before, now))
+    # Files may move.
+    ignored: dict[str, Any] = dict.fromkeys(_MAY_CHANGE, True) | {"mappings": {"__all__": {"dataset", "embodiment"}}}
+    old, new = (dict(_flatten(record.model_dump(mode="json", exclude=ignored))) for record in (before, now))
     for key in {**old, **new}:
         if old.get(key) != new.get(key):
             raise LbmError(

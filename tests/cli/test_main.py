@@ -59,6 +59,14 @@ def test_an_unreachable_hub_gives_the_remedy(toy_mixture, tmp_path):
     assert "--config.model.text.encoder=FOLDER" in result.stderr
 
 
+def test_a_failed_write_names_the_file(tmp_path):
+    command = [sys.executable, "-m", "lbm_jax", "record", "--embodiment=ramen", "--task=pick_place", "--episodes=1"]
+    limited = ["bash", "-c", 'ulimit -f 20; exec "$@"', "bash", *command, "--out", tmp_path]
+    result = subprocess.run(limited, capture_output=True, text=True)
+    assert result.returncode == 2
+    assert "tfrecord-00000: File too large. Check" in result.stderr
+
+
 def test_a_policy_without_a_simulator_says_what_to_read_instead(toy_run, capsys):
     assert main(["eval", str(toy_run)]) == 2
     assert "held_out_loss" in capsys.readouterr().err
@@ -92,6 +100,7 @@ def test_the_demo_resumes_and_agrees_with_eval(t5_folder, tmp_path, monkeypatch,
     recorded = {path: path.stat().st_mtime_ns for path in tmp_path.glob("data/*/*.tfrecord-*")}
     assert len(recorded) == 3
 
+    assert main([*command, "--demonstrations=2"]) == 2
     assert main(command) == 0
     report = json.loads(capsys.readouterr().out)
     assert recorded == {path: path.stat().st_mtime_ns for path in tmp_path.glob("data/*/*.tfrecord-*")}

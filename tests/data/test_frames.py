@@ -80,10 +80,11 @@ def test_nan_in_a_recording_names_the_episode(tmp_path):
     ("changes", "message"),
     [
         ({"dataset": "absent"}, "dataset: there is no folder .*absent.*--data-root"),
+        ({"dataset": "gs://bucket/data"}, "dataset: gs://bucket/data is not a local path"),
         ({"embodiment": "atlass"}, "Did you mean 'atlas'"),
         ({"cameras": {"frnt": "front"}}, "cameras.frnt: .*Did you mean 'front'"),
         ({"cameras": {"front": "action"}}, "cameras.front: the dataset has no image named 'action'"),
-        ({"language": ["word"]}, "language: .*Did you mean 'words'"),
+        ({"language": "word"}, "language: .*Did you mean 'words'"),
         ({"state": "action"}, "state: 'action' has 7 values, and the embodiment 6"),
         ({"action": {"hand": {"key": "action", "slice": [0, 6]}}}, "'grip' has no mapping"),
         ({"state": {"hand": {"key": "action", "slice": [2, 8]}}}, "state.hand.slice: the field needs 6"),

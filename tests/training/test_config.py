@@ -14,6 +14,9 @@ def test_overrides_take_the_type_of_their_key():
     [
         ({"stepz": "1"}, r"--config\.stepz: .*tiny\.py has no such key\. Did you mean 'steps'"),
         ({"learning_rate": "1"}, r"Did you mean 'optimizer\.learning_rate'"),
+        ({"optimizer.lr": "1"}, "Under 'optimizer': Choose from: .*learning_rate"),
+        ({"model.image": "1"}, r"Under 'model\.image': Choose from: channels"),
+        ({"optimiser.clip": "1"}, r"Did you mean 'optimizer\.clip_norm'"),
         ({"steps": "many"}, r"steps: .*integer.*'many'"),
         ({"batch_size": "0"}, "batch_size: .*greater than 0"),
         ({"optimizer.learning_rate": "nan"}, r"optimizer\.learning_rate: .*finite"),

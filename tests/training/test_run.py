@@ -56,6 +56,25 @@ def test_another_run_cannot_take_over_the_folder(toy_run, copied, toy_overrides,
         assert (copied / name).read_bytes() == (toy_run / name).read_bytes()
 
 
+def test_a_policy_whose_checkpoints_were_deleted_is_not_overwritten(copied, toy_overrides):
+    shutil.rmtree(copied / "checkpoints")
+    with pytest.raises(LbmError, match="has a policy, but no checkpoint"):
+        training.train(load_config("tiny", toy_overrides), copied)
+
+
+def test_data_may_move_but_its_mapping_may_not_change(copied, toy_mixture, toy_overrides, tmp_path):
+    moved = shutil.copytree(toy_mixture.parent, tmp_path / "moved")
+    config = load_config("tiny", toy_overrides | {"mixture": str(moved / toy_mixture.name)})
+    (moved / "arm data").rename(moved / "renamed")
+    source = (moved / "arm.yaml").read_text().replace("arm data", "renamed")
+    (moved / "arm.yaml").write_text(source)
+    training.train(config, copied)
+    assert lines(copied)[-1] == {"step": 6, "resumed_from": 6}
+    (moved / "arm.yaml").write_text(source.replace("front: front", "front: {key: front, channels: bgr}"))
+    with pytest.raises(LbmError, match=r"began with mappings\.arm\.cameras\.front\.channels=rgb"):
+        training.train(config, copied)
+
+
 def test_a_damaged_checkpoint_is_named(copied, toy_overrides):
     for path in (copied / "checkpoints" / "6").rglob("d/*"):
         path.write_bytes(b"damaged")
@@ -82,6 +101,8 @@ def test_bridge_and_three_simulated_robots_learn_in_one_compiled_step(rlds_root,
         assert sum(f"Compiling jit({function})" in message for message in caplog.messages) == 1
     last = lines(tmp_path / "run")[-1]
     assert all(last[f"share/{name}"] > 0.15 for name in ("sim_atlas", "sim_atlas_mts", "sim_ramen", "bridge"))
+    halfway = next(line for line in lines(tmp_path / "run") if line["step"] == 75)
+    assert last["held_out_loss/bridge"] < halfway["held_out_loss/bridge"]
     assert last["loss"] < 0.6 * losses(tmp_path / "run")[1]
     policy = Policy.load(tmp_path / "run")
     shapes = {

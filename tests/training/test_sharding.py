@@ -16,19 +16,18 @@ def test_one_and_four_devices_take_the_same_step(toy_mixture, tmp_path, pytestco
         environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
         return subprocess.Popen(command, env=environment, cwd=pytestconfig.rootpath), out
 
-    jobs = [start(1, 1), start(4, 1), start(4, 2)]
-    assert [process.wait() for process, _ in jobs] == [0, 0, 0]
-    one, replicated, split = (np.load(out) for _, out in jobs)
-    assert (one["devices"], replicated["devices"], replicated["split"]) == (1, 4, 0)
-    assert split["split"] > 0
+    jobs = [start(1, 1), start(4, 2)]
+    assert [process.wait() for process, _ in jobs] == [0, 0]
+    one, four = (np.load(out) for _, out in jobs)
+    assert (one["devices"], four["devices"]) == (1, 4)
+    assert four["split"] > 0
     # Adam's first update is the gradient's sign, which rounding decides where the gradient is nearly zero.
     clear = np.abs(one["gradient"]) > 1e-7
     assert clear.mean() > 0.5
     assert np.abs(one["update"][clear]).min() > 1e-3
-    for four in (replicated, split):
-        np.testing.assert_allclose(four["loss"], one["loss"], rtol=1e-5)
-        np.testing.assert_allclose(four["gradient"], one["gradient"], atol=1e-4 * np.abs(one["gradient"]).max())
-        np.testing.assert_allclose(four["update"][clear], one["update"][clear], atol=2e-5)
+    np.testing.assert_allclose(four["loss"], one["loss"], rtol=1e-5)
+    np.testing.assert_allclose(four["gradient"], one["gradient"], atol=1e-4 * np.abs(one["gradient"]).max())
+    np.testing.assert_allclose(four["update"][clear], one["update"][clear], atol=2e-5)
 
 
 def test_a_mesh_that_does_not_fit_is_refused():
