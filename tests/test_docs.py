@@ -1,0 +1,36 @@
+import re
+
+import grimp
+
+from lbm_jax.training.config import TrainConfig, config_keys
+
+SHARED = {"errors", "files", "progress"}  # Any package may import these, so the diagram leaves them out.
+
+
+def test_the_diagram_is_the_import_graph(pytestconfig):
+    graph = grimp.build_graph("lbm_jax", cache_dir=None)
+    packages = {name.removeprefix("lbm_jax.") for name in graph.find_children("lbm_jax")} - SHARED - {"__main__"}
+    imports = {
+        (importer, imported)
+        for importer in packages
+        for imported in packages - {importer}
+        if graph.direct_import_exists(importer=f"lbm_jax.{importer}", imported=f"lbm_jax.{imported}", as_packages=True)
+    }
+    page = (pytestconfig.rootpath / "docs/architecture.md").read_text()
+    drawn = {(start, end) for start, ends in re.findall(r"(\w+) --> (.+)", page) for end in ends.split(" & ")}
+    assert drawn == imports
+
+
+def test_every_config_key_is_documented(pytestconfig):
+    page = (pytestconfig.rootpath / "docs/training.md").read_text()
+    assert [key for key in config_keys(TrainConfig) if f"`{key}`" not in page] == []
+
+
+def test_links_lead_to_files_and_the_readme_lists_every_page(pytestconfig):
+    readme, pages = pytestconfig.rootpath / "README.md", set(pytestconfig.rootpath.glob("docs/*.md"))
+    links = {
+        page: {(page.parent / link).resolve() for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())}
+        for page in (readme, *pages)
+    }
+    assert [link for found in links.values() for link in found if not link.exists()] == []
+    assert pages <= links[readme]
