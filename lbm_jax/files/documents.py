@@ -18,18 +18,20 @@ MAX_JSON_BYTES = 64 * 1024 * 1024
 
 
 class Schema(pydantic.BaseModel):
-    """An immutable part of a file. Unknown keys are errors."""
+    """An immutable part of a file. Unknown keys are errors, and a key left empty takes its default."""
 
     model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        for key in data:
             if key not in cls.model_fields:
                 context = {"key": key, "remedy": suggest(str(key), cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "unknown key. {remedy}", context)
-        return data
+        return {key: value for key, value in data.items() if value is not None or cls.model_fields[key].is_required()}
 
 
 class Document(Schema):

@@ -30,6 +30,11 @@ def test_files_load_as_editors_save_them(path, encoding, newline):
     assert (mixture.description, mixture.sources[0].weight) == ("café", 1e-4)
 
 
+def test_a_key_left_empty_takes_its_default(path):
+    path.write_text(MIXTURE.replace("café", ""))
+    assert load_yaml(path, MixtureSpec).description == ""
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
