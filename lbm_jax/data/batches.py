@@ -14,6 +14,7 @@ from lbm_jax.robot.batch import Batch, Observation, Proprioception
 from lbm_jax.robot.codec import Codec
 
 _PREFETCHED = 8
+_SMALLEST_SHARED = 2**16  # Bytes. Mapping shared memory for a smaller array costs more than sending it.
 
 
 class Batches:
@@ -43,6 +44,8 @@ class Batches:
         threads = grain.ReadOptions(num_threads=0 if workers else 1, prefetch_buffer_size=0 if workers else _PREFETCHED)
         dataset = steps.to_iter_dataset(threads)
         if workers:
+            options = grain.experimental.DatasetOptions(min_shm_size=_SMALLEST_SHARED)
+            dataset = grain.experimental.WithOptionsIterDataset(dataset, options)
             dataset = dataset.mp_prefetch(grain.MultiprocessingOptions(workers, per_worker_buffer_size=2))
         batches = iter(dataset)
         try:

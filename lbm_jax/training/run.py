@@ -1,6 +1,7 @@
 """One training run: from a config and a data root to a run folder with a policy."""
 
 import contextlib
+import gc
 import hashlib
 import json
 from pathlib import Path
@@ -83,6 +84,8 @@ def train(config: TrainConfig, workdir: Path, data_root: Path | None = None) -> 
             checkpoints.save(step, state)
             save_policy(step, state)
 
+        # JAX lets go of the last batches only in a collection. Python would report their shared memory as leaked.
+        stack.callback(gc.collect)
         stream = stack.enter_context(contextlib.closing(batches.stream(start, config.steps, config.workers)))
         names = [source.name for source in mixture.sources]
         run_loop(trainer, state, map(with_text, stream), config, sources=names, held_out=held_out, log=log, save=save)
