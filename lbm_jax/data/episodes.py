@@ -11,7 +11,6 @@ import numpy as np
 from lbm_jax.data import tfrecord
 from lbm_jax.data.examples import StoredEpisode
 from lbm_jax.data.metadata import STEPS, Feature, Split, read_split
-from lbm_jax.data.pictures import decode_picture
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files.paths import local_path
 
@@ -43,13 +42,9 @@ class Episode(Mapping[str, np.ndarray]):
         return len(self._split.step_features)
 
     def _decode(self, key: str, feature: Feature) -> np.ndarray:
-        if feature.kind == "tensor":
-            return self._stored.numbers(key, feature)
-        if feature.kind == "text":
-            return np.array(self._stored.texts(key), object)
-        if feature.kind == "image":
-            return np.array([decode_picture(blob, feature.shape[-1] or 3) for blob in self._stored.blobs(key)])
-        raise LbmError(f"{self._split.folder}: '{key}' is not a plain tensor, text or 8-bit image. Read it with TFDS.")
+        if feature.kind == "unsupported":
+            raise LbmError(f"{self._split.folder}: '{key}' is of a kind that is not supported. Read it with TFDS.")
+        return self._stored.values(key, feature)
 
 
 class Episodes(Sequence[Episode]):

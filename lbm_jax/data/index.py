@@ -27,7 +27,11 @@ _IMAGE_PLACE = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("length", "<u4"),
 
 
 def is_indexed(feature: Feature) -> bool:
-    return feature.kind in ("image", "text") or (feature.kind == "tensor" and 0 < feature.size <= MAX_COLUMN_VALUES)
+    if feature.ragged:
+        return False
+    if feature.kind == "tensor":
+        return 0 < feature.size <= MAX_COLUMN_VALUES
+    return feature.kind == "text" or (feature.kind, feature.dtype) == ("image", "uint8")
 
 
 class Index:
@@ -92,9 +96,9 @@ class Index:
                     lengths.append(episode.steps)
                     for key, feature in self._features.items():
                         if feature.kind == "tensor":
-                            values = episode.numbers(STEPS + key, feature)
+                            values = episode.values(STEPS + key, feature)
                         elif feature.kind == "text":
-                            rows = [texts.setdefault(text, len(texts)) for text in episode.texts(STEPS + key)]
+                            rows = [texts.setdefault(text, len(texts)) for text in episode.values(STEPS + key, feature)]
                             values = np.array(rows, np.int32)
                         else:
                             values = _locate(episode, STEPS + key, record, number, span.offset)

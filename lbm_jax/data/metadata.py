@@ -28,10 +28,20 @@ class Feature:
     kind: Literal["tensor", "text", "image", "unsupported"]
     shape: tuple[int | None, ...] = ()
     dtype: str = ""
+    encoding: str = ""  # Of a tensor that is stored as its raw `bytes`, or as those under `zlib`.
+    ragged: bool = False  # A step holds any number of such values.
+
+    @property
+    def is_blob(self) -> bool:
+        """Whether a value is stored as one string of bytes."""
+        return self.kind != "tensor" or bool(self.encoding)
 
     @property
     def size(self) -> int:
         return math.prod(length or 0 for length in self.shape)
+
+
+_UNSUPPORTED = Feature("unsupported")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +112,9 @@ def _read_features(path: Path) -> tuple[dict[str, Feature], dict[str, Feature]]:
         steps = top.pop("steps").feature
     except (AttributeError, KeyError, TypeError, ValueError, json_format.ParseError):
         raise LbmError(f"{path} does not describe RLDS episodes. It needs a sequence named 'steps'.") from None
-    return dict(_leaves(steps, "")), dict(_leaves(top, ""))
+    # A sequence outside the steps is stored in another way, and no Open X-Embodiment dataset has one.
+    about = {key: _UNSUPPORTED if feature.ragged else feature for key, feature in _leaves(top, "")}
+    return dict(_leaves(steps, "")), about
 
 
 def _leaves(features: Any, prefix: str) -> Iterator[tuple[str, Feature]]:
@@ -114,12 +126,18 @@ def _leaves(features: Any, prefix: str) -> Iterator[tuple[str, Feature]]:
 
 
 def _describe(feature: Any) -> Feature:
-    if isinstance(feature, tfds.features.Image) and feature.np_dtype == np.uint8:
-        return Feature("image", tuple(feature.shape), "uint8")
-    if isinstance(feature, tfds.features.Tensor) and None not in feature.shape:
-        dtype = np.dtype(feature.np_dtype)
-        if dtype.kind in "OSU" and not feature.shape:
-            return Feature("text")
-        if dtype.kind in "biuf" and getattr(feature.to_json_content(), "encoding", "none") in ("", "none"):
-            return Feature("tensor", tuple(feature.shape), dtype.name)
-    return Feature("unsupported")
+    if isinstance(feature, tfds.features.Sequence):
+        item = _describe(feature.feature)
+        return _UNSUPPORTED if item.ragged else dataclasses.replace(item, ragged=True)
+    if not isinstance(feature, tfds.features.Image | tfds.features.Tensor):
+        return _UNSUPPORTED
+    shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype)
+    if isinstance(feature, tfds.features.Image):
+        # Pillow would cut 16-bit colour to 8 bits.
+        return Feature("image", shape, dtype.name) if dtype == np.uint8 or shape[-1] == 1 else _UNSUPPORTED
+    if dtype.kind in "OSU" and not shape:
+        return Feature("text")
+    if dtype.kind in "biuf" and None not in shape:
+        encoding = getattr(feature.to_json_content(), "encoding", "")
+        return Feature("tensor", shape, dtype.name, "" if encoding == "none" else encoding)
+    return _UNSUPPORTED

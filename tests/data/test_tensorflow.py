@@ -6,34 +6,61 @@ import numpy as np
 import pytest
 
 from lbm_jax import open_dataset
-from lbm_jax.data.metadata import find_version_folder
+from lbm_jax.data.index import Index, is_indexed
+from lbm_jax.data.metadata import find_version_folder, read_split
 
 pytestmark = pytest.mark.slow
 
+# Mean levels in a picture. TFDS has TensorFlow decode JPEG with its fast transform, up to 2.2 off its exact one
+# on Bridge. Our pixels are those of the exact one.
+JPEG_ERROR = 2.5
 
-def compare(dataset, out, mean_pixel_error):
+
+def stock_tfds(*arguments):
     if not (python := os.environ.get("LBM_TEST_TENSORFLOW")):
         pytest.skip("needs a Python with TensorFlow in LBM_TEST_TENSORFLOW, which `make test-slow` sets up")
-    command = [python, Path(__file__).with_name("read_with_tensorflow.py"), find_version_folder(dataset), out]
+    command = [python, Path(__file__).with_name("stock_tfds.py"), *arguments]
     subprocess.run(command, check=True, env=os.environ | {"NO_GCE_CHECK": "true"})
-    theirs = np.load(out)
-    ours = {f"{number}:{key}": episode[key] for number, episode in enumerate(open_dataset(dataset)) for key in episode}
+
+
+def compare(dataset, reference, pixel_error):
+    ours, theirs = {}, np.load(reference)
+    for number, episode in enumerate(open_dataset(dataset)):
+        ours |= {f"{number}:{step}:{key}": value for key in episode for step, value in enumerate(episode[key])}
+        ours |= {f"{number}::{key}": value for key, value in episode.metadata.items()}
     assert ours
     assert ours.keys() == set(theirs)
-    for key, column in ours.items():
-        assert column.shape == theirs[key].shape
-        if column.ndim == 4:
-            assert np.abs(column.astype(int) - theirs[key]).mean() <= mean_pixel_error, key
+    for key in ours:
+        found, expected, where = np.asarray(ours[key]), theirs[key], f"{dataset.name} {key}"
+        assert found.shape == expected.shape, where
+        assert found.dtype == expected.dtype or expected.dtype.kind == "U", where
+        if found.ndim == 3 and found.dtype == np.uint8:
+            assert np.abs(found.astype(int) - expected).mean() <= pixel_error, where
         else:
-            assert column.dtype in (object, theirs[key].dtype)
-            np.testing.assert_array_equal(column, theirs[key], key)
+            np.testing.assert_array_equal(found, expected, where)
 
 
 @pytest.mark.parametrize("embodiment", ["atlas", "ramen"])
 def test_stock_tfds_opens_a_recording(sim_root, tmp_path, embodiment):
+    stock_tfds("read", sim_root / f"sim_{embodiment}", tmp_path / "read.npz")
     compare(sim_root / f"sim_{embodiment}", tmp_path / "read.npz", 0)
 
 
 def test_stock_tfds_agrees_on_bridge(rlds_root, tmp_path):
-    """TensorFlow decodes JPEG with a faster, less exact transform."""
-    compare(rlds_root / "bridge_dataset", tmp_path / "read.npz", 1.5)
+    stock_tfds("read", find_version_folder(rlds_root / "bridge_dataset"), tmp_path / "read.npz")
+    compare(rlds_root / "bridge_dataset", tmp_path / "read.npz", JPEG_ERROR)
+
+
+def test_what_stock_tfds_writes_in_every_oxe_schema_is_read_and_indexed(rlds_root, tmp_path):
+    stock_tfds("write", rlds_root.parent / "oxe_schemas", tmp_path)
+    references = sorted(tmp_path.glob("*.npz"))
+    assert len(references) == 61
+    for reference in references:
+        dataset = reference.with_suffix("")
+        compare(dataset, reference, JPEG_ERROR)
+        index, last = Index(read_split(dataset, "train")), open_dataset(dataset)[-1]
+        for key, feature in index.split.step_features.items():
+            if feature.kind == "image" and is_indexed(feature):
+                assert (index.picture(key, -1) == last[key][-1]).all(), (dataset.name, key)
+            elif feature.kind == "tensor" and is_indexed(feature):
+                assert (index.column(key)[-1] == last[key][-1].ravel()).all(), (dataset.name, key)
