@@ -43,7 +43,8 @@ def mean_over_devices(mesh: Mesh, function: Callable[..., T]) -> Callable[..., T
     """
 
     def mean(whole: Any, rows: Any) -> T:
-        return jax.lax.pmean(function(whole, rows), (DATA, FSDP))
+        own = function(whole, rows)
+        return jax.lax.pmean(own, (DATA, FSDP)) if mesh.size > 1 else own  # It would still copy every gradient.
 
     specs = PartitionSpec(), PartitionSpec((DATA, FSDP))
     return jax.shard_map(mean, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False)
