@@ -5,7 +5,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-slow lint
 
+# EXTRA=cuda or EXTRA=tpu adds JAX's support for that accelerator.
 setup: .venv/.ready
+	$(if $(EXTRA),.venv/bin/python $(PIP_INSTALL) --editable '.[$(EXTRA)]')
 
 demo: .venv/.ready
 	.venv/bin/lbm demo

@@ -37,6 +37,7 @@ def get_config() -> ConfigDict:
                 "history": 1,
                 "dtype": "auto",
                 "scan": True,
+                "remat": "products",  # Without it, ten samples a chip are too many for a v5e.
                 "image": {
                     "encoder": SIGLIP,
                     "size": 224,

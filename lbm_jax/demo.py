@@ -13,8 +13,9 @@ from lbm_jax.model.pretrained import hub
 from lbm_jax.sim.recording import record
 from lbm_jax.sim.robots import STAND_INS
 from lbm_jax.training.config import load_config
+from lbm_jax.training.record import read_record
 from lbm_jax.training.run import train
-from lbm_jax.training.run_folder import read_record
+from lbm_jax.training.run_folder import RunFolder
 
 
 def run_demo(
@@ -23,7 +24,7 @@ def run_demo(
     """Returns the results, and the path of a rollout video."""
     config, data, video = load_config("tiny", overrides), workdir / "data", workdir / "rollouts.mp4"
     hub.locate(config.model.text.encoder)  # If the hub is out of reach, say so before minutes of recording.
-    resuming = read_record(workdir) is not None
+    resuming = read_record(RunFolder(workdir)) is not None
     for embodiment in STAND_INS:
         folder = data / f"sim_{embodiment}"
         # More recordings would be other data, on which the run could never go on.

@@ -1,4 +1,4 @@
-"""The one exception for mistakes that a user can correct."""
+"""The exceptions that end a command with a short message."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,28 @@ from collections.abc import Iterable
 
 class LbmError(ValueError):
     """Bad input. The message names the file, the key and the remedy; `lbm` prints it and exits with status 2."""
+
+
+class JobError(Exception):
+    """Nothing that the user gave is wrong, and starting the job again may be all that it needs."""
+
+    status = 1
+
+
+class Preempted(JobError):
+    status = 143  # As a shell reports SIGTERM.
+
+
+def explain(error: BaseException) -> tuple[int, str] | None:
+    """The exit status and the message, or None for what deserves a traceback."""
+    if isinstance(error, LbmError | JobError):
+        return getattr(error, "status", 2), str(error)
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        return 2, f"{where}{error.strerror or error}. Check the path, its permissions and the disk."
+    if isinstance(error, KeyboardInterrupt):
+        return 130, "interrupted. Run the same command again to go on."
+    return None
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

@@ -25,7 +25,7 @@ def ordered_map(
         yield from map(function, items)
         return
     context = multiprocessing.get_context("spawn")  # Forking a process that has started JAX can deadlock.
-    pool = concurrent.futures.ProcessPoolExecutor(workers, context, _follow_parent)
+    pool = concurrent.futures.ProcessPoolExecutor(workers, context, follow_parent)
     pending: collections.deque[concurrent.futures.Future[Result]] = collections.deque()
     try:
         for item in items:
@@ -38,7 +38,7 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-def _follow_parent() -> None:
+def follow_parent() -> None:
     """Makes a worker leave Ctrl-C to its parent, and end with it even if the parent is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 

@@ -9,16 +9,24 @@ from rich import progress
 from rich.console import Console
 
 _LOG_SECONDS = 30
+_quiet = False
+
+
+def be_quiet() -> None:
+    """For all but one of a job's processes, which would each say the same."""
+    global _quiet
+    _quiet = True
 
 
 def notice(text: str) -> None:
-    print(text, file=sys.stderr)
+    if not _quiet:
+        print(text, file=sys.stderr)
 
 
 @contextlib.contextmanager
 def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(done, note=None)`."""
-    console = Console(stderr=True, markup=False, highlight=False)
+    console = Console(stderr=True, markup=False, highlight=False, quiet=_quiet)
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),

@@ -68,3 +68,24 @@ def sim_root(tmp_path_factory):
     for embodiment in STAND_INS:
         record(embodiment, "pick_place", 3, root / f"sim_{embodiment}")
     return root
+
+
+@pytest.fixture(scope="module")
+def _bucket_server():
+    from benchmarks import bucket_server
+    from lbm_jax.files import buckets
+
+    with bucket_server.serving() as server, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
+            patch.delenv(name)
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
+    buckets._store.cache_clear()
+
+
+@pytest.fixture
+def bucket(_bucket_server):
+    """`s3://robots`, on loopback."""
+    _bucket_server.degrade()
+    return _bucket_server

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 import lbm_jax
-from lbm_jax.cli import data, demo, evaluate, record, train
+from lbm_jax.cli import data, demo, evaluate, plan, record, train
 from lbm_jax.cli.options import split_overrides
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import LbmError, explain
 
-_COMMANDS = {"demo": demo, "record": record, "train": train, "eval": evaluate, "data": data}
+_COMMANDS = {"demo": demo, "record": record, "plan": plan, "train": train, "eval": evaluate, "data": data}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,16 +24,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise LbmError(f"--config.{next(iter(overrides))}: `{arguments.command}` takes no config. Remove it.")
         arguments.overrides = overrides
         arguments.handler(arguments)
-    except LbmError as error:
-        print(f"lbm: {error}", file=sys.stderr)
-        return 2
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        print(f"lbm: {where}{error.strerror or error}. Check the path, its permissions and the disk.", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("lbm: interrupted. Run the same command again to go on.", file=sys.stderr)
-        return 130
+    except (Exception, KeyboardInterrupt) as error:
+        if not (explained := explain(error)):
+            raise
+        print(f"lbm: {explained[1]}", file=sys.stderr)
+        return explained[0]
     return 0
 
 

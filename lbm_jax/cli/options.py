@@ -62,16 +62,24 @@ def add_access(parser: argparse.ArgumentParser) -> None:
         metavar="SOURCE=DIR",
         help="one that lies elsewhere",
     )
-    group.add_argument(
-        "--drop", action="append", default=[], metavar="NAME,...", help="leave out these sources or nested mixtures"
-    )
+    add_drop(group)
     group.add_argument("--drop-missing", action="store_true", help="leave out every source that has no folder")
     _add_partial(group)
 
 
 def access(arguments: argparse.Namespace) -> Access:
-    drop = frozenset(name.strip() for names in arguments.drop for name in names.split(","))
-    return Access(arguments.data_root, dict(arguments.dataset), arguments.partial, drop, arguments.drop_missing)
+    datasets = dict(arguments.dataset)
+    return Access(arguments.data_root, datasets, arguments.partial, dropped(arguments), arguments.drop_missing)
+
+
+def add_drop(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--drop", action="append", default=[], metavar="NAME,...", help="leave out these sources or nested mixtures"
+    )
+
+
+def dropped(arguments: argparse.Namespace) -> frozenset[str]:
+    return frozenset(name.strip() for names in arguments.drop for name in names.split(","))
 
 
 def _add_partial(parser: argparse._ActionsContainer) -> None:
@@ -83,6 +91,11 @@ def _named_place(text: str) -> tuple[str, Location]:
     if not name or not folder:
         raise argparse.ArgumentTypeError(f"give SOURCE=DIR, such as atlas=/data/atlas, not '{text}'")
     return name, place(folder)
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="a built-in config, such as tiny, or a Python file")
+    accept_overrides(parser)
 
 
 def accept_overrides(parser: argparse.ArgumentParser) -> None:

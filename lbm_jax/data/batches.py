@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Generator
+import re
+import signal
+from collections.abc import Generator, Iterator, Sequence
 
 import grain
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from lbm_jax.data import sampling
 from lbm_jax.data.buffers import Buffers, open_buffers
@@ -15,8 +17,9 @@ from lbm_jax.data.frames import Source
 from lbm_jax.data.language import Instructions
 from lbm_jax.data.mixture import Mixture
 from lbm_jax.data.selection import Subset
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import JobError, LbmError
 from lbm_jax.files.buckets import BucketPath
+from lbm_jax.parallel import follow_parent
 from lbm_jax.robot.batch import Batch, Observation, Proprioception
 from lbm_jax.robot.codec import Codec
 
@@ -26,12 +29,24 @@ _SMALLEST_SHARED = 2**16  # Bytes. Mapping shared memory for a smaller array cos
 
 
 class Batches:
-    """`shards` is devices times passes. It changes the order of a batch's rows, and not its samples."""
+    """`shards` is devices times passes. It changes the order of a batch's rows, and not its samples.
+
+    Every host makes the whole draw, which is cheap, and reads only the shards that are its `own`.
+    """
 
     def __init__(
-        self, mixture: Mixture, codec: Codec, *, size: int, seed: int, shards: int = 1, history_dropout: float = 0
+        self,
+        mixture: Mixture,
+        codec: Codec,
+        *,
+        size: int,
+        seed: int,
+        shards: int = 1,
+        own: Sequence[int] | None = None,
+        history_dropout: float = 0,
     ) -> None:
         self._mixture, self._codec, self._size, self._seed, self._shards = mixture, codec, size, seed, shards
+        self._own = np.array(range(shards) if own is None else own)
         self._cameras = np.array([len(source.spec.cameras) for source in mixture.sources])
         rows = {"": 0}
         self._instructions = [Instructions(source.index, source.spec, rows) for source in mixture.sources]
@@ -42,30 +57,29 @@ class Batches:
 
     def training(self, step: int, pixels: np.ndarray | None = None) -> Batch:
         rng = np.random.default_rng([self._seed, 0, step])
-        return self._build(self._mixture.probabilities(step), "training", self._shards, self._capacity, rng, pixels)
+        return self._build(self._mixture.probabilities(step), "training", 1, self._capacity, rng, pixels)
 
     def held_out(self, source: int, number: int, passes: int = 1) -> Batch:
         """Held-out frames of one source, the same whatever the seed and the weights, for one of a step's `passes`."""
         alone = np.eye(len(self._mixture.sources))[source]
-        capacity = max(
-            1, self._frames * self._cameras.max() * self._size // self._shards
-        )  # One shape for all the sources.
-        return self._build(alone, "held_out", self._shards // passes, capacity, np.random.default_rng([0, 1, number]))
+        # One shape for all the sources.
+        capacity = max(1, self._frames * self._cameras.max() * self._size // self._shards)
+        return self._build(alone, "held_out", passes, capacity, np.random.default_rng([0, 1, number]))
 
     def stream(self, start: int, stop: int, workers: int) -> Generator[Batch, None, None]:
         """The batches of steps `start` to `stop`, made ahead by `workers` processes, or by a thread if that is 0."""
         side = self._codec.settings.image_size
-        with open_buffers((self._shards, self._capacity, side, side, 3), shared=workers > 0) as buffers:
+        with open_buffers((len(self._own), self._capacity, side, side, 3), shared=workers > 0) as buffers:
             steps = grain.MapDataset.range(start, stop).map(functools.partial(self._in_buffer, buffers))
             with contextlib.closing(iter(self._prefetched(steps, workers))) as batches:
-                for batch in batches:
+                for batch in _explaining_deaths(batches):
                     if isinstance(batch, str):
                         raise LbmError(batch)
                     yield batch.with_pixels(buffers.receive(batch.observation.images.pixels))
 
     def _prefetched(self, steps: grain.MapDataset, workers: int) -> grain.IterDataset:
         remote = any(isinstance(source.index.split.folder, BucketPath) for source in self._mixture.sources)
-        size = self._shards * self._capacity * 3 * self._codec.settings.image_size**2
+        size = len(self._own) * self._capacity * 3 * self._codec.settings.image_size**2
         ahead = min(_PREFETCHED, max(1, _PREFETCHED_BYTES // size))
         threads = min(_REMOTE_THREADS, ahead) if remote else 0
         if not workers:
@@ -74,7 +88,8 @@ class Batches:
             steps.to_iter_dataset(grain.ReadOptions(threads, threads)),
             grain.experimental.DatasetOptions(min_shm_size=_SMALLEST_SHARED),
         )
-        return dataset.mp_prefetch(grain.MultiprocessingOptions(workers, per_worker_buffer_size=min(2, ahead)))
+        options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=min(2, ahead))
+        return dataset.mp_prefetch(options, worker_init_fn=_start_worker)
 
     def _in_buffer(self, buffers: Buffers, step: int) -> Batch | str:
         """With a ticket for its pixels. Grain would bury the message of an exception under a worker's traceback."""
@@ -88,30 +103,40 @@ class Batches:
         self,
         probabilities: Float[np.ndarray, " sources"],
         subset: Subset,
-        shards: int,
+        every: int,
         capacity: int,
         rng: np.random.Generator,
         pixels: np.ndarray | None = None,
     ) -> Batch:
-        size = self._size // self._shards * shards
+        """Of one shard in `every`."""
+        size, shards, own = self._size // every, self._shards // every, self._own[::every] // every
         drawn = sampling.draw_sources(probabilities, self._cameras, size, rng.random())
+        draw = sampling.deal(size, shards).reshape(shards, -1)[own].ravel()
+        is_own = np.isin(np.arange(size), draw)
         parts, pictures = [], []
         for number in dict.fromkeys(drawn.tolist()):
             source, name = self._mixture.sources[number], self._mixture.sources[number].embodiment.name
             frames = source.draw(subset, int((drawn == number).sum()), rng)
+            instruction = self._instructions[number].choose(frames, rng)
+            chance = rng.random(len(frames)) if self._frames > 1 else np.ones(len(frames))
+            remembers = chance >= self._history_dropout * (subset == "training")
+            frames, instruction, remembers = (
+                each[is_own[drawn == number]] for each in (frames, instruction, remembers)
+            )
+            if not len(frames):
+                continue
             state, actions, recorded = source.chunks(frames, self._codec.steps(name))
             padded = np.zeros((len(frames), self._codec.settings.horizon), bool)
             padded[:, : recorded.shape[1]] = recorded
-            instruction = self._instructions[number].choose(frames, rng)
-            body, seen = self._observe(source, frames, state, self._history_dropout * (subset == "training"), rng)
+            body, seen = self._observe(source, frames, state, remembers)
             parts.append((instruction, self._codec.encode_actions(name, actions, state), padded, frames, *body))
             pictures += seen
 
-        draw = sampling.deal(size, shards)
-        instruction, encoded, padded, frames, *rest = (np.concatenate(part)[draw] for part in zip(*parts, strict=True))
+        order = np.cumsum(is_own)[draw] - 1
+        instruction, encoded, padded, frames, *rest = (np.concatenate(part)[order] for part in zip(*parts, strict=True))
         images = self._codec.encode_images(
-            Pictures([frame for place in draw for frame in pictures[place]]),
-            shards=shards,
+            Pictures([frame for place in order for frame in pictures[place]]),
+            shards=len(own),
             capacity=capacity,
             pixels=pixels,
             cameras=max(1, self._cameras.max()),
@@ -126,16 +151,32 @@ class Batches:
         source: Source,
         frames: Int[np.ndarray, " batch"],
         state: Float[np.ndarray, "batch state"],
-        dropout: float,
-        rng: np.random.Generator,
+        remembers: Bool[np.ndarray, " batch"],
     ) -> tuple[Proprioception, list[list[dict[str, StoredPicture]]]]:
         """Each sample's states and pictures: now, and then ever earlier."""
         name, pictures = source.embodiment.name, [[now] for now in source.pictures(frames)]
         if self._frames == 1:
             return self._codec.encode_state(name, state[:, None]), pictures
         history = source.history(frames, self._codec.history_steps(name))
-        known = history.known & (rng.random((len(frames), 1)) >= dropout)
+        known = history.known & remembers[:, None]
         for (row, age), seen in zip(np.ndindex(known.shape), source.pictures(history.frames.ravel()), strict=True):
             pictures[row].append(seen if known[row, age] else {})
         states = np.concatenate([state[:, None], history.states], axis=1)
         return self._codec.encode_state(name, states, np.pad(known, ((0, 0), (1, 0)), constant_values=True)), pictures
+
+
+def _start_worker(number: int, count: int) -> None:
+    follow_parent()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Schedulers send it to every process, and the last steps need data.
+
+
+def _explaining_deaths(batches: Iterator[Batch | str]) -> Iterator[Batch | str]:
+    try:
+        yield from batches
+    except RuntimeError as error:
+        if not (death := re.search(r"terminated unexpectedly with exit code (-?\d+)", str(error))):
+            raise
+        raise JobError(
+            f"A loader worker died with status {death[1]}. If the host ran out of memory, lower --config.workers. "
+            "Run the same command again to go on."
+        ) from None

@@ -164,6 +164,12 @@ class Source:
         }
         return [{camera: each[row] for camera, each in cameras.items()} for row in range(len(frames))]
 
+    def name_frame(self, frame: int) -> dict[str, str | int]:
+        """As `exclude` and `open_dataset` count episodes."""
+        episode = self.index.episode_of(np.array(frame))
+        number, start = self.index.episode_numbers(episode), self.index.episode_starts[episode]
+        return {"source": self.name, "episode": int(number), "frame": int(frame - start)}
+
     def _finite(
         self, episodes: Int[np.ndarray, " batch"], values: Float[np.ndarray, "batch steps size"]
     ) -> Float[np.ndarray, "batch steps size"]:

@@ -4,6 +4,7 @@ It holds the low-dimensional columns as memory-mapped arrays, and for each image
 """
 
 import contextlib
+import hashlib
 import itertools
 from collections.abc import Iterator
 
@@ -14,6 +15,8 @@ from lbm_jax.data import indexing
 from lbm_jax.data.fetching import StoredPicture
 from lbm_jax.data.metadata import STEPS, Split
 from lbm_jax.data.table import Rows, Table, pack_texts, unpack_texts
+
+_DIGEST_ROWS = 2**16
 
 
 class Index:
@@ -68,6 +71,21 @@ class Index:
             StoredPicture(self.split.shards[shard].path, tuple(chunk), offset, length, checksum, key, bgr)
             for shard, chunk, (offset, length, checksum) in zip(*(column.tolist() for column in columns), strict=True)
         ]
+
+    def digest(self) -> str:
+        """Of the indexed values and the images' checksums. Unlike `key`, it is the same for every copy of the data."""
+
+        def compute() -> Iterator[Rows]:
+            digest = hashlib.sha256(self.episode_starts.tobytes())
+            for name, feature in sorted(indexing.indexed_features(self.split).items()):
+                if feature.kind == "text":
+                    digest.update(self._table[indexing.text_table(name)].tobytes())
+                for start in range(0, len(column := self._table[name]), _DIGEST_ROWS):
+                    rows = column[start : start + _DIGEST_ROWS]
+                    digest.update((rows[:, 1:] if feature.kind == "image" else rows).tobytes())  # Less the offset.
+            yield {"digest": np.frombuffer(digest.digest(), np.uint8)}
+
+        return Table.cached("digest", self.key, compute)["digest"].tobytes().hex()[:16]
 
     def blocks(self, frames: int) -> Iterator[tuple[int, int]]:
         """Runs of whole episodes with about that many frames, to go through a split in bounded memory."""

@@ -43,7 +43,7 @@ def open_mixture(name: str, access: Access | None = None) -> Mixture:
     _check_embodiments(planned)
     sources = tuple(map(Source, planned))
     frames = {source.name: source.frame_count("training") for source in sources}
-    starts = sorted({0}.union(*(entry.schedule for node in tree.walk() for entry, _ in node.entries)))
+    starts = tree.phase_starts()
     phases = np.array([_probabilities(tree, frames, step) for step in starts])
     dropped = tuple(name for name in whole.sources() if name not in frames)
     if not phases.any(axis=1).all():
@@ -51,28 +51,23 @@ def open_mixture(name: str, access: Access | None = None) -> Mixture:
     if dropped:
         shares = ", ".join(f"{name} {share:.4g}" for name, share in zip(frames, phases[0], strict=True))
         notice(f"Dropped {', '.join(dropped)}. The probabilities are now: {shares}.")
-    return Mixture(sources, tuple(starts), phases, dropped)
+    return Mixture(sources, starts, phases, dropped)
 
 
 def _present(whole: Node, access: Access) -> Node:
     """The mixture less what is dropped. Any other source has its folder."""
-    members = {node.path.stem for node in list(whole.walk())[1:]}
-    for flag, given, known in (("--drop", access.drop, members), ("--dataset", access.datasets, whole.sources())):
-        for name in sorted(set(given) - set(known)):
-            raise LbmError(f"{flag}: {whole.path} has no '{name}'. {suggest(name, known)}")
-    tree = whole.without(access.drop)
-    files = tree.sources() if tree else {}
-    found = {name: access.find(path, load_yaml(path, SourceSpec).dataset) for name, path in files.items()}
+    wanted = whole.dropping(access.drop)
+    for name in sorted(set(access.datasets) - set(whole.sources())):
+        raise LbmError(f"--dataset: {whole.path} has no '{name}'. {suggest(name, whole.sources())}")
+    found = {name: access.find(path, load_yaml(path, SourceSpec).dataset) for name, path in wanted.sources().items()}
     missing = {name: message for name, message in found.items() if isinstance(message, str)}
-    tree = tree and tree.without(frozenset(missing))
-    if missing and not (access.drop_missing and tree):
+    tree = wanted.without(frozenset(missing))
+    if not tree or (missing and not access.drop_missing):
         first, *others = missing
         also = f" Also missing: {', '.join(others)}." if others else ""
         raise LbmError(
             f"{missing[first]}{also}{' To go without, pass --drop SOURCE or --drop-missing.' if tree else ''}"
         )
-    if not tree:
-        raise LbmError(f"--drop: no source of {whole.path} is left. Drop fewer.")
     return tree
 
 

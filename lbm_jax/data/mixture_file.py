@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 import pydantic
 
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import builtin
 from lbm_jax.files.documents import Document, Schema, load_yaml
 
@@ -64,6 +64,18 @@ class Node:
     def sources(self) -> dict[str, Path]:
         """By name, in order of appearance."""
         return {node.path.stem: node.path for node in self.walk() if not node.entries}
+
+    def phase_starts(self) -> tuple[int, ...]:
+        return tuple(sorted({0}.union(*(entry.schedule for node in self.walk() for entry, _ in node.entries))))
+
+    def dropping(self, names: frozenset[str]) -> "Node":
+        """Without what the user has named."""
+        members = {node.path.stem for node in list(self.walk())[1:]}
+        for name in sorted(names - members):
+            raise LbmError(f"--drop: {self.path} has no '{name}'. {suggest(name, members)}")
+        if not (left := self.without(names)):
+            raise LbmError(f"--drop: no source of {self.path} is left. Drop fewer.")
+        return left
 
     def without(self, names: frozenset[str]) -> "Node | None":
         """None if no source is left."""

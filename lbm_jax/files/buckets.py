@@ -1,6 +1,7 @@
-"""Objects in `gs://` and `s3://` buckets, read by range and with retries."""
+"""Objects in `gs://` and `s3://` buckets, with retries. A write is whole or not at all."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import datetime
 import errno
@@ -8,15 +9,19 @@ import functools
 import io
 import os
 import re
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from lbm_jax.errors import LbmError
+from lbm_jax.files import atomic
 
 SCHEMES = ("gs", "s3")
 IN_FLIGHT = 256  # Requests of one process. An image is one small read, so only their number hides the latency.
 
 _STREAM_BUFFER = 16 * 2**20
+_FILES_AT_ONCE = 8
 _RETRIES: Any = {
     "max_retries": 10,
     "retry_timeout": datetime.timedelta(minutes=3),
@@ -74,6 +79,62 @@ def open_stream(path: BucketPath) -> BinaryIO:
     return io.BufferedReader(_Stream(path), _STREAM_BUFFER)
 
 
+def read_versioned(path: BucketPath) -> tuple[bytes, Any] | None:
+    """A small object's content, and its version for `replace`."""
+
+    def get(store: Any) -> tuple[bytes, Any]:
+        response = store.get(path.key)
+        version = {key: response.meta[key] for key in ("e_tag", "version")}
+        return bytes(response.bytes()), version
+
+    try:
+        return _request(path, get)
+    except FileNotFoundError:
+        return None
+
+
+def replace(path: BucketPath, content: bytes, version: Any) -> None:
+    """Does nothing unless the object still has that version, or for None is still absent."""
+    from obstore import exceptions
+
+    def put(store: Any) -> None:
+        with contextlib.suppress(exceptions.AlreadyExistsError, exceptions.PreconditionError):
+            store.put(path.key, content, mode=version or "create")
+
+    _request(path, put, "write")
+
+
+def upload(files: Mapping[BucketPath, Path | bytes]) -> None:
+    _each(lambda path: _request(path, lambda store: store.put(path.key, files[path]), "write"), files)
+
+
+def download(files: Mapping[BucketPath, Path]) -> None:
+    def copy(path: BucketPath) -> None:
+        with open_stream(path) as stream, atomic.replacing(files[path]) as scratch, scratch.open("wb") as file:
+            shutil.copyfileobj(stream, file, _STREAM_BUFFER)
+
+    _each(copy, files)
+
+
+def walk(folder: BucketPath) -> list[str]:
+    """The objects at any depth, by their paths from the folder."""
+    objects = _request(folder, lambda store: store.list(folder.key).collect())
+    return [each["path"].removeprefix(f"{folder.key}/") for each in objects]
+
+
+def delete(paths: Iterable[BucketPath]) -> None:
+    def one(path: BucketPath) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            _request(path, lambda store: store.delete(path.key), "delete")
+
+    _each(one, paths)
+
+
+def _each(function: Callable[[BucketPath], Any], paths: Iterable[BucketPath]) -> None:
+    with concurrent.futures.ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
+        list(threads.map(function, paths))
+
+
 class _Stream(io.RawIOBase):
     def __init__(self, path: BucketPath) -> None:
         self._path, self._position = path, 0
@@ -107,7 +168,7 @@ def _store(scheme: str, bucket: str) -> Any:
     return kind(bucket, client_options=options, retry_config=_RETRIES)
 
 
-def _request(path: BucketPath, send: Callable[[Any], Any], attempts: int = 10) -> Any:
+def _request(path: BucketPath, send: Callable[[Any], Any], verb: str = "read", attempts: int = 10) -> Any:
     """Turns the client's errors, which run to many lines, into those of a file."""
     from obstore import exceptions
 
@@ -118,9 +179,9 @@ def _request(path: BucketPath, send: Callable[[Any], Any], attempts: int = 10) -
     except (exceptions.BaseError, OSError, ValueError) as error:
         cause = " ".join(str(error).partition("\n\nDebug source")[0].split())
     if "body error" in cause and attempts > 1:  # The client retries all else, but not a listing that was cut off.
-        return _request(path, send, attempts - 1)
+        return _request(path, send, verb, attempts - 1)
     code = re.search(r"<Code>(\w+)</Code>", cause)
     raise LbmError(
-        f"Cannot read {path}: {code[1] if code else cause[-200:]}. Check the address and the network. "
+        f"Cannot {verb} {path}: {code[1] if code else cause[-200:]}. Check the address and the network. "
         f"{_CREDENTIALS[path.scheme]}."
     )

@@ -54,8 +54,10 @@ class Flops:
         return cls(2 * image, 2 * state, 2 * word, 2 * sample)
 
     def of_step(self, batch: Batch, text: Text) -> int:
-        """Forward and backward. Padding and what remat computes again do not count."""
         body, images = batch.observation
-        counts = (int(np.sum(each)) for each in (images.place >= 0, body.frame_mask, text.mask))
-        parts = (count * each for count, each in zip(counts, (self.image, self.state, self.word), strict=True))
-        return 3 * (sum(parts) + len(batch.actions) * self.sample)
+        pictures, states, words = (int(np.sum(each)) for each in (images.place >= 0, body.frame_mask, text.mask))
+        return self.of_counts(pictures, states, words, len(batch.actions))
+
+    def of_counts(self, images: int, states: int, words: int, samples: int) -> int:
+        """Forward and backward. Padding and what remat computes again do not count."""
+        return 3 * (images * self.image + states * self.state + words * self.word + samples * self.sample)

@@ -1,14 +1,17 @@
 """What the devices at hand are good at."""
 
+import contextlib
+import contextvars
 import functools
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 
 # The makers' figures for dense bfloat16 products, in operations a second. The first name that matches counts.
-_PEAKS = {
+PEAKS = {
     "H100 PCIe": 756e12,
     "H100 NVL": 835e12,
     "H200 NVL": 835e12,
@@ -21,12 +24,28 @@ _PEAKS = {
     "TPU v6 lite": 918e12,
 }
 
+_assumed = contextvars.ContextVar("platform", default="")
+
+
+@contextlib.contextmanager
+def assuming(name: str) -> Iterator[None]:
+    """Models that are built within are built as on a TPU or a recent GPU, which this machine need not have."""
+    token = _assumed.set(name)
+    try:
+        yield
+    finally:
+        _assumed.reset(token)
+
+
+def platform() -> str:
+    return _assumed.get() or jax.default_backend()
+
 
 def compute_dtype(choice: str) -> str:
     """`auto` is bfloat16 where the device has instructions for it. Elsewhere it would only add conversions."""
     if choice != "auto":
         return choice
-    native = jax.default_backend() == "tpu" or is_ampere_or_later() or "amx_bf16" in processor_flags()
+    native = _assumed.get() or platform() == "tpu" or is_ampere_or_later() or "amx_bf16" in processor_flags()
     return "bfloat16" if native else "float32"
 
 
@@ -49,7 +68,7 @@ def processor_flags() -> tuple[str, ...]:
 def peak_flops(dtype: str) -> float:
     """Of one device. Where its maker's figure is not known, the rate of its fastest large matrix product."""
     device = jax.local_devices()[0]
-    for name, peak in _PEAKS.items():
+    for name, peak in PEAKS.items():
         if name in device.device_kind:
             return peak
     side = 1024 if device.platform == "cpu" else 8192

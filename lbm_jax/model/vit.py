@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, UInt8
 from pydantic import PositiveFloat, PositiveInt
 
 from lbm_jax.files.documents import Schema
+from lbm_jax.model import hardware
 from lbm_jax.model.config import ImageConfig
 from lbm_jax.model.projection import Projection
 from lbm_jax.model.stack import Compute
@@ -62,7 +63,7 @@ class Vit(nnx.Module):
         self.positions = nnx.Param(0.02 * rngs.params.normal(((size // spec.patch) ** 2, width)))
         self.class_token = nnx.Param(jnp.zeros(width)) if spec.clip else None
         self.first_norm = make_norm(spec.transformer, compute.dtype, rngs) if spec.clip else None
-        if jax.default_backend() == "cpu":  # A scan copies all that the gradient needs, and there that adds a third.
+        if hardware.platform() == "cpu":  # A scan copies all that the gradient needs, and there that adds a third.
             compute = dataclasses.replace(compute, scan=False)
         self.transformer = Transformer(spec.transformer, compute, rngs=rngs)
 

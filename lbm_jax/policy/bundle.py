@@ -65,7 +65,7 @@ class Bundle:
 
 
 def save_bundle(folder: Path, bundle: Bundle) -> None:
-    """Within a run only the weights and the step change, so a save that is cut short still leaves a whole policy."""
+    """From save to save only the weights and the step change, so one that is cut short still leaves a whole policy."""
     statistics: dict[str, np.ndarray] = {}
     for name, each in bundle.codec.statistics.items():
         statistics |= each.to_arrays(f"{name}/")

@@ -1,46 +1,125 @@
-"""The training state on disk, through Orbax, which renames a checkpoint into place once it is whole."""
+"""The training state, through Orbax. Every host writes its part of a checkpoint while training goes on.
+
+On a disk, all hosts write into one folder, which Orbax renames when it is whole. For a bucket, each host writes its
+chunks into a folder of its own and uploads them, and the lead then adds the mark of a whole checkpoint.
+"""
 
 import contextlib
-from collections.abc import Iterator
+import re
+import shutil
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
+import jax
+import numpy as np
 import orbax.checkpoint as ocp
 
 from lbm_jax.errors import LbmError
+from lbm_jax.training import hosts
+from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.run_folder import CHECKPOINTS_FOLDER, COMMIT_FILE, RunFolder
 from lbm_jax.training.step import TrainState
-
-_KEPT = 2
 
 
 class Checkpoints:
-    def __init__(self, manager: ocp.CheckpointManager) -> None:
-        self._manager = manager
+    def __init__(self, run: RunFolder) -> None:
+        self._run = run
+        # With no primary host, each one makes its own folders. One file a chunk lets their files simply add up.
+        options = ocp.options.MultiprocessingOptions(primary_host=None if run.bucket else 0)
+        arrays = ocp.type_handlers.ArrayHandler(primary_host=options.primary_host)
+        tree = ocp.PyTreeCheckpointHandler(
+            use_ocdbt=not run.bucket,
+            multiprocessing_options=options,
+            type_handler_registry=ocp.type_handlers.create_type_handler_registry(
+                (jax.Array, arrays), (np.ndarray, ocp.type_handlers.NumpyHandler())
+            ),
+        )
+        handler = ocp.CompositeCheckpointHandler(
+            default=tree, composite_options=ocp.CompositeOptions(multiprocessing_options=options)
+        )
+        self._orbax = ocp.AsyncCheckpointer(handler, multiprocessing_options=options)
 
-    def save(self, step: int, state: TrainState) -> None:
+    def begin(self, step: int, state: TrainState) -> None:
+        """Returns once the state has left the devices. Every process then calls `finish`, from any thread."""
+        with self._explaining_writes():
+            self._orbax.save(self._local(step), args=ocp.args.Composite(default=ocp.args.PyTreeSave(state)))
+
+    def finish(self, step: int) -> None:
+        with self._explaining_writes():
+            self._orbax.wait_until_finished()
+        if self._run.bucket:
+            name, mark = f"{CHECKPOINTS_FOLDER}/{step}", self._local(step) / COMMIT_FILE
+            self._run.push(name, only=lambda path: path != mark and (hosts.is_lead() or _is_chunk(path)))
+            hosts.wait_for_all(f"uploaded/{step}")
+            if hosts.is_lead():
+                self._run.push(f"{name}/{COMMIT_FILE}")
+            shutil.rmtree(self._local(step))
+
+    def prune(self, config: TrainConfig, also_kept: Collection[int]) -> None:
+        for step in self._run.saved_steps()[: -config.keep_last]:
+            if step not in also_kept and not (config.keep_every and step % config.keep_every == 0):
+                self._run.remove_checkpoint(step)
+
+    @contextlib.contextmanager
+    def reading(self, step: int) -> Iterator["Stored"]:
+        self._run.pull(f"{CHECKPOINTS_FOLDER}/{step}")
+        yield Stored(self._orbax, self._local(step), f"{self._run.place / CHECKPOINTS_FOLDER / str(step)}")
+        if self._run.bucket:
+            shutil.rmtree(self._local(step))
+
+    def close(self) -> None:
+        self._orbax.close()
+
+    def _local(self, step: int) -> Path:
+        return self._run.local / CHECKPOINTS_FOLDER / str(step)
+
+    @contextlib.contextmanager
+    def _explaining_writes(self) -> Iterator[None]:
         try:
-            self._manager.save(step, args=ocp.args.StandardSave(state))
-            self._manager.wait_until_finished()
-        except ValueError as error:  # TensorStore's form of a failed write.
+            yield
+        except (ValueError, OSError) as error:  # The first is TensorStore's form of a failed write.
             raise LbmError(
-                f"Cannot write to {self._manager.directory} ({str(error)[:120]}). Check the disk, and run again."
+                f"Cannot write a checkpoint to {self._run.local} ({_cause(error)}). The earlier ones are whole. "
+                "Make room or mend the disk, and run the same command again."
             ) from None
 
-    def restore_latest(self, abstract_state: TrainState) -> TrainState | None:
-        """The abstract state carries this machine's shardings, so any topology can restore."""
-        step = self._manager.latest_step()
-        if step is None:
-            return None
+
+class Stored:
+    """One checkpoint, on this host's disk."""
+
+    def __init__(self, orbax: ocp.AsyncCheckpointer, folder: Path, name: str) -> None:
+        self._orbax, self._folder, self._name = orbax, folder, name
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        with self._explaining():
+            tree: Any = self._orbax.metadata(self._folder).item_metadata
+            return {path: tuple(each.shape) for path, each in tree["default"]["weights"].items()}
+
+    def restore(self, like: TrainState) -> TrainState:
+        """`like` has this job's shardings, whatever those of the job that saved. NumPy arrays restore to the host."""
+        arguments = ocp.args.PyTreeRestore(like, ocp.checkpoint_utils.construct_restore_args(like))
+        with self._explaining():
+            return self._orbax.restore(self._folder, args=ocp.args.Composite(default=arguments))["default"]
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
         try:
-            return self._manager.restore(step, args=ocp.args.StandardRestore(abstract_state))
+            yield
         except Exception as error:  # Orbax raises TensorStore's failures as bare Exceptions.
+            if "RESOURCE_EXHAUSTED" in str(error):
+                raise
             raise LbmError(
-                f"The checkpoint {self._manager.directory / str(step)} cannot be read ({str(error)[:120]}). "
+                f"The checkpoint {self._name} cannot be read ({_cause(error)}). "
                 "Move it away to resume from the one before."
             ) from None
 
 
-@contextlib.contextmanager
-def open_checkpoints(folder: Path) -> Iterator[Checkpoints]:
-    options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, cleanup_tmp_directories=True)
-    with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
-        yield Checkpoints(manager)
+def _is_chunk(path: Path) -> bool:
+    """Named by its place in the array, such as `3.0`. All else is the same on every host."""
+    return bool(re.fullmatch(r"\d+(\.\d+)*", path.name))
+
+
+def _cause(error: Exception) -> str:
+    found = re.search(r"\[OS error \d+: ([^\]]*)\]", str(error))
+    return found[1] if found else getattr(error, "strerror", None) or str(error)[:120]

@@ -36,6 +36,11 @@ class TrainConfig(Schema):
     seed: int = pydantic.Field(default=0, ge=0, lt=2**31)
     log_every: PositiveInt = 50
     save_every: PositiveInt = 1000
+    keep_last: PositiveInt = 2
+    keep_every: NonNegativeInt = 0
+    stall_seconds: NonNegativeInt = 1800
+    skip_limit: int = pydantic.Field(default=5, ge=1, le=100)
+    wandb: str = pydantic.Field(default="", pattern=r"^([^/]+(/[^/]+)?)?$")
     held_out_batches: NonNegativeInt = 4
     workers: NonNegativeInt = 0
     fsdp: PositiveInt = 1

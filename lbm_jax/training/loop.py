@@ -1,18 +1,19 @@
 """The train loop, over any iterator of batches."""
 
+import collections
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from lbm_jax.errors import LbmError
 from lbm_jax.progress import notice, progress_bar
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.meter import Meter
-from lbm_jax.training.step import Inputs, Metrics, Trainer, TrainState
+from lbm_jax.training.metrics import Log
+from lbm_jax.training.step import Inputs, Metrics, Outcome, Trainer, TrainState
 
 _STEPS_IN_FLIGHT = 2  # The host prepares the next batch while the device works, and runs no further ahead.
 _TRACED_STEPS = 3
@@ -27,54 +28,68 @@ def run_loop(
     *,
     meter: Meter,
     held_out: Mapping[str, Callable[[int], Inputs]],
-    log: Callable[[int, Mapping[str, float]], None],
+    log: Log,
+    skipped: Callable[[int, Outcome], None],
     save: Callable[[int, TrainState], None],
+    should_stop: Callable[[int], bool],
     trace: Path | None = None,
 ) -> TrainState:
-    """Trains until `config.steps`. A logged value is the mean over the steps since the line before.
+    """Trains until `config.steps`, or saves and returns once `should_stop`, which is asked at every step.
 
-    `held_out` gives each source's batches by number. `trace` is a folder for the profiler.
+    A logged value is the mean over the applied steps since the line before. `held_out` gives each source's batches by
+    number. `trace` is a folder for the profiler.
     """
     start = int(state.step)
-    window: list[Metrics] = []
+    in_flight: collections.deque[tuple[int, Outcome]] = collections.deque()
+    window: list[Metrics | None] = []
     steps = range(start + 1, config.steps + 1)
     traced = steps[: _UNTRACED_STEPS + _TRACED_STEPS][-_TRACED_STEPS:] if trace else range(0)
     if trace and not traced:
         notice("--profile: no step is left to trace. Raise --config.steps.")
+
+    def collect(leaving: int) -> None:
+        while len(in_flight) > leaving:
+            step, outcome = jax.device_get(in_flight.popleft())
+            window.append(outcome.metrics if outcome.applied else None)
+            if not outcome.applied:
+                skipped(step, outcome)
+
     with progress_bar("Training", config.steps, start) as update, contextlib.ExitStack() as tracing:
         for step, inputs in zip(steps, meter.watch(batches), strict=False):
             if trace and step == traced[0]:
                 tracing.enter_context(jax.profiler.trace(trace))
             with jax.profiler.StepTraceAnnotation("train", step_num=step):
-                state, metrics = trainer.step(state, *trainer.place(*inputs))
-            window.append(metrics)
+                state, outcome = trainer.step(state, *trainer.place(*inputs))
+            in_flight.append((step, outcome))
             if step in traced[-1:]:
-                jax.block_until_ready(metrics)
+                collect(0)
                 tracing.close()
-            jax.block_until_ready(window[-_STEPS_IN_FLIGHT:][0])
+            collect(0 if step == steps[0] else _STEPS_IN_FLIGHT - 1)
             update(step)
-            saving = step % config.save_every == 0 or step == config.steps
-            if not (saving or step == 1 or step % config.log_every == 0):
+            stopping, saving = should_stop(step), step % config.save_every == 0 or step == config.steps
+            if not (saving or stopping or step == 1 or step % config.log_every == 0):
                 continue
 
-            fetched = jax.device_get(window)
-            values = {name: float(np.mean([each[name] for each in fetched])) for name in metrics}
-            if not math.isfinite(values["loss"] + values["gradient_norm"]):
-                raise LbmError(
-                    f"Training diverged between steps {step - len(window) + 1} and {step}, and nothing from them was "
-                    "saved. Lower --config.optimizer.learning_rate, and name a new --workdir."
-                )
-            values |= meter.read()
-            if saving and config.held_out_batches:
+            collect(0)
+            values = _means(window) | meter.read()
+            if saving and config.held_out_batches and not stopping:
                 for name, source in held_out.items():
                     values[f"held_out_loss/{name}"] = _held_out_loss(trainer, state, source, config.held_out_batches)
             log(step, values)
-            if saving:
+            if saving or stopping:
                 save(step, state)
-            update(step, f"loss {values['loss']:.4f}")
-            window = []
+            if stopping:
+                break
+            update(step, f"loss {values.get('loss', math.nan):.4f}")
+            window.clear()
             meter.reset()
     return state
+
+
+def _means(window: Sequence[Metrics | None]) -> dict[str, float]:
+    applied = [each for each in window if each]
+    means = {name: float(np.mean([each[name] for each in applied])) for name in next(iter(applied), ())}
+    return means | ({"skipped": len(window) - len(applied)} if None in window else {})
 
 
 def _held_out_loss(trainer: Trainer, state: TrainState, source: Callable[[int], Inputs], count: int) -> float:

@@ -4,6 +4,9 @@ import collections
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+from jax.experimental import multihost_utils
+
 from lbm_jax.model.flops import Flops
 from lbm_jax.robot.batch import Batch, Text
 
@@ -29,12 +32,21 @@ class Meter:
             asked = time.monotonic()
 
     def read(self) -> dict[str, float]:
-        """Call it once the devices have finished."""
-        seconds, samples = time.monotonic() - self._since, self._drawn.total()
+        """Over all hosts. Each must call it, once its devices have finished."""
+        seconds = time.monotonic() - self._since
+        own = [
+            self._waited,
+            self._operations,
+            self._images,
+            self._places,
+            *map(self._drawn.__getitem__, range(len(self._sources))),
+        ]
+        every = multihost_utils.process_allgather(np.array(own, np.float32)).astype(float)
+        _, operations, images, places, *drawn = every.sum(axis=0).tolist()
         return {
-            "samples_per_second": samples / seconds,
-            "flop_utilisation": self._operations / seconds / self._peak_flops,
-            "data_wait": self._waited / seconds,
-            "real_images": self._images / self._places,
-            **{f"share/{name}": self._drawn[number] / samples for number, name in enumerate(self._sources)},
+            "samples_per_second": sum(drawn) / seconds,
+            "flop_utilisation": operations / seconds / self._peak_flops,
+            "data_wait": float(every[:, 0].max()) / seconds,  # The slowest host holds up the others.
+            "real_images": images / places,
+            **{f"share/{name}": count / sum(drawn) for name, count in zip(self._sources, drawn, strict=True)},
         }

@@ -1,75 +1,126 @@
-"""A run's `config.json`, which makes sure that a folder only ever continues the run that it began."""
+"""A run's files, on a disk or in a bucket. A run in a bucket is written to a local folder, and copied from there."""
 
-from collections.abc import Iterator
+import contextlib
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-from lbm_jax.data.source import SourceSpec
+import filelock
+
 from lbm_jax.errors import LbmError
-from lbm_jax.files import atomic
-from lbm_jax.files.documents import Document, load_json
-from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
-from lbm_jax.policy.bundle import POLICY_FOLDER, TextEncoderReference, TrainedSource
-from lbm_jax.robot.layout import Layout
-from lbm_jax.training.config import TrainConfig
+from lbm_jax.files import buckets, cache, lease, storage
+from lbm_jax.files.buckets import BucketPath
+from lbm_jax.files.paths import Location
 
 CHECKPOINTS_FOLDER = "checkpoints"
+COMMIT_FILE = "commit_success.txt"  # Orbax's mark of a whole checkpoint.
 
-_CONFIG_FILE = "config.json"
-# These leave the samples and the model as they are. `steps` also stretches the learning rate's decay.
-_MAY_CHANGE = ("steps", "log_every", "save_every", "held_out_batches", "workers", "fsdp", "mixture", "microbatch")
-_MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
-_SOURCE_MAY_CHANGE = {"dataset", "embodiment", "checked", "expect"}  # Files may move, and notes do not train.
+_LOCK_FILE = ".lock"
+_UNFINISHED = ".orbax-checkpoint-tmp"
 
 
-class RunRecord(Document, TrainConfig):
-    """The config, and what its names stood for when the run began."""
+class RunFolder:
+    """Names are paths from the run's folder."""
 
-    sources: tuple[TrainedSource, ...]
-    mappings: dict[str, SourceSpec]
-    layout: Layout
-    data_digest: str  # Of the statistics and the instructions.
-    text_encoder: TextEncoderReference
-    image_encoder: ImageEncoderReference | None = None
+    def __init__(self, place: Location, process: int = 0) -> None:
+        if isinstance(place, Path) and place.exists() and not place.is_dir():
+            raise LbmError(f"--workdir: {place} is a file. Name a folder.")
+        self.place, self.bucket = place, place if isinstance(place, BucketPath) else None
+        local = place if isinstance(place, Path) else cache.place("runs", [str(place), process])
+        self.local = local.resolve()
+        self._is_ours: Callable[[], bool] = lambda: True
+        self._pushed: dict[Path, tuple[int, int]] = {}
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            try:
+                if self.bucket:
+                    self._is_ours = stack.enter_context(lease.leased(self.bucket / _LOCK_FILE))
+                else:
+                    new = [each for each in (self.local, *self.local.parents) if not each.exists()]
+                    self.local.mkdir(parents=True, exist_ok=True)
+                    stack.enter_context(filelock.FileLock(self.local / _LOCK_FILE, timeout=0))
+                    stack.callback(self._remove_if_unused, new)
+            except (lease.Held, filelock.Timeout):
+                raise LbmError(
+                    f"--workdir: another job is writing to {self.place}. Stop it, or name another."
+                ) from None
+            yield
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[None]:
+        """Keeps the local folder of a run in a bucket for this long, and clears what a killed job left in it."""
+        if not self.bucket:
+            yield
+            return
+        shutil.rmtree(self.local, ignore_errors=True)
+        self.local.mkdir(parents=True)
+        try:
+            yield
+        finally:
+            shutil.rmtree(self.local, ignore_errors=True)
+
+    def has(self, name: str) -> bool:
+        parent, _, last = name.rpartition("/")
+        listing = storage.list_folder(self.place / parent)
+        return listing is not None and (last in listing.files or last in listing.folders)
+
+    def saved_steps(self) -> list[int]:
+        names = filter(str.isdecimal, self._checkpoint_folders())
+        return sorted(int(name) for name in names if self.has(f"{CHECKPOINTS_FOLDER}/{name}/{COMMIT_FILE}"))
+
+    def remove_checkpoint(self, name: int | str) -> None:
+        """The mark goes first, so that a removal that is cut short leaves nothing that looks whole."""
+        folder = self.place / f"{CHECKPOINTS_FOLDER}/{name}"
+        if isinstance(folder, BucketPath):
+            buckets.delete([folder / COMMIT_FILE])
+            buckets.delete(folder / each for each in buckets.walk(folder))
+        else:
+            (folder / COMMIT_FILE).unlink(missing_ok=True)
+            shutil.rmtree(folder)
+
+    def remove_unfinished(self) -> None:
+        """What killed jobs left. Call it with the lock, before any process writes."""
+        saved = set(map(str, self.saved_steps()))
+        for name in self._checkpoint_folders():
+            if name.partition(_UNFINISHED)[0].isdecimal() and name not in saved:
+                self.remove_checkpoint(name)
+        for scratch in (*self.local.glob(".*.partial"), *self.local.glob("policy/.*.partial")):
+            scratch.unlink()
+
+    def pull(self, name: str) -> None:
+        """Copies a file or a folder from the bucket, if it is there."""
+        if self.bucket and self.has(name):
+            names = [f"{name}/{each}" for each in buckets.walk(self.bucket / name)] or [name]
+            buckets.download({self.bucket / each: self.local / each for each in names})
+
+    def push(self, *names: str, only: Callable[[Path], bool] = lambda _: True) -> None:
+        """Copies files and folders to the bucket, where they have changed."""
+        if not self.bucket:
+            return
+        if not self._is_ours():
+            raise LbmError(f"Another job took over {self.place} while this one was cut off. This one has stopped.")
+        found = (each for name in names for each in (self.local / name, *(self.local / name).rglob("*")))
+        stats = {path: path.stat() for path in found if path.is_file() and only(path)}
+        stamps = {path: (stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
+        changed = [path for path, stamp in stamps.items() if self._pushed.get(path) != stamp]
+        buckets.upload({self.bucket / path.relative_to(self.local).as_posix(): _content(path) for path in changed})
+        self._pushed = {path: stamp for path, stamp in (self._pushed | stamps).items() if path.exists()}
+
+    def _remove_if_unused(self, folders: list[Path]) -> None:
+        """A command with a mistake leaves nothing behind. FileLock allows for its file being deleted."""
+        with contextlib.suppress(OSError):
+            if folders and [each.name for each in self.local.iterdir()] == [_LOCK_FILE]:
+                (self.local / _LOCK_FILE).unlink()
+                for folder in folders:
+                    folder.rmdir()
+
+    def _checkpoint_folders(self) -> list[str]:
+        listing = storage.list_folder(self.place / CHECKPOINTS_FOLDER)
+        return listing.folders if listing else []
 
 
-def read_record(run: Path) -> RunRecord | None:
-    """None where a new run may start: in a new folder, or in one whose run never saved."""
-    if run.exists() and not run.is_dir():
-        raise LbmError(f"--workdir: {run} is a file. Name a folder.")
-    if (run / _CONFIG_FILE).exists():
-        record = load_json(run / _CONFIG_FILE, RunRecord)
-        if any(path.name.isdigit() for path in (run / CHECKPOINTS_FOLDER).glob("*")):
-            return record
-        if (run / POLICY_FOLDER).exists():
-            raise LbmError(f"--workdir: {run} has a policy, but no checkpoint to go on from. Name a new folder.")
-        return None
-    for name in (CHECKPOINTS_FOLDER, POLICY_FOLDER):
-        if (run / name).exists():
-            raise LbmError(f"--workdir: {run} has '{name}' but no {_CONFIG_FILE}. Restore that, or name a new folder.")
-    return None
-
-
-def check_unchanged(run: Path, before: RunRecord, now: RunRecord) -> None:
-    ignored: dict[str, Any] = dict.fromkeys(_MAY_CHANGE, True)
-    ignored |= {"model": _MODEL_MAY_CHANGE, "mappings": {"__all__": _SOURCE_MAY_CHANGE}}
-    old, new = (dict(_flatten(record.model_dump(mode="json", exclude=ignored))) for record in (before, now))
-    for key in {**old, **new}:
-        if old.get(key) != new.get(key):
-            raise LbmError(
-                f"{run / _CONFIG_FILE}: the run began with {key}={old.get(key)}, and now it is {new.get(key)}. "
-                "Repeat the first command on the same data to resume, or name a new --workdir."
-            )
-
-
-def write_record(run: Path, record: RunRecord) -> None:
-    atomic.write_json(run / _CONFIG_FILE, record.model_dump(mode="json"))
-
-
-def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list):
-        for name, child in value.items() if isinstance(value, dict) else enumerate(value):
-            if name != "description":
-                yield from _flatten(child, f"{key}.{name}" if key else str(name))
-    else:
-        yield key, value
+def _content(path: Path) -> Path | bytes:
+    """A log may grow during its upload."""
+    return path.read_bytes() if path.suffix == ".jsonl" or "tfevents" in path.name else path

@@ -1,10 +1,12 @@
 """The device mesh, and where batches and weights lie on it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
+from jax.experimental import mesh_utils, multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from lbm_jax.errors import LbmError
@@ -15,24 +17,43 @@ DATA, FSDP = "data", "fsdp"
 _SMALLEST_SPLIT = 2**14  # Values. Gathering a smaller array costs more than keeping a copy.
 
 
-def make_mesh(fsdp: int, batch_size: int) -> Mesh:
-    """Every device takes a share of the batch. Each group of `fsdp` devices holds one copy of the state."""
-    devices = jax.device_count()
+def check_division(devices: int, fsdp: int, batch_size: int) -> None:
     if devices % fsdp:
         raise LbmError(f"fsdp ({fsdp}) must divide the number of devices ({devices}). Change --config.fsdp.")
     if batch_size % devices:
         raise LbmError(
             f"batch_size ({batch_size}) must be a multiple of the {devices} devices. Change --config.batch_size."
         )
-    return jax.make_mesh((devices // fsdp, fsdp), (DATA, FSDP), (AxisType.Auto, AxisType.Auto))
 
 
-def count_passes(mesh: Mesh, batch_size: int, microbatch: int) -> int:
+def make_mesh(fsdp: int, batch_size: int, devices: Sequence[Any] | None = None) -> Mesh:
+    """Every device takes a share of the batch. Each group of `fsdp` devices holds one copy of the state.
+
+    A group lies within one slice if it can, so that only the sum of the gradients crosses the slower network.
+    """
+    devices = devices or jax.devices()
+    check_division(len(devices), fsdp, batch_size)
+    slices = len({getattr(device, "slice_index", 0) for device in devices})
+    if slices == 1:
+        grid = mesh_utils.create_device_mesh((len(devices) // fsdp, fsdp), devices, allow_split_physical_axes=True)
+    else:
+        within = math.gcd(fsdp, len(devices) // slices)
+        across = fsdp // within
+        inner, outer = (len(devices) // slices // within, within), (slices // across, across)
+        grid = mesh_utils.create_hybrid_device_mesh(inner, outer, devices, allow_split_physical_axes=True)
+    return Mesh(grid, (DATA, FSDP), (AxisType.Auto, AxisType.Auto))
+
+
+def own_shards(mesh: Mesh, passes: int) -> list[int]:
+    """The runs of the batch that this process's devices compute."""
+    own = [place for place, device in enumerate(mesh.devices.flat) if device.process_index == jax.process_index()]
+    return [place * passes + each for place in own for each in range(passes)]
+
+
+def count_passes(devices: int, batch_size: int, microbatch: int) -> int:
     """The fewest equal passes over a device's share of the batch that each have at most `microbatch` samples."""
-    share = batch_size // mesh.size
-    return next(
-        passes for passes in range(1, share + 1) if not share % passes and share // passes <= (microbatch or share)
-    )
+    share = batch_size // devices
+    return share // next(rows for rows in range(min(microbatch or share, share), 0, -1) if not share % rows)
 
 
 def mean_over_devices(mesh: Mesh, function: Callable[..., T]) -> Callable[..., T]:
@@ -65,3 +86,22 @@ def state_shardings(mesh: Mesh, shapes: Any) -> Any:
         return NamedSharding(mesh, PartitionSpec(*[None] * max(axes, key=array.shape.__getitem__), FSDP))
 
     return jax.tree.map(place, shapes)
+
+
+def to_host(tree: T) -> T:
+    """Whole arrays, in every process. All of them must call it."""
+
+    def whole(array: jax.Array) -> np.ndarray:
+        here = array.is_fully_addressable or array.is_fully_replicated
+        return jax.device_get(array) if here else multihost_utils.process_allgather(array, tiled=True)
+
+    return jax.tree.map(whole, tree)
+
+
+def from_host(tree: T, abstract: T) -> T:
+    """Every process gives the same whole arrays."""
+    return jax.tree.map(
+        lambda array, like: jax.make_array_from_callback(like.shape, like.sharding, np.asarray(array).__getitem__),
+        tree,
+        abstract,
+    )

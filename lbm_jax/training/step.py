@@ -1,12 +1,13 @@
 """The training state, and the one jitted, sharded step that advances it."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lbm_jax.model import flow
 from lbm_jax.model.augmentation import augment
@@ -19,13 +20,25 @@ from lbm_jax.training.optimizer import make_optimizer, make_schedule
 
 Inputs = tuple[Batch, Text]
 Metrics = dict[str, Float[Array, ""]]
+# With the loss, and a mark at each place in the draw whose own loss is not finite.
+_Gradients = tuple[tuple[Float[Array, ""], Float[Array, " batch"]], Weights]
 
 
 class TrainState(NamedTuple):
-    step: Int[Array, ""]  # The number of updates so far.
+    step: Int[Array, ""]  # The number of steps so far.
     weights: Weights
     ema: Weights
     optimizer: optax.OptState
+
+
+class Outcome(NamedTuple):
+    """Of the whole batch, on every host."""
+
+    metrics: Metrics
+    applied: Bool[Array, ""]  # False if the loss or a gradient was not finite.
+    source: Int[Array, " batch"]
+    frame: Int[Array, " batch"]
+    non_finite: Bool[Array, " batch"]  # The sample's own loss.
 
 
 class Trainer:
@@ -33,25 +46,30 @@ class Trainer:
         self._skeleton, self._config, self._mesh = skeleton, config, mesh
         self._schedule = make_schedule(config.optimizer, config.steps)
         self._optimizer = make_optimizer(config.optimizer, self._schedule)
-        self.passes = sharding.count_passes(mesh, config.batch_size, config.microbatch)
+        self.passes = sharding.count_passes(mesh.size, config.batch_size, config.microbatch)
         shapes = jax.eval_shape(self._initial_state)
         shardings = sharding.state_shardings(mesh, shapes)
         self.abstract_state = jax.tree.map(lambda shape, place: shape.update(sharding=place), shapes, shardings)
         self.initial_state = jax.jit(self._initial_state, out_shardings=shardings)
-        self.step = jax.jit(self._step, out_shardings=(shardings, None), donate_argnums=0)
+        everywhere = NamedSharding(mesh, PartitionSpec())
+        self.step = jax.jit(self._step, out_shardings=(shardings, everywhere), donate_argnums=0)
         self.held_out_loss = jax.jit(self._held_out_loss)
 
     def place(self, batch: Batch, text: Text) -> tuple[Batch, Text]:
-        return jax.device_put((batch, text), sharding.batch_sharding(self._mesh))
+        """Each process gives the rows of its own devices."""
+        return jax.make_array_from_process_local_data(sharding.batch_sharding(self._mesh), (batch, text))
+
+    def state_of(self, weights: Weights) -> TrainState:
+        return TrainState(jnp.zeros((), jnp.int32), weights, weights, self._optimizer.init(weights))
 
     def _initial_state(self, pretrained: Weights | None = None) -> TrainState:
         weights = self._skeleton.initial_weights(jax.random.split(jax.random.key(self._config.seed))[0])
-        weights |= pretrained or {}
-        return TrainState(jnp.zeros((), jnp.int32), weights, weights, self._optimizer.init(weights))
+        return self.state_of(weights | (pretrained or {}))
 
-    def _step(self, state: TrainState, batch: Batch, text: Text) -> tuple[TrainState, Metrics]:
+    def _step(self, state: TrainState, batch: Batch, text: Text) -> tuple[TrainState, Outcome]:
         key = jax.random.fold_in(jax.random.split(jax.random.key(self._config.seed))[1], state.step)
-        loss, gradients = sharding.mean_over_devices(self._mesh, self._gradients)((state.weights, key), (batch, text))
+        compute = sharding.mean_over_devices(self._mesh, self.gradients)
+        (loss, non_finite), gradients = compute((state.weights, key), (batch, text))
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.weights)
         if self._config.model.image.encoder:
             factor = self._config.optimizer.encoder_factor
@@ -65,25 +83,33 @@ class Trainer:
             "gradient_norm": optax.tree.norm(gradients),
             "learning_rate": self._schedule(state.step),
         }
-        return TrainState(state.step + 1, weights, ema, optimizer), metrics
+        applied = jnp.isfinite(loss + metrics["gradient_norm"])
 
-    def _gradients(self, whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> tuple[Float[Array, ""], Weights]:
-        weights, key = whole
+        def choose(new: Array, old: Array) -> Array:
+            # A skipped step still counts, so that the batches and the learning rate keep to their schedules.
+            return jnp.where(applied, new, old) if jnp.issubdtype(new.dtype, jnp.floating) else new
 
-        @jax.value_and_grad
-        def one_pass(weights: Weights, batch: Batch, text: Text) -> Array:
+        state = jax.tree.map(choose, TrainState(state.step + 1, weights, ema, optimizer), state)
+        return state, Outcome(metrics, applied, batch.source, batch.frame, non_finite[batch.draw] > 0)
+
+    def gradients(self, whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> _Gradients:
+        """What one device computes alone."""
+        (weights, key), none = whole, jnp.zeros(self._config.batch_size)
+
+        @functools.partial(jax.value_and_grad, has_aux=True)
+        def one_pass(weights: Weights, batch: Batch, text: Text) -> tuple[Array, Array]:
             # The loss folds each sample's place into the same key, and no batch has this many.
             batch = augment(batch, jax.random.fold_in(key, 2**31 - 1), self._config.augment)
             losses = flow.sample_losses(self._skeleton.bind(weights), batch, text, key, self._config.flow)
-            return losses.mean() / self.passes
+            return losses.mean() / self.passes, none.at[batch.draw].set(1.0 - jnp.isfinite(losses))
 
-        def add(total: tuple[Array, Weights], inputs: Inputs) -> tuple[tuple[Array, Weights], None]:
+        def add(total: _Gradients, inputs: Inputs) -> tuple[_Gradients, None]:
             return optax.tree.add(total, one_pass(weights, *inputs)), None
 
         if self.passes == 1:
             return one_pass(weights, *rows)
         passes = jax.tree.map(lambda array: array.reshape(self.passes, -1, *array.shape[1:]), rows)
-        return jax.lax.scan(add, (jnp.zeros(()), optax.tree.zeros_like(weights)), passes)[0]
+        return jax.lax.scan(add, ((jnp.zeros(()), none), optax.tree.zeros_like(weights)), passes)[0]
 
     def _held_out_loss(self, weights: Weights, batch: Batch, text: Text, number: int) -> Float[Array, ""]:
         """With the same noise in every run, and none on the state."""

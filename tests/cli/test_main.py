@@ -79,7 +79,7 @@ def test_record_prints_one_object(tmp_path, capsys):
 
 
 def test_the_demo_resumes_and_agrees_with_eval(t5_folder, tmp_path, monkeypatch, capsys):
-    from lbm_jax.training import run
+    from lbm_jax.training import outputs
 
     def interrupt(*arguments):
         raise KeyboardInterrupt
@@ -95,7 +95,7 @@ def test_the_demo_resumes_and_agrees_with_eval(t5_folder, tmp_path, monkeypatch,
         *toys.flags(overrides),
     ]
     with monkeypatch.context() as patch:
-        patch.setattr(run, "save_bundle", interrupt)
+        patch.setattr(outputs, "save_bundle", interrupt)
         assert main(command) == 130
     recorded = {path: path.stat().st_mtime_ns for path in tmp_path.glob("data/*/*.tfrecord-*")}
     assert len(recorded) == 3

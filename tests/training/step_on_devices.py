@@ -26,14 +26,14 @@ if __name__ == "__main__":
     batch = toy.batches(mesh.size * trainer.passes).training(0)
     state = trainer.initial_state()
     state = state._replace(weights=jax.device_put(toy.weights, jax.tree.map(lambda x: x.sharding, state.weights)))
-    state, metrics = trainer.step(state, *trainer.place(batch, toy.text(batch)))
+    state, outcome = trainer.step(state, *trainer.place(batch, toy.text(batch)))
     momentum = optax.tree.get(state.optimizer, "mu")
     np.savez(
         sys.argv[4],
         passes=trainer.passes,
         devices=mesh.size,
         split=sum(not weight.is_fully_replicated for weight in state.weights.values()),
-        loss=metrics["loss"],
+        loss=outcome.metrics["loss"],
         gradient=np.concatenate([np.ravel(momentum[path]) for path in toy.weights]),
         update=np.concatenate([np.ravel(state.weights[path] - toy.weights[path]) for path in toy.weights]),
     )

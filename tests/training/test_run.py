@@ -11,14 +11,7 @@ from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.training import run as training
 from lbm_jax.training.config import load_config
 from tests.support import toys
-
-
-def lines(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-
-
-def losses(run):
-    return {line["step"]: line["loss"] for line in lines(run) if "loss" in line}
+from tests.support.jobs import lines, losses
 
 
 @pytest.fixture
@@ -72,7 +65,7 @@ def test_data_may_move_but_its_mapping_may_not_change(copied, toy_mixture, toy_o
     training.train(config, copied)
     assert lines(copied)[-1] == {"step": 6, "resumed_from": 6}
     (moved / "arm.yaml").write_text(source.replace("front: front", "front: {key: front, channels: bgr}"))
-    with pytest.raises(LbmError, match=r"began with mappings\.arm\.cameras\.front\.channels=rgb"):
+    with pytest.raises(LbmError, match=r"began with sources\.arm\.mapping\.cameras\.front\.channels=rgb"):
         training.train(config, copied)
 
 
@@ -98,12 +91,13 @@ def test_a_damaged_checkpoint_is_named(copied, toy_overrides):
         training.train(load_config("tiny", toy_overrides), copied)
 
 
-def test_a_diverged_run_stops_and_saves_nothing(toy_overrides, tmp_path, monkeypatch):
+def test_a_diverged_run_stops_and_saves_nothing_that_is_not_finite(toy_overrides, tmp_path, monkeypatch):
     lookup = training.TextTable.lookup
     monkeypatch.setattr(training.TextTable, "lookup", lambda *a: (t := lookup(*a))._replace(tokens=t.tokens * np.nan))
     with pytest.raises(LbmError, match="diverged"):
         training.train(load_config("tiny", toy_overrides), tmp_path)
-    assert not (tmp_path / "policy").exists()
+    assert all(np.isfinite(each).all() for each in load_bundle(tmp_path).weights.values())
+    assert len((tmp_path / "skipped.jsonl").read_text().splitlines()) == 5
 
 
 def test_running_out_of_memory_names_the_remedies(toy_overrides, copied, monkeypatch):

@@ -23,7 +23,7 @@ class Pretrained:
     role: Role
 
 
-def locate(name: str, revision: str | None = None, role: Role = "text") -> Pretrained:
+def locate(name: str, revision: str | None = None, role: Role = "text", *, download: bool = True) -> Pretrained:
     """A copy in the hub's cache is used without touching the network."""
     key = f"model.{role}.encoder"
     folder = local_path(name, f"{key}: ")
@@ -37,7 +37,9 @@ def locate(name: str, revision: str | None = None, role: Role = "text") -> Pretr
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read when the hub's library is first imported.
     if not _is_repository_name(name):
         raise LbmError(f"{key}: there is no folder {folder}. Name one, or a hub model as OWNER/NAME.")
-    folder = _cached(name, revision, role) or _download(name, revision, role)
+    if not (cached := _cached(name, revision, role)) and not download:
+        raise LbmError(f"{key}: '{name}' is not on this machine. Run `hf download {name}` first, or name a folder.")
+    folder = cached or _download(name, revision, role)
     return Pretrained(name, folder.name, folder, role)
 
 

@@ -43,11 +43,13 @@ def describe(pretrained: Pretrained, size: int) -> ImageEncoderReference:
                 "filter": _FILTERS.get(steps.get("resample"), "bicubic"),
             }
         )
-    if size % vit.patch:
-        raise LbmError(
-            f"model.image.size ({size}) must be a multiple of {pretrained.name}'s patch, {vit.patch}. Change it."
-        )
+    check_size(pretrained.name, vit, size)
     return ImageEncoderReference(name=pretrained.name, revision=pretrained.revision, vit=vit)
+
+
+def check_size(name: str, vit: VitSpec, size: int) -> None:
+    if size % vit.patch:
+        raise LbmError(f"model.image.size ({size}) must be a multiple of {name}'s patch, {vit.patch}. Change it.")
 
 
 def load_vit(pretrained: Pretrained, spec: VitSpec, size: int) -> Weights:

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-import filelock
 import numpy as np
 from jaxtyping import Float16, Int
 
@@ -35,17 +34,11 @@ class TextTable:
     @classmethod
     def cached(cls, encoder: TextEncoder, texts: Sequence[str]) -> Self:
         store = cache.place("text", [_VERSION, encoder.pretrained.revision, encoder.max_tokens])
-        store.mkdir(parents=True, exist_ok=True)
         names = list(map(_name, texts))
-        with filelock.FileLock(store / ".lock"):  # Otherwise a text could get two embeddings that round differently.
-            stored = _read_places(store, set(names))
-            # By length, so that a batch of the encoder has little padding.
-            if new := sorted({text for text, name in zip(texts, names, strict=True) if name not in stored}, key=_order):
-                with progress_bar("Embedding instructions", len(new)) as update:
-                    for start in range(0, len(new), SEGMENT_TEXTS):
-                        group = new[start : start + SEGMENT_TEXTS]
-                        cache.entry(f"text/{store.name}", group, functools.partial(_write_segment, encoder, group))
-                        update(start + len(group))
+        if len(stored := _read_places(store, set(names))) < len(set(names)):
+            with cache.adding_to(store):  # Otherwise a text could get two embeddings that round differently.
+                stored = _read_places(store, set(names))
+                _embed(encoder, {text for text, name in zip(texts, names, strict=True) if name not in stored}, store)
                 stored = _read_places(store, set(names))
         used = {folder: number for number, folder in enumerate(dict.fromkeys(place[0] for place in stored.values()))}
         segments = [np.memmap(store / folder / "tokens.bin", np.float16, "r") for folder in used]
@@ -69,8 +62,13 @@ def _name(text: str) -> bytes:
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=_NAME_BYTES).digest()
 
 
-def _order(text: str) -> tuple[int, str]:
-    return len(text), text
+def _embed(encoder: TextEncoder, texts: set[str], store: Path) -> None:
+    new = sorted(texts, key=lambda text: (len(text), text))  # So that a batch of the encoder has little padding.
+    with progress_bar("Embedding instructions", len(new)) as update:
+        for start in range(0, len(new), SEGMENT_TEXTS):
+            group = new[start : start + SEGMENT_TEXTS]
+            cache.entry(f"text/{store.name}", group, functools.partial(_write_segment, encoder, group))
+            update(start + len(group))
 
 
 def _write_segment(encoder: TextEncoder, texts: Sequence[str], folder: Path) -> None:
@@ -86,7 +84,7 @@ def _write_segment(encoder: TextEncoder, texts: Sequence[str], folder: Path) -> 
 
 def _read_places(store: Path, wanted: set[bytes]) -> dict[bytes, tuple[str, int, int]]:
     places: dict[bytes, tuple[str, int, int]] = {}
-    for folder in sorted(store.glob("[!.]*")):
+    for folder in cache.entries(store):
         names = np.fromfile(folder / "names.bin", f"V{_NAME_BYTES}").tolist()
         starts = np.load(folder / "starts.npy", allow_pickle=False).tolist()
         places |= {

@@ -1,0 +1,58 @@
+"""See whether a run fits a TPU pod or some GPUs, and how long it takes, before you rent them."""
+
+import argparse
+import json
+import os
+
+from lbm_jax.cli import options
+from lbm_jax.cli.tables import print_table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_config(parser)
+    parser.add_argument("--target", required=True, metavar="NAME", help="such as v5e-256, v5p-128, v6e-256 or h100-8")
+    parser.add_argument("--slices", type=options.count, default=1, metavar="N", help="of that TPU (default: 1)")
+    parser.add_argument(
+        "--utilisation", type=_share, default=0.4, metavar="SHARE", help="of the chips' peak rate (default: 0.4)"
+    )
+    options.add_drop(parser)
+    options.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from lbm_jax.training.config import load_config
+    from lbm_jax.training.planning.targets import Target
+
+    target = Target.parse(arguments.target, arguments.slices)
+    config = load_config(arguments.config, arguments.overrides)
+    os.environ["JAX_PLATFORMS"] = "cpu"  # It must not take an accelerator from a job on this machine.
+
+    from lbm_jax.training.planning.plan import plan
+
+    report = plan(config, target, arguments.utilisation, options.dropped(arguments))
+    if arguments.json:
+        print(json.dumps(report))
+        return
+    method = "from the TPU's compiler" if report["memory_method"] == "compiled" else "an estimate: nothing was compiled"
+    memory = f"{report['peak_bytes_per_chip'] / 2**30:,.1f} of {report['bytes_per_chip'] / 2**30:,.1f} GiB"
+    share = "{passes:,} x {samples_per_pass:,} samples, with room for {images_per_pass:,} pictures a pass"
+    time = "{seconds_per_step:,.3g} s a step and {hours:,.1f} hours in all, if the chips reach {utilisation:.0%}"
+    remedy = "no. Lower --config.microbatch or batch_size, set --config.model.remat=full, or raise --config.fsdp"
+    rows = [
+        ("Trainable weights", f"{report['trainable_params']:,}"),
+        ("Each chip computes", share.format_map(report)),
+        ("Memory per chip", f"{memory}, {method}"),
+        ("Fits", "yes" if report["fits"] else remedy),
+        ("Time, estimated", time.format_map(report)),
+        ("The loaders must give", f"{report['images_per_second']:,.0f} pictures a second"),
+    ]
+    print_table((arguments.config, f"{report['chips']:,} x {target.chip.kind}"), rows, text_columns=2)
+
+
+def _share(text: str) -> float:
+    try:
+        if 0.001 <= float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"give a number from 0.001 to 1, such as 0.4, not '{text}'")

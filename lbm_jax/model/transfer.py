@@ -1,0 +1,58 @@
+"""Carries trained weights over to a model with other robots or other sizes."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from lbm_jax.model.weights import Weights
+from lbm_jax.robot.layout import Layout, Part
+
+_HEADS: dict[str, Part] = {"state_in": "state", "action_in": "action", "action_out": "action"}
+
+
+def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) -> Weights:
+    """`fresh`, with all of `trained` that fits. Robots, fields and cameras are matched by name, wherever they lie."""
+    weights = {path: trained[path] if _fits(trained, fresh, path) else fresh[path] for path in fresh}
+    robots = [(before.names.index(name), place) for place, name in enumerate(now.names) if name in before.names]
+    cameras = [(before.cameras.index(name), place) for place, name in enumerate(now.cameras) if name in before.cameras]
+
+    def move(path: str, places: Sequence[tuple[int, ...]]) -> None:
+        """Each of `places` is an index into the trained array, followed by one into the new."""
+        weights[path] = np.array(fresh[path])
+        for place in places:
+            old, new = trained[path][place[: len(place) // 2]], place[len(place) // 2 :]
+            if old.shape == weights[path][new].shape:
+                weights[path][new] = old
+
+    move("cameras", cameras)
+    for head, part in _HEADS.items():
+        columns = [(old, was, new, goes) for old, new in robots for was, goes in _columns(before, old, now, new, part)]
+        old_rows, new_rows = before.index_map(part), now.index_map(part)
+        move(f"{head}/shared", [(old_rows[old][was], new_rows[new][goes]) for old, was, new, goes in columns])
+        move(f"{head}/residual", columns)
+        move(f"{head}/residual_bias", columns if head == "action_out" else robots)
+    return weights
+
+
+def misfits(trained: Weights, fresh: Weights) -> list[str]:
+    """The paths that start anew, other than those that have a row for each robot or camera."""
+    return [
+        path for path in fresh if path.partition("/")[0] not in (*_HEADS, "cameras") and not _fits(trained, fresh, path)
+    ]
+
+
+def _fits(trained: Weights, fresh: Weights, path: str) -> bool:
+    return path in trained and trained[path].shape == fresh[path].shape
+
+
+def _columns(before: Layout, old: int, now: Layout, new: int, part: Part) -> Iterator[tuple[int, int]]:
+    """Where each value of a robot's surviving fields was, and where it goes."""
+
+    def starts(layout: Layout, robot: int) -> dict[tuple[str, int], int]:
+        fields = [(field.name, field.encoded_size) for field in getattr(layout.embodiments[robot], part)]
+        return dict(zip(fields, np.cumsum([0, *(size for _, size in fields)]).tolist(), strict=False))
+
+    was = starts(before, old)
+    for (name, size), start in starts(now, new).items():
+        if (name, size) in was:
+            yield from ((was[name, size] + each, start + each) for each in range(size))

@@ -1,0 +1,169 @@
+"""The processes of one job: how they meet, wait for each other, and end together. With one process, all is a no-op.
+
+They talk through the key-value store of JAX's coordinator, since a collective on the devices cannot wait for hours.
+"""
+
+import contextlib
+import faulthandler
+import itertools
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import jax
+from jax._src.distributed import global_state  # The store has no public name. Orbax uses this one too.
+from jax.experimental import multihost_utils
+
+from lbm_jax import progress
+from lbm_jax.errors import LbmError, Preempted, explain
+
+_FOREVER_MS = 30 * 24 * 3600 * 1000  # Heartbeats and the watchdog end a wait that is in vain.
+_LINGER_SECONDS = 2  # For the others to read why the job ends, before the coordinator is gone.
+_ENDING = "lbm/ending"
+
+_messages = itertools.count()
+_exiting = threading.Lock()
+
+
+@contextlib.contextmanager
+def joined(coordinator: str | None, processes: int | None, process: int | None) -> Iterator[None]:
+    """An exception in any process ends all of them, with its message and its exit status."""
+    if not coordinator:
+        yield
+        return
+    _initialize(coordinator, processes, process)
+    follower = threading.Thread(target=_follow_ending, args=(global_state.client,), daemon=True)
+    follower.start()
+    preempted = None
+    try:
+        if not is_lead():
+            progress.be_quiet()
+        yield
+    except Preempted as error:  # All of them raise it, at the same step.
+        preempted = error
+    except BaseException as error:
+        abort(error)
+    wait_for_all("end")
+    _store().key_value_set(_ENDING, "", allow_overwrite=True)
+    follower.join()
+    jax.distributed.shutdown()
+    if preempted:
+        raise preempted
+
+
+def is_lead() -> bool:
+    """The lead writes all of the run but the others' parts of a checkpoint."""
+    return jax.process_index() == 0
+
+
+def from_lead(compute: Callable[[], str]) -> str:
+    """Only the lead computes it. Every process must make the same calls in the same order."""
+    if not (store := _store()):
+        return compute()
+    key = f"lbm/message/{next(_messages)}"
+    if is_lead():
+        store.key_value_set(key, compute())
+    return store.blocking_key_value_get(key, _FOREVER_MS)
+
+
+@contextlib.contextmanager
+def lead_first() -> Iterator[None]:
+    """The others enter once the lead has left, and so find its results in the cache."""
+    if not is_lead():
+        from_lead(str)
+    yield
+    if is_lead():
+        from_lead(str)
+
+
+def wait_for_all(name: str) -> None:
+    """Any thread may call it. A name serves once."""
+    if store := _store():
+        store.wait_at_barrier(f"lbm/{name}", _FOREVER_MS)
+
+
+@contextlib.contextmanager
+def watching_for_sigterm() -> Iterator[Callable[[int], bool]]:
+    """Yields a test for every step, which turns true at the same step everywhere, whichever process got the signal."""
+    if _store():
+        jax.config.update("jax_enable_preemption_service", True)
+        global_state.initialize_preemption_sync_manager()
+        yield multihost_utils.reached_preemption_sync_point
+        return
+    received: list[int] = []
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        yield lambda _: bool(received)
+
+
+def abort(error: BaseException) -> NoReturn:
+    """Ends the whole job from any thread. An orderly exit would wait for processes that may never answer."""
+    status, message = explain(error) or (1, "".join(traceback.format_exception(error)).rstrip())
+    if not (store := global_state.client):
+        _exit(status, message)
+    message = f"process {global_state.process_id}: {message}"
+
+    def tell() -> None:
+        with contextlib.suppress(Exception):  # Only the first to fail gets through, and that one has the cause.
+            store.key_value_set(_ENDING, f"{status} {message}")
+
+    threading.Thread(target=tell, daemon=True).start()
+    time.sleep(_LINGER_SECONDS)  # The follower takes over, unless the coordinator is dead or frozen.
+    _exit(status, message)
+
+
+def _initialize(coordinator: str, processes: int | None, process: int | None) -> None:
+    # JAX would swallow SIGTERM from here on. Until there is something to save, it should end the process.
+    jax.config.update("jax_enable_preemption_service", False)
+    # GPUs would wait for each other to compile, and the lead compiles the text encoder alone.
+    os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}"
+    faulthandler.enable()  # JAX aborts the process when another one's heartbeats stop.
+    if coordinator != "auto":
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
+        )
+        return
+    try:
+        jax.distributed.initialize()
+    except ValueError:
+        raise LbmError(
+            "--coordinator auto: this is no TPU pod, or job that JAX knows. Give HOST:PORT in its place."
+        ) from None
+
+
+def _store() -> Any:
+    if jax.process_count() > 1 and not global_state.client:
+        raise LbmError(f"These devices belong to {jax.process_count()} hosts. On each, add --coordinator auto.")
+    return global_state.client
+
+
+def _follow_ending(store: Any) -> None:
+    while True:
+        try:
+            ending = store.blocking_key_value_get(_ENDING, _FOREVER_MS)
+            break
+        except jax.errors.JaxRuntimeError as error:
+            if "DEADLINE_EXCEEDED" not in str(error):
+                _exit(1, "The job's first process is gone. Start all of them again to go on.")
+    if ending:
+        status, _, message = ending.partition(" ")
+        _exit(int(status), message, _LINGER_SECONDS)
+
+
+def _exit(status: int, message: str, linger: float = 0) -> NoReturn:
+    _exiting.acquire()  # A second thread waits here for the end.
+    with contextlib.suppress(OSError):  # The log may be on the full disk.
+        print(f"lbm: {message}", file=sys.stderr, flush=True)
+    time.sleep(linger)
+    os._exit(status)

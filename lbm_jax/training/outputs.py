@@ -1,0 +1,119 @@
+"""All that a run writes while it trains. The slow parts go on in one thread, in order."""
+
+import concurrent.futures
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+import jax
+
+from lbm_jax.policy.bundle import POLICY_FOLDER, Bundle, save_bundle
+from lbm_jax.training import hosts, metrics, sharding
+from lbm_jax.training.checkpoints import Checkpoints
+from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.metrics import METRICS_FILE, SKIPPED_FILE, TENSORBOARD_FOLDER, Log
+from lbm_jax.training.preparation import Prepared
+from lbm_jax.training.record import RunRecord
+from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.step import TrainState
+
+_LOGS = METRICS_FILE, SKIPPED_FILE, TENSORBOARD_FOLDER
+_UPLOAD_SECONDS = 30  # Between copies of the logs to a bucket.
+
+
+class Outputs:
+    """Every process makes every call."""
+
+    def __init__(
+        self, run: RunFolder, record: RunRecord, prepared: Prepared, checkpoints: Checkpoints, logs: list[Log]
+    ) -> None:
+        self._run, self._record, self._prepared, self._checkpoints, self._logs = (
+            run,
+            record,
+            prepared,
+            checkpoints,
+            logs,
+        )
+        self._thread = concurrent.futures.ThreadPoolExecutor(1)
+        self._pending: list[concurrent.futures.Future[None]] = []
+        self._uploaded = time.monotonic()
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        for log in self._logs:
+            log(step, values)
+        if self._run.bucket and not self._pending and time.monotonic() > self._uploaded + _UPLOAD_SECONDS:
+            self._uploaded = time.monotonic()
+            self._later(self.push_logs)
+
+    def log_skipped(self, line: str) -> None:
+        if hosts.is_lead():
+            metrics.append_line(self._run.local / SKIPPED_FILE, line)
+
+    def save(self, step: int, state: TrainState) -> None:
+        """It waits for the save before, so a crash loses at most two intervals."""
+        self.wait()
+        self._checkpoints.begin(step, state)
+        self._later(self.push_logs)  # A checkpoint must never be ahead of the logs.
+        self._later(lambda: self._checkpoints.finish(step))
+        self.save_policy(step, state)
+        if hosts.is_lead():
+            self._later(lambda: self._checkpoints.prune(self._record, [each.step for each in self._record.changes]))
+
+    def save_policy(self, step: int, state: TrainState) -> None:
+        manifest = self._prepared.manifest.model_copy(update={"step": step})
+        bundle = Bundle(manifest, self._prepared.codec, sharding.to_host(state.ema))
+        if hosts.is_lead():
+            self._later(lambda: save_bundle(self._run.local / POLICY_FOLDER, bundle))
+            self._later(lambda: self._run.push(POLICY_FOLDER))
+
+    def push_logs(self) -> None:
+        if hosts.is_lead():
+            self._run.push(*_LOGS)
+
+    def check(self) -> None:
+        """Raises what has failed in the background."""
+        while self._pending and self._pending[0].done():
+            self._pending.pop(0).result()
+
+    def wait(self) -> None:
+        while self._pending:
+            self._pending.pop(0).result()
+
+    def _later(self, work: Callable[[], None]) -> None:
+        before = self._pending[-1:]
+
+        def run() -> None:
+            for earlier in before:  # Nothing may follow a failure, least of all the removal of older checkpoints.
+                earlier.result()
+            work()
+
+        self._pending.append(self._thread.submit(run))
+
+
+@contextlib.contextmanager
+def open_outputs(
+    run: RunFolder, record: RunRecord, prepared: Prepared, checkpoints: Checkpoints, start: int
+) -> Iterator[Outputs]:
+    logs: list[Log] = []
+    outputs = Outputs(run, record, prepared, checkpoints, logs)
+    try:
+        with contextlib.ExitStack() as stack:
+            if hosts.is_lead():
+                for name in (METRICS_FILE, SKIPPED_FILE):
+                    run.pull(name)
+                    metrics.drop_lines_after(run.local / name, start)
+                logs.append(metrics.line_log(run.local / METRICS_FILE))
+                logs.append(stack.enter_context(metrics.tensorboard_log(run.local, start)))
+                if record.wandb:
+                    config = record.model_dump(mode="json", include=set(TrainConfig.model_fields))
+                    remote = metrics.wandb_log(record.wandb, record.id, run.place.name, config, run.local)
+                    logs.append(stack.enter_context(remote))
+            yield outputs
+    except BaseException:
+        with contextlib.suppress(Exception):  # The first error is the one to report.
+            if jax.process_count() == 1:  # With more, the save may be waiting for a process that is dead.
+                outputs.wait()
+            outputs.push_logs()
+        raise
+    outputs.wait()
+    outputs.push_logs()

@@ -1,0 +1,74 @@
+"""The hardware that a run can be planned for, by the names that clouds sell it under."""
+
+import dataclasses
+import re
+from typing import Literal, NamedTuple, Self
+
+from lbm_jax.errors import LbmError
+
+MAX_SLICES, MAX_CHIPS = 16, 4096
+
+
+class Chip(NamedTuple):
+    platform: Literal["tpu", "gpu"]
+    kind: str  # As JAX names the device.
+    gibibytes: float
+    axes: int = 0  # Of a TPU's network.
+    most: int = MAX_CHIPS  # In one slice.
+
+
+_CHIPS = {
+    "v4": Chip("tpu", "TPU v4", 32, 3),
+    "v5e": Chip("tpu", "TPU v5 lite", 16, 2, 256),
+    "v5p": Chip("tpu", "TPU v5", 95, 3),
+    "v6e": Chip("tpu", "TPU v6 lite", 32, 2, 256),
+    "a100": Chip("gpu", "A100", 80),
+    "h100": Chip("gpu", "H100", 80),
+    "h200": Chip("gpu", "H200", 140),
+}
+_GPU_SHARE = 0.75  # What JAX takes of a GPU's memory by default.
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    family: str
+    per_slice: int  # Chips.
+    slices: int = 1
+
+    @classmethod
+    def parse(cls, name: str, slices: int = 1) -> Self:
+        found = re.fullmatch(r"([a-z\d]+)-([1-9]\d{0,5})", name.lower().replace("v5litepod", "v5e"), re.ASCII)
+        if not found or found[1] not in _CHIPS:
+            raise LbmError(f"--target: '{name}' is unknown. Give KIND-COUNT, such as v5e-256, of: {', '.join(_CHIPS)}.")
+        chip, count = _CHIPS[found[1]], int(found[2])
+        cores = 2 if chip.axes == 3 else 1  # Those TPUs are named by their cores.
+        if chip.platform == "tpu":
+            counts = [cores * 2**power for power in range(2, chip.most.bit_length())]
+            if count not in counts:
+                raise LbmError(
+                    f"--target: there is no {name}. Give one of these counts: {', '.join(map(str, counts))}."
+                )
+        elif slices > 1:
+            raise LbmError(f"--slices: only TPUs come in slices. Count all the GPUs in --target, as in {found[1]}-64.")
+        if slices > MAX_SLICES or slices * count // cores > MAX_CHIPS:
+            raise LbmError(f"--target: at most {MAX_CHIPS} chips in {MAX_SLICES} slices can be planned. Give fewer.")
+        return cls(found[1], count // cores, slices)
+
+    @property
+    def chip(self) -> Chip:
+        return _CHIPS[self.family]
+
+    @property
+    def chips(self) -> int:
+        return self.per_slice * self.slices
+
+    @property
+    def bytes_per_chip(self) -> int:
+        return int(self.chip.gibibytes * 2**30 * (_GPU_SHARE if self.chip.platform == "gpu" else 1))
+
+    @property
+    def topology(self) -> str:
+        """The squarest shape, such as v5p:4x4x8. The smallest of three axes is written 2x2x1."""
+        doublings, axes = self.per_slice.bit_length() - 1, self.chip.axes
+        sides = [2 ** ((doublings + axis) // axes) for axis in range(axes)]
+        return f"{self.family}:{'x'.join(map(str, sorted(sides, key=lambda side: side == 1)))}"

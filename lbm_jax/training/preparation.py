@@ -1,0 +1,131 @@
+"""Opens a run's data and encoders, and describes them."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import uuid
+from collections.abc import Callable
+
+from jax.sharding import Mesh
+
+from lbm_jax.data.access import Access
+from lbm_jax.data.batches import Batches
+from lbm_jax.data.mixture import Mixture, open_mixture
+from lbm_jax.data.normalisation import fit_codec
+from lbm_jax.model.pretrained import hub, image_encoder
+from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
+from lbm_jax.model.pretrained.text_encoder import TextEncoder
+from lbm_jax.policy.bundle import Manifest, TextEncoderReference, TrainedSource
+from lbm_jax.progress import notice
+from lbm_jax.robot.batch import Batch
+from lbm_jax.robot.codec import Codec
+from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.record import RunRecord
+from lbm_jax.training.sharding import count_passes, own_shards
+from lbm_jax.training.step import Inputs
+from lbm_jax.training.versions import describe_start
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    mixture: Mixture
+    codec: Codec
+    batches: Batches  # This process's part of them.
+    encoder: TextEncoder
+    manifest: Manifest
+    passes: int
+
+    def held_out(self, with_text: Callable[[Batch], Inputs]) -> dict[str, Callable[[int], Inputs]]:
+        def batch(place: int, number: int) -> Inputs:
+            return with_text(self.batches.held_out(place, number, self.passes))
+
+        sources = enumerate(self.mixture.sources)
+        return {each.name: functools.partial(batch, place) for place, each in sources if each.frame_count("held_out")}
+
+    def name_sample(self, source: int, frame: int) -> dict[str, str | int]:
+        return self.mixture.sources[source].name_frame(frame)
+
+    def record(self, config: TrainConfig, start: int) -> RunRecord:
+        return RunRecord(
+            **dict(config),
+            sources=self.manifest.sources,
+            mappings={source.name: source.spec for source in self.mixture.sources},
+            layout=self.codec.layout,
+            data_digest=_digest(self.codec, self.batches.instructions),
+            data={source.name: source.index.digest() for source in self.mixture.sources},
+            text_encoder=self.manifest.text_encoder,
+            image_encoder=self.manifest.image_encoder,
+            id=uuid.uuid4().hex[:16],
+            starts=(describe_start(start),),
+        )
+
+
+def prepare(config: TrainConfig, access: Access | None, mesh: Mesh, before: RunRecord | None) -> Prepared:
+    passes = count_passes(mesh.size, config.batch_size, config.microbatch)
+    if passes > 1 and 2 * (rows := config.batch_size // mesh.size // passes) < config.microbatch:
+        notice(f"Each pass has only {rows} samples, since they must be equal. A rounder batch_size would be faster.")
+    mixture, model = open_mixture(config.mixture, access), config.model
+    # A resumed run keeps its encoder's revision, even if the hub has moved on.
+    revision = before.text_encoder.revision if before and before.model.text.encoder == model.text.encoder else None
+    encoder = TextEncoder(hub.locate(model.text.encoder, revision), model.text.max_tokens)
+    image = _image_encoder(config, before)
+    codec = fit_codec(
+        mixture, model.codec_settings.model_copy(update={"image_filter": image.vit.filter} if image else {})
+    )
+    batches = Batches(
+        mixture,
+        codec,
+        size=config.batch_size,
+        seed=config.seed,
+        shards=mesh.size * passes,
+        own=own_shards(mesh, passes),
+        history_dropout=config.flow.history_dropout,
+    )
+    return Prepared(mixture, codec, batches, encoder, _describe(config, mixture, codec, encoder, image), passes)
+
+
+def _image_encoder(config: TrainConfig, before: RunRecord | None) -> ImageEncoderReference | None:
+    """A resumed run has its weights in the checkpoint, and so needs no file of it."""
+    image = config.model.image
+    if before and (before.model.image.encoder, before.model.image.size) == (image.encoder, image.size):
+        return before.image_encoder
+    return image_encoder.describe(hub.locate(image.encoder, role="image"), image.size) if image.encoder else None
+
+
+def _describe(
+    config: TrainConfig, mixture: Mixture, codec: Codec, encoder: TextEncoder, image: ImageEncoderReference | None
+) -> Manifest:
+    names, pretrained = codec.layout.names, encoder.pretrained
+    sources = [
+        TrainedSource(
+            name=source.name,
+            embodiment=source.embodiment.name,
+            probability=phases[0],
+            schedule=dict(zip(mixture.phase_starts[1:], phases[1:], strict=True)),
+            episodes=source.episode_count("training"),
+            frames=source.frame_count("training"),
+            cameras=tuple(source.spec.cameras),
+            simulated=source.recording,
+        )
+        for source, phases in zip(mixture.sources, mixture.phases.T, strict=True)
+    ]
+    return Manifest(
+        model=config.model,
+        layout=codec.layout,
+        codec=codec.settings,
+        text_encoder=TextEncoderReference(
+            name=pretrained.name, revision=pretrained.revision, features=encoder.features
+        ),
+        image_encoder=image,
+        default_embodiment=names[0] if len(names) == 1 else None,
+        mixture=config.mixture,
+        sources=tuple(sources),
+        step=0,
+    )
+
+
+def _digest(codec: Codec, instructions: list[str]) -> str:
+    arrays = (array for statistics in codec.statistics.values() for array in statistics.to_arrays().values())
+    content = b"".join(array.tobytes() for array in arrays) + json.dumps(instructions).encode()
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,141 @@
+"""A run's `config.json`, which makes sure that a folder only ever continues the run that it began."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pydantic
+
+from lbm_jax.data.source import SourceSpec
+from lbm_jax.errors import LbmError
+from lbm_jax.files import atomic
+from lbm_jax.files.documents import Document, Schema, load_json
+from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
+from lbm_jax.policy.bundle import POLICY_FOLDER, TextEncoderReference, TrainedSource
+from lbm_jax.robot.layout import Layout
+from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.run_folder import CHECKPOINTS_FOLDER, RunFolder
+from lbm_jax.training.versions import Start
+
+CONFIG_FILE = "config.json"
+
+# These leave the samples and the model as they are. `steps` also stretches the learning rate's decay.
+_MAY_CHANGE = {"steps", "log_every", "save_every", "held_out_batches", "workers", "fsdp", "mixture", "microbatch"}
+_MAY_CHANGE |= {"keep_last", "keep_every", "stall_seconds", "skip_limit", "wandb"}
+_MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
+_SOURCE_MAY_CHANGE = {"dataset", "embodiment", "checked", "expect"}  # Files may move, and notes do not train.
+_MAY_DIFFER_BETWEEN_HOSTS = {"workers", "mixture"}
+_HISTORY = {"id", "starts", "changes"}
+_SHOWN = 12
+
+
+class Change(Schema):
+    """One that the user allowed, and what the checkpoints up to its step were written with."""
+
+    step: int
+    differences: tuple[str, ...]
+    layout: Layout
+    image_encoder: ImageEncoderReference | None = None
+
+
+class RunRecord(Document, TrainConfig):
+    """The config, what its names stood for, and the run's history."""
+
+    sources: tuple[TrainedSource, ...]
+    mappings: dict[str, SourceSpec]
+    layout: Layout
+    data_digest: str  # Of the statistics and the instructions.
+    data: dict[str, str] = pydantic.Field({})  # A digest of each source's whole dataset.
+    text_encoder: TextEncoderReference
+    image_encoder: ImageEncoderReference | None = None
+    id: str = ""
+    starts: tuple[Start, ...] = ()
+    changes: tuple[Change, ...] = ()
+
+
+def read_record(run: RunFolder) -> RunRecord | None:
+    """None where a new run may start: in a new folder, or in one whose run never saved."""
+    if run.has(CONFIG_FILE):
+        record = load_json(run.place / CONFIG_FILE, RunRecord)
+        if run.saved_steps():
+            return record
+        if run.has(POLICY_FOLDER):
+            raise LbmError(f"--workdir: {run.place} has a policy, but no checkpoint to go on from. Name a new folder.")
+        return None
+    for name in filter(run.has, (CHECKPOINTS_FOLDER, POLICY_FOLDER)):
+        raise LbmError(f"--workdir: {run.place} has '{name}' but no {CONFIG_FILE}. Restore that, or name a new folder.")
+    return None
+
+
+def write_record(run: RunFolder, record: RunRecord) -> None:
+    atomic.write_json(run.local / CONFIG_FILE, record.model_dump(mode="json"))
+    run.push(CONFIG_FILE)
+
+
+def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allow_changes: bool) -> RunRecord:
+    """`now` with the history of `before`, for a resume from `step`."""
+    ignored: dict[str, Any] = dict.fromkeys(_MAY_CHANGE if before.data else _MAY_CHANGE | {"data"}, True)
+    found = _differences(before, now, ignored | {"model": _MODEL_MAY_CHANGE})
+    if found and not allow_changes:
+        raise LbmError(
+            f"{run.place / CONFIG_FILE}: the run began with {_listed(found)}\nRepeat the first command on the same "
+            "data to resume, pass --allow-changes to go on with these, or name a new --workdir."
+        )
+    # Later checkpoints may have been taken away, and those that replace them will be of the new kind.
+    changes = [change.model_copy(update={"step": min(change.step, step)}) for change in before.changes]
+    if found:
+        changes.append(Change(step=step, differences=found, layout=before.layout, image_encoder=before.image_encoder))
+    history = {"id": before.id or now.id, "starts": before.starts + now.starts, "changes": tuple(changes)}
+    return now.model_copy(update=history)
+
+
+def check_same_job(lead: RunRecord, own: RunRecord) -> None:
+    if found := _differences(lead, own, dict.fromkeys(_MAY_DIFFER_BETWEEN_HOSTS, True), "here"):
+        raise LbmError(f"The first process has {_listed(found)}\nGive every host the same command and the same data.")
+
+
+def _differences(first: RunRecord, second: RunRecord, ignored: dict[str, Any], where: str = "now") -> tuple[str, ...]:
+    ignored = ignored | dict.fromkeys(_HISTORY, True) | {"mappings": {"__all__": _SOURCE_MAY_CHANGE}}
+    ignored["layout"] = {"state_slots", "action_slots", "cameras"}  # They follow from the embodiments.
+    old, new = (record.model_dump(mode="json", exclude=ignored) for record in (first, second))
+    if old.pop("data_digest") != new.pop("data_digest") and old == new:
+        return (f"other statistics or instructions than {where}",)
+    for values in (old, new):  # So that a source that came or went is listed once.
+        for source in values["sources"]:
+            source |= {
+                "mapping": values["mappings"][source["name"]],
+                "data": values.get("data", {}).get(source["name"]),
+            }
+        del values["mappings"]
+        values.pop("data", None)
+    return tuple(_compare(old, new, "", where))
+
+
+def _compare(old: Any, new: Any, key: str, where: str) -> Iterator[str]:
+    if _are_named(old) and _are_named(new):
+        old, new = ({each["name"]: each for each in items} for items in (old, new))
+        if (order := [name for name in old if name in new]) != (other := [name for name in new if name in old]):
+            yield f"{key} in the order {', '.join(order)} ({where} {', '.join(other)})"
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        if old != new:
+            yield f"{key}={_short(old)} ({where} {_short(new)})"
+        return
+    for name in {**old, **new}:
+        inner = f"{key}.{name}" if key else name
+        if name not in old or name not in new:
+            yield f"{inner} ({where} absent)" if name in old else f"no {inner} ({where} present)"
+        elif name != "description":
+            yield from _compare(old[name], new[name], inner, where)
+
+
+def _are_named(items: Any) -> bool:
+    return isinstance(items, list) and all(isinstance(each, dict) and "name" in each for each in items)
+
+
+def _short(value: Any) -> str:
+    text = f"{value:.10g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _listed(differences: tuple[str, ...]) -> str:
+    more = [f"and {len(differences) - _SHOWN} more"] * (len(differences) > _SHOWN)
+    return ",\n  ".join([*differences[:_SHOWN], *more]) + "."

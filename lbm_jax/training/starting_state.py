@@ -1,0 +1,57 @@
+"""The state that a job starts from: a new one, a checkpoint, or a checkpoint of the run as it was before a change."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from lbm_jax.model import transfer
+from lbm_jax.model.network import VIT
+from lbm_jax.model.pretrained import hub, image_encoder
+from lbm_jax.model.weights import Weights
+from lbm_jax.progress import notice
+from lbm_jax.training import sharding
+from lbm_jax.training.checkpoints import Checkpoints, Stored
+from lbm_jax.training.record import Change, RunRecord
+from lbm_jax.training.step import Trainer, TrainState
+
+
+def starting_state(trainer: Trainer, record: RunRecord, checkpoints: Checkpoints, step: int) -> TrainState:
+    if not step:
+        return trainer.initial_state(_pretrained(record))
+    with checkpoints.reading(step) as stored:
+        change = next((each for each in record.changes if each.step >= step), None)
+        shapes = {path: weight.shape for path, weight in trainer.abstract_state.weights.items()}
+        now = record.layout, record.image_encoder, shapes
+        if change and (change.layout, change.image_encoder, stored.weight_shapes()) != now:
+            return _carried_over(trainer, record, stored, change)
+        return stored.restore(trainer.abstract_state)
+
+
+def _carried_over(trainer: Trainer, record: RunRecord, stored: Stored, change: Change) -> TrainState:
+    shapes = {path: jax.ShapeDtypeStruct(shape, np.float32) for path, shape in stored.weight_shapes().items()}
+    like = jax.tree.map(lambda each: np.empty(each.shape, each.dtype), jax.eval_shape(trainer.state_of, shapes))
+    trained = stored.restore(like)
+    fresh = sharding.to_host(trainer.initial_state(_pretrained(record)))
+
+    def kept(weights: Weights) -> Weights:
+        replaced = change.image_encoder != record.image_encoder
+        return {path: weight for path, weight in weights.items() if not (replaced and path.startswith(VIT))}
+
+    def carry(old: Any, new: Any) -> Any:
+        """The weights, their average and Adam's moments are dictionaries. The rest are counters."""
+        return transfer.carry_over(kept(old), change.layout, new, record.layout) if isinstance(old, dict) else old
+
+    if anew := transfer.misfits(kept(trained.weights), fresh.weights):
+        notice(f"{len(anew)} of the {len(fresh.weights)} weight arrays start anew, such as {anew[0]}.")
+    state = jax.tree.map(carry, trained, fresh, is_leaf=lambda each: isinstance(each, dict))
+    return sharding.from_host(state, trainer.abstract_state)
+
+
+def _pretrained(record: RunRecord) -> Weights:
+    if not (image := record.image_encoder):
+        return {}
+    files = hub.locate(image.name, image.revision, "image")
+    return {
+        VIT + path: each for path, each in image_encoder.load_vit(files, image.vit, record.model.image.size).items()
+    }

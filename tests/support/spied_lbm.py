@@ -1,0 +1,32 @@
+"""`lbm`, which also writes down the samples that this process gave its devices, and may take its time over a step."""
+
+import json
+import os
+import sys
+import time
+import zlib
+
+
+def describe(batch, row):
+    images = batch.observation.images
+    shard, places = row // (len(batch.draw) // len(images.pixels)), images.place[row]
+    content = images.pixels[shard, places[places >= 0]].tobytes() + batch.actions[row].tobytes()
+    numbers = batch.draw, batch.source, batch.frame, batch.instruction
+    return [*(int(each[row]) for each in numbers), zlib.crc32(content)]
+
+
+if __name__ == "__main__":
+    from lbm_jax.cli.main import main
+    from lbm_jax.training.meter import Meter
+
+    watch = Meter.watch
+
+    def spied(meter, batches):
+        for batch, text in watch(meter, batches):
+            with open(os.environ["SAMPLES_FILE"], "a") as file:
+                print(json.dumps([describe(batch, row) for row in range(len(batch.draw))]), file=file)
+            time.sleep(float(os.environ["STEP_SECONDS"]))
+            yield batch, text
+
+    Meter.watch = spied
+    sys.exit(main())
