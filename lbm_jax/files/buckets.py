@@ -84,7 +84,7 @@ def read_versioned(path: BucketPath) -> tuple[bytes, Any] | None:
 
     def get(store: Any) -> tuple[bytes, Any]:
         response = store.get(path.key)
-        version = {key: response.meta[key] for key in ("e_tag", "version")}
+        version = {key: response.meta[key] for key in ("e_tag", "version") if response.meta[key]}
         return bytes(response.bytes()), version
 
     try:

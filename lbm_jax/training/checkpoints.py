@@ -5,6 +5,7 @@ chunks into a folder of its own and uploads them, and the lead then adds the mar
 """
 
 import contextlib
+import logging
 import re
 import shutil
 from collections.abc import Collection, Iterator
@@ -27,7 +28,9 @@ class Checkpoints:
         self._run = run
         # With no primary host, each one makes its own folders. One file a chunk lets their files simply add up.
         options = ocp.options.MultiprocessingOptions(primary_host=None if run.bucket else 0)
-        arrays = ocp.type_handlers.ArrayHandler(primary_host=options.primary_host)
+        # If the replicas shared the writing, a pod would cut each array into hundreds of tiny objects.
+        arrays = ocp.type_handlers.ArrayHandler(primary_host=options.primary_host, use_replica_parallel=False)
+        logging.getLogger("absl").addFilter(_is_news)
         tree = ocp.PyTreeCheckpointHandler(
             use_ocdbt=not run.bucket,
             multiprocessing_options=options,
@@ -113,6 +116,11 @@ class Stored:
                 f"The checkpoint {self._name} cannot be read ({_cause(error)}). "
                 "Move it away to resume from the one before."
             ) from None
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Orbax warns of what follows from the settings for a bucket, at every save."""
+    return not re.search("size logging disabled|Skipping merge of OCDBT", record.getMessage())
 
 
 def _is_chunk(path: Path) -> bool:

@@ -13,6 +13,7 @@ from pathlib import Path
 from tests.support import toys
 
 TIMEOUT = 240
+SPIED_LBM = Path(__file__).with_name("spied_lbm.py")
 
 
 def free_port():
@@ -21,8 +22,10 @@ def free_port():
 
 
 def lines(run):
-    """The whole lines of its metrics."""
-    path = run / "metrics.jsonl"
+    return _whole_lines(run / "metrics.jsonl")
+
+
+def _whole_lines(path):
     return [json.loads(line) for line in (path.read_text() if path.exists() else "").split("\n")[:-1]]
 
 
@@ -50,7 +53,7 @@ class Job:
 
     def samples(self, number):
         """For each step, as [place in the draw, source, frame, instruction, digest of the pictures and actions]."""
-        return [json.loads(line) for line in (self._folder / f"{number}.jsonl").read_text().splitlines()]
+        return _whole_lines(self._folder / f"{number}.jsonl")
 
     def batches(self):
         return [sorted(sum(parts, [])) for parts in zip(*map(self.samples, range(len(self.processes))), strict=True)]  # noqa: RUF017
@@ -77,7 +80,7 @@ def started(run, overrides, *flags, processes=1, devices=1, step_seconds=0, envi
     with tempfile.TemporaryDirectory() as name:
         folder, address = Path(name), f"127.0.0.1:{free_port()}"
         job = Job(folder, [])
-        command = [sys.executable, Path(__file__).with_name("spied_lbm.py"), "train", "tiny", f"--workdir={run}"]
+        command = [sys.executable, SPIED_LBM, "train", "tiny", f"--workdir={run}"]
         try:
             for number in range(processes):
                 hosts = [f"--coordinator={address}", f"--processes={processes}", f"--process={number}"]

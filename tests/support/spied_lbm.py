@@ -5,6 +5,7 @@ import os
 import sys
 import time
 import zlib
+from types import SimpleNamespace
 
 
 def describe(batch, row):
@@ -16,9 +17,13 @@ def describe(batch, row):
 
 
 if __name__ == "__main__":
+    from jax._src import compiler
+
     from lbm_jax.cli.main import main
     from lbm_jax.training.meter import Meter
 
+    # JAX keeps only process 0's compiled code. On a CPU each has its own, and every job of the tests would compile.
+    compiler.distributed = SimpleNamespace(global_state=SimpleNamespace(process_id=0, client=None))
     watch = Meter.watch
 
     def spied(meter, batches):
