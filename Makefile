@@ -16,15 +16,16 @@ demo: .venv/.ready
 test: .venv/.ready-dev
 	JAX_DISABLE_MOST_OPTIMIZATIONS=1 .venv/bin/pytest
 
-# The closed-loop learning check, installation from a wheel and from git, and the comparison with TensorFlow's reader.
-test-slow: .venv/.ready-dev build/tensorflow/.ready
-	LBM_TEST_TENSORFLOW=build/tensorflow/bin/python .venv/bin/pytest -m slow
+# The closed-loop learning check, jobs of several processes, faults, Slurm, installation, and TensorFlow's reader.
+test-slow: .venv/.ready-dev build/tensorflow/.ready build/skypilot/.ready
+	LBM_TEST_TENSORFLOW=build/tensorflow/bin/python LBM_TEST_SKYPILOT=build/skypilot/bin/python .venv/bin/pytest -m slow
 
 lint: .venv/.ready-dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	shellcheck launch/*.sh .ci/run
 
 .venv/.ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lbm-jax needs Python 3.11 or newer. Run: make PYTHON=python3.11 ...")'
@@ -40,4 +41,10 @@ lint: .venv/.ready-dev
 build/tensorflow/.ready: constraints.txt
 	$(PYTHON) -m venv --clear build/tensorflow
 	build/tensorflow/bin/python $(PIP_INSTALL) tensorflow-cpu tensorflow-datasets importlib-resources
+	@touch $@
+
+# Its pins disagree with ours.
+build/skypilot/.ready:
+	$(PYTHON) -m venv --clear build/skypilot
+	build/skypilot/bin/python -m pip install --quiet --disable-pip-version-check --no-compile skypilot==0.14.1
 	@touch $@

@@ -8,6 +8,10 @@ class LbmError(ValueError):
     """Bad input. The message names the file, the key and the remedy; `lbm` prints it and exits with status 2."""
 
 
+class BucketError(LbmError):
+    """A request failed. Where earlier ones succeeded, the cause is likely to pass."""
+
+
 class JobError(Exception):
     """Nothing that the user gave is wrong, and starting the job again may be all that it needs."""
 

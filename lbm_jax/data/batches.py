@@ -73,8 +73,8 @@ class Batches:
             steps = grain.MapDataset.range(start, stop).map(functools.partial(self._in_buffer, buffers))
             with contextlib.closing(iter(self._prefetched(steps, workers))) as batches:
                 for batch in _explaining_deaths(batches):
-                    if isinstance(batch, str):
-                        raise LbmError(batch)
+                    if isinstance(batch, LbmError):
+                        raise batch
                     yield batch.with_pixels(buffers.receive(batch.observation.images.pixels))
 
     def _prefetched(self, steps: grain.MapDataset, workers: int) -> grain.IterDataset:
@@ -91,13 +91,13 @@ class Batches:
         options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=min(2, ahead))
         return dataset.mp_prefetch(options, worker_init_fn=_start_worker)
 
-    def _in_buffer(self, buffers: Buffers, step: int) -> Batch | str:
+    def _in_buffer(self, buffers: Buffers, step: int) -> Batch | LbmError:
         """With a ticket for its pixels. Grain would bury the message of an exception under a worker's traceback."""
         try:
             ticket, pixels = buffers.take()
             return self.training(step, pixels).with_pixels(ticket)
         except LbmError as error:
-            return str(error)
+            return error
 
     def _build(
         self,
@@ -170,7 +170,7 @@ def _start_worker(number: int, count: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Schedulers send it to every process, and the last steps need data.
 
 
-def _explaining_deaths(batches: Iterator[Batch | str]) -> Iterator[Batch | str]:
+def _explaining_deaths(batches: Iterator[Batch | LbmError]) -> Iterator[Batch | LbmError]:
     try:
         yield from batches
     except RuntimeError as error:

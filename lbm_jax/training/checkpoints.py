@@ -5,9 +5,12 @@ chunks into a folder of its own and uploads them, and the lead then adds the mar
 """
 
 import contextlib
+import functools
 import logging
+import os
 import re
 import shutil
+import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -30,7 +33,7 @@ class Checkpoints:
         options = ocp.options.MultiprocessingOptions(primary_host=None if run.bucket else 0)
         # If the replicas shared the writing, a pod would cut each array into hundreds of tiny objects.
         arrays = ocp.type_handlers.ArrayHandler(primary_host=options.primary_host, use_replica_parallel=False)
-        logging.getLogger("absl").addFilter(_is_news)
+        _quieten_orbax()
         tree = ocp.PyTreeCheckpointHandler(
             use_ocdbt=not run.bucket,
             multiprocessing_options=options,
@@ -118,9 +121,19 @@ class Stored:
             ) from None
 
 
+@functools.cache
+def _quieten_orbax() -> None:
+    logging.getLogger("absl").addFilter(_is_news)
+    # After one array has failed, TensorStore still reports on the others, to an event loop that Orbax has closed.
+    late, unraisable, uncaught = "Event loop is closed", sys.unraisablehook, sys.excepthook
+    sys.unraisablehook = lambda found: None if str(found.exc_value) == late else unraisable(found)
+    sys.excepthook = lambda kind, error, trace: None if str(error) == late else uncaught(kind, error, trace)
+
+
 def _is_news(record: logging.LogRecord) -> bool:
-    """Orbax warns of what follows from the settings for a bucket, at every save."""
-    return not re.search("size logging disabled|Skipping merge of OCDBT", record.getMessage())
+    """Orbax warns at every save of what follows from a bucket's settings, and logs each failure that it then raises."""
+    is_raised = record.exc_info and "orbax" in record.pathname
+    return not (is_raised or re.search("size logging disabled|Skipping merge of OCDBT", record.getMessage()))
 
 
 def _is_chunk(path: Path) -> bool:
@@ -129,5 +142,5 @@ def _is_chunk(path: Path) -> bool:
 
 
 def _cause(error: Exception) -> str:
-    found = re.search(r"\[OS error \d+: ([^\]]*)\]", str(error))
-    return found[1] if found else getattr(error, "strerror", None) or str(error)[:120]
+    found = re.search(r"os_error_code='(\d+)'", str(error))
+    return os.strerror(int(found[1])) if found else getattr(error, "strerror", None) or str(error)[:120]

@@ -11,7 +11,7 @@ import jax
 from jax.sharding import Mesh
 
 from lbm_jax.data.access import Access
-from lbm_jax.errors import LbmError, Preempted
+from lbm_jax.errors import BucketError, JobError, LbmError, Preempted
 from lbm_jax.files.documents import read_json
 from lbm_jax.files.paths import Location
 from lbm_jax.model import hardware
@@ -64,7 +64,7 @@ def train(
                     _report_resume(before, record)
                 table = TextTable.cached(prepared.encoder, prepared.batches.instructions)
             record = _agree(run, record)
-            with _explaining_memory():
+            with _explaining_failures():
                 reached = _run(run, record, prepared, table, mesh, start, profile)
     if reached < config.steps:
         raise Preempted(f"Stopped by SIGTERM, with step {reached} saved. Run the same command again to go on.")
@@ -154,11 +154,13 @@ def _run(
 
 
 @contextlib.contextmanager
-def _explaining_memory() -> Iterator[None]:
+def _explaining_failures() -> Iterator[None]:
     try:
         yield
+    except BucketError as error:  # With this status, a launcher tries again.
+        raise JobError(str(error)) from None
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        if isinstance(error, LbmError) or "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise LbmError(
             f"A device ran out of memory ({str(error).splitlines()[0][:160]}). Lower --config.microbatch, set "

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Starts `lbm train` as a managed SkyPilot job on spot machines, which resumes after each preemption.
+#
+#   LBM_CACHE=s3://... launch/skypilot.sh CONFIG --workdir s3://... [arguments of lbm train]
+#
+# skypilot.yaml chooses the machines.
+set -euo pipefail
+
+: "${LBM_CACHE:?Set it to a folder in a bucket, where the hosts share indexes, statistics and text embeddings.}"
+: "${1:?Give a config, and the other arguments of lbm train.}"
+cd "$(dirname "$0")/.."
+# Encoded, so that no shell on the way reads them as code.
+arguments=$(printf '%s\0' "$@" | base64 | tr -d '\n')
+export SKYPILOT_DISABLE_USAGE_COLLECTION=${SKYPILOT_DISABLE_USAGE_COLLECTION:-1}
+exec sky jobs launch launch/skypilot.yaml --env "LBM_CACHE=$LBM_CACHE" --env "LBM_ARGUMENTS=$arguments"

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Runs `lbm train` once in each task of a Slurm job. Near its time limit the job saves, and goes back into the queue.
+#
+#   sbatch --nodes=2 --ntasks-per-node=8 --gpus-per-node=8 launch/slurm.sh CONFIG --workdir DIR [arguments of lbm train]
+#
+# RESTARTS is how often to try again after a crash, within one allocation (default 3).
+#SBATCH --job-name=lbm
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --signal=TERM@120
+set -u
+
+: "${SLURM_JOB_ID:?Submit this script with sbatch.}" "${RESTARTS:=3}" "${SLURM_NTASKS:=$SLURM_JOB_NUM_NODES}"
+if [[ ! $RESTARTS =~ ^[0-9]+$ ]]; then
+  echo "slurm.sh: RESTARTS is '$RESTARTS'. Set it to a whole number." >&2
+  exit 2
+fi
+host=127.0.0.1
+if ((SLURM_JOB_NUM_NODES > 1)); then host=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1); fi
+
+# Tasks that share a node take one GPU each, unless Slurm has dealt them out.
+# shellcheck disable=SC2016 # Each task expands it.
+task='if ((SLURM_NTASKS > SLURM_JOB_NUM_NODES)) && [[ -z $SLURM_GPUS_PER_TASK ]]; then
+  export JAX_LOCAL_DEVICE_IDS=$SLURM_LOCALID
+fi
+exec lbm train "$@" --processes "$SLURM_NTASKS" --process "$SLURM_PROCID"'
+
+# The warning above reaches only the tasks. This script gets SIGTERM when Slurm itself ends or requeues the job.
+trap 'exit 143' TERM
+for ((attempt = 0; ; attempt++)); do
+  srun --wait=30 --kill-on-bad-exit=0 bash -c "$task" lbm "$@" --coordinator "$host:$((20000 + SLURM_JOB_ID % 10000))"
+  status=$?
+  if ((status == 143)); then exec scontrol requeue "$SLURM_JOB_ID"; fi
+  if [[ $status =~ ^(0|2|127|130)$ ]] || ((attempt == 10#$RESTARTS)); then exit "$status"; fi
+  echo "slurm.sh: training ended with status $status. Restart $((attempt + 1)) of $RESTARTS." >&2
+done

@@ -1,0 +1,130 @@
+import importlib.util
+import json
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from lbm_jax import LbmError
+from lbm_jax.cli.main import main
+from lbm_jax.model import hardware
+from lbm_jax.model.pretrained import image_encoder, sizes
+from lbm_jax.model.pretrained.text_encoder import TextEncoder
+from lbm_jax.model.pretrained.text_table import TextTable
+from lbm_jax.training import sharding
+from lbm_jax.training.config import load_config
+from lbm_jax.training.planning import liveness, memory
+from lbm_jax.training.planning.targets import Target
+from lbm_jax.training.planning.workload import Workload
+from lbm_jax.training.preparation import prepare
+from lbm_jax.training.step import Trainer
+from tests.support import references, toys
+
+GIB = 2**30
+PODS = [("v5e-256", 1), ("v5p-128", 1), ("v6e-256", 1), ("v5e-256", 2)]
+
+
+def estimate(name, slices=1, **overrides):
+    target = Target.parse(name, slices)
+    with hardware.assuming("tpu"):
+        return memory.estimate(Workload.of(load_config("lbm_450m", overrides), target.chips), target.bytes_per_chip)
+
+
+@pytest.mark.parametrize(
+    ("name", "chips", "topology"),
+    [
+        ("v5e-256", 256, "v5e:16x16"),
+        ("v5litepod-8", 8, "v5e:2x4"),
+        ("v5p-128", 64, "v5p:4x4x4"),
+        ("v4-8", 4, "v4:2x2x1"),
+    ],
+)
+def test_a_target_has_the_clouds_name(name, chips, topology):
+    assert (Target.parse(name).chips, Target.parse(name).topology) == (chips, topology)
+
+
+@pytest.mark.parametrize(("name", "slices"), [("v5e", 1), ("v9-8", 1), ("v5e-512", 1), ("h100-8", 2), ("v5e-256", 99)])
+def test_a_target_that_does_not_exist_is_refused(name, slices):
+    with pytest.raises(LbmError, match="--target"):
+        Target.parse(name, slices)
+
+
+def test_the_planned_shapes_are_those_of_a_real_run(toy_overrides):
+    config = load_config("tiny", toy_overrides | toys.LARGE_DESIGN | {"microbatch": 4})
+    real, work = prepare(config, None, sharding.make_mesh(1, 8), None), Workload.of(config, 1)
+    batch = real.batches.training(0)
+    text = TextTable.cached(real.encoder, real.batches.instructions).lookup(batch.instruction)
+    planned_batch, planned_text = work.inputs(work.passes)
+    assert jax.eval_shape(lambda: batch) == planned_batch
+    assert text.tokens.dtype == planned_text.tokens.dtype
+    assert np.less_equal(text.tokens.shape, planned_text.tokens.shape).all()
+    assert work.skeleton.shapes == real.manifest.skeleton().shapes
+
+
+@pytest.mark.parametrize("name", references.HUB)
+def test_the_built_in_sizes_are_those_of_the_real_encoders(name):
+    hub_name = references.HUB[name][0]
+    assert sizes.TEXT_FEATURES[hub_name] == TextEncoder(references.locate(name, None, "text"), 8).features
+    if hub_name in sizes.VITS:
+        assert sizes.VITS[hub_name] == image_encoder.describe(references.locate(name, None, "image"), 224).vit
+
+
+def test_an_array_counts_until_its_last_use():
+    def chain(x):
+        return jax.lax.sin(jax.lax.cos(jax.lax.exp(x)))
+
+    def kept(x):
+        return jax.lax.sin(jax.lax.cos(first := jax.lax.exp(x))), first
+
+    assert [liveness.peak_bytes(jax.make_jaxpr(each)(np.zeros(25, "f")).jaxpr) for each in (chain, kept)] == [200, 300]
+
+
+@pytest.mark.parametrize(("name", "slices"), PODS[1:])
+def test_the_recipe_is_estimated_to_fit_each_pod(name, slices):
+    assert estimate(name, slices).fits
+
+
+def test_the_estimate_for_a_v5e_pod_has_not_grown():
+    found = estimate("v5e-256")
+    assert found.fits
+    assert found.peak == pytest.approx(12.0 * GIB, rel=0.02)
+
+
+def test_an_absurd_batch_does_not_fit(capsys, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    assert main(["plan", "lbm_450m", "--target=v5e-256", "--config.batch_size=2560000", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["fits"], report["bytes_per_chip"]) == (False, 16 * GIB)
+    assert report["trainable_params"] == pytest.approx(450e6, rel=0.02)
+
+
+def test_a_plan_for_gpus_says_that_it_is_an_estimate(capsys, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    assert main(["plan", "tiny", "--target=h100-8"]) == 0
+    assert "an estimate" in capsys.readouterr().out
+
+
+def test_the_step_lowers_for_a_tpu_in_bfloat16():
+    with hardware.assuming("tpu"):
+        work = Workload.of(load_config("lbm_450m", {"batch_size": 10}), 1)
+        trainer = Trainer(work.skeleton, work.config, sharding.make_mesh(1, 10))
+        text = trainer.step.trace(trainer.abstract_state, *work.inputs(1)).lower(lowering_platforms=("tpu",)).as_text()
+    assert "768x3072xbf16" in text
+
+
+@pytest.mark.slow
+def test_the_cpus_compiler_agrees_with_the_estimate_for_one_chips_share():
+    work = Workload.of(load_config("lbm_450m", {"batch_size": 10, "model.dtype": "float32"}), 1)
+    compiled = memory.compile_for(work, jax.devices(), 16 * GIB)
+    assert compiled.peak == pytest.approx(memory.estimate(work, 0).peak, rel=0.1)
+    assert compiled.peak < 16 * GIB
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the TPU's compiler: make setup EXTRA=tpu")
+def test_the_tpus_compiler_fits_the_recipe_on_a_v5e_pod():
+    command = [sys.executable, "-m", "lbm_jax", "plan", "lbm_450m", "--target=v5e-256", "--json"]
+    report = json.loads(subprocess.check_output(command))
+    assert (report["memory_method"], report["fits"]) == ("compiled", True)

@@ -1,0 +1,103 @@
+"""What a long run needs: a lock, retention, SIGTERM, skipped steps, and a record of itself."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+
+from lbm_jax import LbmError
+from lbm_jax.errors import Preempted
+from lbm_jax.files.paths import location
+from lbm_jax.policy.bundle import load_bundle
+from lbm_jax.training.config import load_config
+from lbm_jax.training.meter import Meter
+from lbm_jax.training.run import train
+from lbm_jax.training.run_folder import RunFolder
+from tests.support import jobs, toys
+
+
+@pytest.fixture
+def before_step(monkeypatch):
+    """Calls a function with the batch of that step, for which it may return another."""
+    watch = Meter.watch
+
+    def install(step, function):
+        def watched(meter, batches):
+            for number, (batch, text) in enumerate(watch(meter, batches), 1):
+                yield (number == step and function(batch)) or batch, text
+
+        monkeypatch.setattr(Meter, "watch", watched)
+
+    return install
+
+
+def test_sigterm_saves_and_a_second_job_is_refused(toy_run, toy_overrides, tmp_path, before_step):
+    config = load_config("tiny", toy_overrides | {"save_every": 1, "keep_last": 1, "keep_every": 4})
+
+    def disturb(batch):
+        with pytest.raises(LbmError, match="another job is writing"):
+            train(config, tmp_path)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    before_step(2, disturb)
+    with pytest.raises(Preempted, match="step 2 saved"):
+        train(config.model_copy(update={"save_every": 100}), tmp_path)
+    assert jobs.saved_steps(tmp_path) == [2]
+    before_step(0, None)
+    train(config, tmp_path)
+    assert jobs.saved_steps(tmp_path) == [4, 6]
+    np.testing.assert_equal(load_bundle(tmp_path).weights, load_bundle(toy_run).weights)
+    starts = json.loads((tmp_path / "config.json").read_text())["starts"]
+    assert [(start["step"], start["versions"]["jax"]) for start in starts] == [
+        (0, jax.__version__),
+        (2, jax.__version__),
+    ]
+
+
+def test_a_step_that_is_not_finite_is_skipped_and_names_its_sample(toy_run, toy_overrides, tmp_path, before_step):
+    run, spoiled = shutil.copytree(toy_run, tmp_path / "run"), {}
+
+    def spoil(batch):
+        actions = batch.actions.copy()
+        actions[5, 0, 0] = np.inf
+        name = ("arm", "rover")[batch.source[5]]
+        ends = np.cumsum(toys.LENGTHS)
+        episode = int(np.searchsorted(ends, batch.frame[5], "right"))
+        spoiled.update(source=name, episode=episode, frame=int(batch.frame[5] - [0, *ends][episode]))
+        return batch._replace(actions=actions)
+
+    shutil.rmtree(run / "checkpoints/6")
+    before_step(2, spoil)
+    train(load_config("tiny", toy_overrides), run)
+    (skipped,) = map(json.loads, (run / "skipped.jsonl").read_text().splitlines())
+    assert (skipped["step"], skipped["not_finite"]) == (5, "loss")
+    assert [{key: sample[key] for key in spoiled} for sample in skipped["samples"]] == [spoiled]
+    assert [line["step"] for line in jobs.lines(run) if line.get("skipped")] == [5]
+    assert jobs.losses(run)[6] == pytest.approx(jobs.losses(toy_run)[6], rel=0.05)
+
+
+def test_weights_and_biases_is_optional_and_continues_one_run(toy_run, toy_overrides, tmp_path, monkeypatch):
+    run, config = shutil.copytree(toy_run, tmp_path / "run"), load_config("tiny", toy_overrides | {"wandb": "us/lbm"})
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    with pytest.raises(LbmError, match="pip install wandb"):
+        train(config, run)
+    monkeypatch.setitem(sys.modules, "wandb", wandb := mock.MagicMock())
+    train(config, run)
+    identity = {"entity": "us", "project": "lbm", "id": json.loads((toy_run / "config.json").read_text())["id"]}
+    assert identity.items() <= wandb.init.call_args.kwargs.items()
+    wandb.init.return_value.log.assert_called_once_with({"step": 6, "resumed_from": 6})
+
+
+def test_a_checkpoint_in_a_bucket_counts_only_once_it_is_whole(bucket):
+    for name in ("3/commit_success.txt", "3/default/a", "6/default/a"):
+        bucket.put(f"cut short/checkpoints/{name}", b"x")
+    run = RunFolder(location("s3://robots/cut short"))
+    assert run.saved_steps() == [3]
+    run.remove_unfinished()
+    assert (run.has("checkpoints/3/default"), run.has("checkpoints/6")) == (True, False)
