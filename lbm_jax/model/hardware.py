@@ -45,7 +45,7 @@ def compute_dtype(choice: str) -> str:
     """`auto` is bfloat16 where the device has instructions for it. Elsewhere it would only add conversions."""
     if choice != "auto":
         return choice
-    native = _assumed.get() or platform() == "tpu" or is_ampere_or_later() or "amx_bf16" in processor_flags()
+    native = _assumed.get() or platform() == "tpu" or is_ampere_or_later() or "avx512_bf16" in processor_flags()
     return "bfloat16" if native else "float32"
 
 
@@ -75,7 +75,7 @@ def peak_flops(dtype: str) -> float:
     matrix, seconds = jnp.ones((side, side), dtype), []
     for _ in range(8):
         start = time.perf_counter()
-        (matrix @ matrix).block_until_ready()
+        jnp.matmul(matrix, matrix, preferred_element_type=jnp.float32).block_until_ready()
         seconds.append(time.perf_counter() - start)
     # Virtual devices share one processor.
     return 2 * side**3 / min(seconds) / (jax.local_device_count() if device.platform == "cpu" else 1)

@@ -3,8 +3,11 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, BFloat16, Float, Float32
+
+from lbm_jax.model import hardware
 
 
 class OutputFirst(NamedTuple):
@@ -19,8 +22,37 @@ class Projection(nnx.Linear):
         kernel, rows = self.kernel.get_value(), inputs.reshape(-1, self.in_features)
         if isinstance(kernel, OutputFirst):  # The barriers keep XLA from exchanging the sides again.
             columns = jax.lax.optimization_barrier(rows.T.astype(kernel.matrix.dtype))
-            outputs = jax.lax.optimization_barrier(kernel.matrix @ columns).T
-            outputs = outputs if self.bias is None else outputs + self.bias[...].astype(outputs.dtype)
+            outputs = self._biased(jax.lax.optimization_barrier(kernel.matrix @ columns).T)
+        elif self.dtype == "bfloat16" and hardware.platform() == "cpu":
+            outputs = self._biased(_half_product(rows.astype(jnp.bfloat16), kernel)).astype(jnp.bfloat16)
         else:
             outputs = super().__call__(rows, out_sharding)
         return outputs.reshape(*inputs.shape[:-1], -1)
+
+    def _biased(self, outputs: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:
+        return outputs if self.bias is None else outputs + self.bias[...].astype(outputs.dtype)
+
+
+@jax.custom_vjp
+def _half_product(
+    rows: BFloat16[Array, "rows inputs"], kernel: Float[Array, "inputs outputs"]
+) -> Float32[Array, "rows outputs"]:
+    """XLA uses a processor's bfloat16 instructions only for a float32 result, and a left side that is not transposed.
+
+    JAX's own gradient of this product would have neither.
+    """
+    return _product("ri,io->ro", rows, kernel)
+
+
+def _half_product_gradients(factors: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    rows, kernel = factors
+    columns = jnp.concatenate([half.T for half in jnp.array_split(rows, 2, axis=1)])  # XLA folds a plain `.T` back in.
+    for_rows, for_kernel = _product("ro,io->ri", gradient, kernel), _product("ir,ro->io", columns, gradient)
+    return for_rows.astype(rows.dtype), for_kernel.astype(kernel.dtype)
+
+
+def _product(axes: str, left: Array, right: Array) -> Float32[Array, "first second"]:
+    return jnp.einsum(axes, left.astype(jnp.bfloat16), right.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
+
+
+_half_product.defvjp(lambda rows, kernel: (_half_product(rows, kernel), (rows, kernel)), _half_product_gradients)

@@ -28,7 +28,7 @@ class Sampler:
             if not (path.startswith(("dit/", f"{VIT}transformer/")) and path.endswith("/kernel")):
                 return jax.device_put(weight)
             layers = (jnp.asarray(layer, dtype) for layer in weight)
-            few_rows = path.startswith("dit/") and jax.default_backend() == "cpu"
+            few_rows = path.startswith("dit/") and jax.default_backend() == "cpu" and dtype == "float32"
             return Apart(OutputFirst(layer.T) if few_rows else layer for layer in layers)
 
         self._weights = {path: prepare(path, weights[path]) for path in skeleton.shapes}
