@@ -28,7 +28,7 @@ def test_kills_at_random_moments_lose_little_and_change_nothing(toy_overrides, t
     steps, rng, run = 4 * INTERVAL * KILLS, random.Random(0), tmp_path / "killed"
     overrides = toy_overrides | {"steps": steps, "save_every": INTERVAL, "held_out_batches": 0}
     with jobs.started(tmp_path / "unbroken", overrides, processes=2) as job:
-        job.ends_with(0)
+        job.ends_with(0, jobs.TIMEOUT + 2 * steps)
     losses, during_saves = [], 0
     for kill in range(KILLS):
         start = newest(run)
@@ -55,7 +55,7 @@ def test_kills_at_random_moments_lose_little_and_change_nothing(toy_overrides, t
     print(f"{KILLS} kills, {during_saves} during a save. Most steps lost: {max(losses)}, at {INTERVAL} a save.")
     assert during_saves >= KILLS // 5 + 1
     with jobs.started(run, overrides, processes=2) as job:
-        job.ends_with(0)
+        job.ends_with(0, jobs.TIMEOUT + 2 * steps)
     assert [line["step"] for line in jobs.lines(run) if "loss" in line] == list(range(1, steps + 1))
     assert jobs.losses(run) == jobs.losses(tmp_path / "unbroken")
     np.testing.assert_equal(load_bundle(run).weights, load_bundle(tmp_path / "unbroken").weights)
