@@ -14,7 +14,7 @@ demo: .venv/.ready
 
 # The tests' models are so small that compiling them takes longer than running them.
 test: .venv/.ready-dev
-	JAX_DISABLE_MOST_OPTIMIZATIONS=1 .venv/bin/pytest
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # The closed-loop learning check, jobs of several processes, faults, Slurm, installation, and TensorFlow's reader.
 test-slow: .venv/.ready-dev build/tensorflow/.ready build/skypilot/.ready

@@ -11,11 +11,12 @@ from lbm_jax.evaluation.results import Result
 from lbm_jax.evaluation.rollout import Protocol
 from lbm_jax.model.pretrained import hub
 from lbm_jax.sim.recording import record
-from lbm_jax.sim.robots import STAND_INS
 from lbm_jax.training.config import load_config
 from lbm_jax.training.record import read_record
 from lbm_jax.training.run import train
 from lbm_jax.training.run_folder import RunFolder
+
+_ROBOTS = "atlas", "atlas_mts", "ramen"
 
 
 def run_demo(
@@ -25,7 +26,7 @@ def run_demo(
     config, data, video = load_config("tiny", overrides), workdir / "data", workdir / "rollouts.mp4"
     hub.locate(config.model.text.encoder)  # If the hub is out of reach, say so before minutes of recording.
     resuming = read_record(RunFolder(workdir)) is not None
-    for embodiment in STAND_INS:
+    for embodiment in _ROBOTS:
         folder = data / f"sim_{embodiment}"
         # More recordings would be other data, on which the run could never go on.
         if resuming and folder.exists() and (count := len(open_dataset(folder))) != demonstrations:

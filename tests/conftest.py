@@ -60,12 +60,11 @@ def toy_run(toy_overrides, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def sim_root(tmp_path_factory):
-    """A data root with three episodes of each stand-in."""
+    """A data root with three episodes of each of the demo's stand-ins."""
     from lbm_jax.sim.recording import record
-    from lbm_jax.sim.robots import STAND_INS
 
     root = tmp_path_factory.mktemp("sim")
-    for embodiment in STAND_INS:
+    for embodiment in ("atlas", "atlas_mts", "ramen"):
         record(embodiment, "pick_place", 3, root / f"sim_{embodiment}")
     return root
 

@@ -1,28 +1,49 @@
-"""Run a policy in closed loop on simulated scenes that no recording holds."""
+"""Run a policy in closed loop on simulated scenes that no recording holds, or offline on held-out episodes."""
 
 import argparse
 import dataclasses
 import json
+from pathlib import Path
 
 from lbm_jax.cli import options
+from lbm_jax.cli.tables import print_table
+from lbm_jax.errors import LbmError
+
+_CLOSED_LOOP_ONLY = "task", "episodes", "swap_instruction", "unseen_wording", "video"
+_OFFLINE_ONLY = "source", "samples", "out", "data_root", "dataset", "drop", "drop_missing", "partial"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=options.path, metavar="RUN", help="a run or a policy folder")
-    parser.add_argument("--embodiment", metavar="E", help="default: every simulated robot that the run trained on")
-    parser.add_argument("--task", metavar="T", help="default: every task that the run trained on")
-    parser.add_argument("--episodes", type=options.count, default=50, metavar="N", help="for each (default: 50)")
-    parser.add_argument("--seed", type=options.seed, default=0, metavar="S", help="chooses the scenes (default: 0)")
-    parser.add_argument(
+    parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
+    parser.add_argument("--embodiment", metavar="E", help="default: every robot that the run trained on")
+    parser.add_argument("--seed", type=options.seed, default=0, metavar="S", help="of scenes and noise (default: 0)")
+    parser.add_argument("--euler-steps", type=options.count, metavar="N", help="default: the policy's own")
+    options.add_json(parser)
+    group = parser.add_argument_group("in closed loop")
+    group.add_argument("--task", metavar="T", help="default: every task that the run trained on")
+    group.add_argument("--episodes", type=options.count, metavar="N", help="for each (default: 50)")
+    group.add_argument(
         "--swap-instruction", action="store_true", help="name another object, and still score the original one"
     )
-    parser.add_argument("--unseen-wording", action="store_true", help="word the instructions as no recording does")
-    parser.add_argument("--euler-steps", type=options.count, metavar="N", help="default: the policy's own")
-    parser.add_argument("--video", type=options.path, metavar="FILE.mp4", help="film the first episode of each")
-    options.add_json(parser)
+    group.add_argument("--unseen-wording", action="store_true", help="word the instructions as no recording does")
+    group.add_argument("--video", type=options.path, metavar="FILE.mp4", help="film the first episode of each")
+    group = parser.add_argument_group("offline")
+    group.add_argument("--offline", action="store_true", help="compare predicted with recorded actions")
+    group.add_argument("--source", metavar="FILE", help="a source or a mixture (default: the run's own)")
+    group.add_argument("--samples", type=options.count, metavar="N", help="frames of each source (default: 200)")
+    group.add_argument("--out", type=options.path, metavar="FILE", help="the report (default: offline.html)")
+    options.add_access(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    for key in _CLOSED_LOOP_ONLY if arguments.offline else _OFFLINE_ONLY:
+        if getattr(arguments, key):
+            remedy = "does not go with --offline. Remove one" if arguments.offline else "needs --offline. Add that"
+            raise LbmError(f"--{key.replace('_', '-')} {remedy}.")
+    (_offline if arguments.offline else _closed_loop)(arguments)
+
+
+def _closed_loop(arguments: argparse.Namespace) -> None:
     import rich
 
     from lbm_jax.evaluation.closed_loop import evaluate
@@ -33,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     results = evaluate(
         arguments.run,
         protocol,
-        arguments.episodes,
+        arguments.episodes or 50,
         embodiment=arguments.embodiment,
         task=arguments.task,
         video=arguments.video,
@@ -43,3 +64,28 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps({"results": list(map(dataclasses.asdict, results))}))
     else:
         rich.print(results_table(results, swapped=protocol.swap_instruction))
+
+
+def _offline(arguments: argparse.Namespace) -> None:
+    from lbm_jax.evaluation.offline.report import evaluate_offline
+
+    out = arguments.out or Path("offline.html")
+    scores = evaluate_offline(
+        arguments.run,
+        options.access(arguments),
+        out,
+        target=arguments.source,
+        embodiment=arguments.embodiment,
+        samples=arguments.samples or 200,
+        seed=arguments.seed,
+        euler_steps=arguments.euler_steps,
+    )
+    if arguments.json:
+        print(json.dumps({"results": list(map(dataclasses.asdict, scores)), "report": str(out)}))
+        return
+    for score in scores:
+        for title, headings, rows in score.tables():
+            print(f"{score.source}: {title}")
+            print_table(headings, rows, text_columns=2)
+            print()
+    print(f"Report: {out}")

@@ -6,11 +6,21 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 import lbm_jax
-from lbm_jax.cli import data, demo, evaluate, plan, record, train
+from lbm_jax.cli import data, demo, evaluate, export, finetune, init, plan, record, train
 from lbm_jax.cli.options import split_overrides
 from lbm_jax.errors import LbmError, explain
 
-_COMMANDS = {"demo": demo, "record": record, "plan": plan, "train": train, "eval": evaluate, "data": data}
+_COMMANDS = {
+    "demo": demo,
+    "record": record,
+    "plan": plan,
+    "train": train,
+    "init": init,
+    "finetune": finetune,
+    "eval": evaluate,
+    "export": export,
+    "data": data,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,6 +8,8 @@ from lbm_jax.data.access import Access
 from lbm_jax.errors import LbmError
 from lbm_jax.files.paths import Location, local_path, location
 
+RUN_HELP = "a run or a policy: a folder, gs://..., s3://... or hf://OWNER/NAME"
+
 _PREFIX = "--config."
 
 

@@ -8,7 +8,7 @@ from lbm_jax.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--embodiment", required=True, metavar="E", help="atlas, atlas_mts or ramen")
+    parser.add_argument("--embodiment", required=True, metavar="E", help="atlas, atlas_mts, ramen or solo")
     parser.add_argument("--task", required=True, metavar="T", help="pick_place")
     parser.add_argument(
         "--episodes", type=options.count, required=True, metavar="N", help="successful episodes to keep"

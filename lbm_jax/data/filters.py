@@ -12,7 +12,7 @@ from lbm_jax.data.indexing import is_indexed
 from lbm_jax.data.mapping import VectorMapping
 from lbm_jax.data.source import Condition, Idle, SourceSpec
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files.documents import read_lines
+from lbm_jax.files.documents import Key, read_lines
 from lbm_jax.files.paths import local_path
 from lbm_jax.robot.embodiment import Embodiment
 
@@ -32,7 +32,7 @@ class Filters:
         self._top_speed: Float[np.ndarray, " parts"] | None = None
         for group in ("keep_episodes", "keep_frames"):
             for number, condition in enumerate(getattr(spec, group)):
-                self._check(f"{path}: {group}.{number}", condition)
+                self._check(Key(path, (group, number)), condition)
 
     @property
     def key(self) -> Any:
@@ -109,7 +109,7 @@ class Filters:
         entries = (f" {line}".partition(" #")[0].strip() for line in read_lines(path))
         return [entry for entry in entries if entry]
 
-    def _check(self, where: str, condition: Condition) -> None:
+    def _check(self, where: Key, condition: Condition) -> None:
         usable = {
             key: feature
             for key, feature in (self._index.split.episode_features | self._columns.features).items()

@@ -13,6 +13,7 @@ from lbm_jax.data.access import Access
 from lbm_jax.data.columns import Columns, apply_transform
 from lbm_jax.data.fetching import StoredPicture
 from lbm_jax.data.filters import Filters
+from lbm_jax.data.importers.note import read_import_note
 from lbm_jax.data.index import Index
 from lbm_jax.data.language import with_coded_text
 from lbm_jax.data.metadata import Feature, Split, read_dataset
@@ -20,10 +21,12 @@ from lbm_jax.data.provenance import read_recording
 from lbm_jax.data.selection import Selection, Subset
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files.documents import load_yaml
+from lbm_jax.files.documents import Key, load_yaml
 from lbm_jax.progress import notice
 from lbm_jax.robot import representation
-from lbm_jax.robot.embodiment import Embodiment, load_embodiment
+from lbm_jax.robot.embodiment import Embodiment
+
+_RATE_TOLERANCE = 0.02
 
 
 class Chunks(NamedTuple):
@@ -50,7 +53,7 @@ class PlannedSource:
     @classmethod
     def load(cls, path: Path, access: Access) -> Self:
         spec = load_yaml(path, SourceSpec)
-        return cls.of(path, spec, load_embodiment(spec.embodiment, named_in=path), access)
+        return cls.of(path, spec, spec.load_embodiment(path), access)
 
     @classmethod
     def of(cls, path: Path, spec: SourceSpec, embodiment: Embodiment, access: Access) -> Self:
@@ -72,27 +75,44 @@ class PlannedSource:
         return planned
 
     def resolve(self, features: Mapping[str, Feature]) -> tuple[mapping.VectorMapping, mapping.VectorMapping]:
-        state = mapping.resolve(f"{self.path}: state", self.spec.state, self.embodiment.state, features)
-        return state, mapping.resolve(f"{self.path}: action", self.spec.action, self.embodiment.action, features)
+        state = mapping.resolve(Key(self.path) / "state", self.spec.state, self.embodiment.state, features)
+        return state, mapping.resolve(Key(self.path) / "action", self.spec.action, self.embodiment.action, features)
 
     def _check(self) -> None:
-        path, spec, features = self.path, self.spec, self.split.step_features
+        file, spec, features = Key(self.path), self.spec, self.split.step_features
         for camera, stored in spec.cameras.items():
             if camera not in self.embodiment.cameras:
                 remedy = suggest(camera, self.embodiment.cameras)
-                raise LbmError(f"{path}: cameras.{camera}: the embodiment has no such camera. {remedy}")
-            mapping.check_feature(f"{path}: cameras.{camera}", stored.key, "image", features)
+                raise LbmError(f"{file / 'cameras' / camera}: the embodiment has no such camera. {remedy}")
+            mapping.check_feature(file / "cameras" / camera, stored.key, "image", features)
         for key in spec.language:
-            mapping.check_feature(f"{path}: language", key, "text", self.split.episode_features | features)
+            mapping.check_feature(file / "language", key, "text", self.split.episode_features | features)
         if not spec.transform:  # Only running it shows what it adds.
             self.resolve(features)
         for field in self.embodiment.action:
             is_step = field.kind == "delta_pose" or (field.holds_by == "zero" and field.kind != "velocity")
             if is_step and spec.rate_hz not in (None, self.embodiment.rate_hz):
                 raise LbmError(
-                    f"{path}: rate_hz: '{field.name}' is a step, whose size depends on the rate. Remove the key, and "
-                    f"use an embodiment with rate_hz: {spec.rate_hz:g}."
+                    f"{file / 'rate_hz'}: '{field.name}' is a step, whose size depends on the rate. Remove the key, "
+                    f"and use an embodiment with rate_hz: {spec.rate_hz:g}."
                 )
+        if not isinstance(spec.embodiment, str):
+            self._check_own_embodiment(file / "embodiment")
+
+    def _check_own_embodiment(self, where: Key) -> None:
+        """One in a file of its own may serve other sources too, and so have other cameras and another rate."""
+        used = {each.key for each in self.spec.cameras.values()}
+        free = [key for key, each in self.split.step_features.items() if each.kind == "image" and key not in used]
+        for camera in self.embodiment.cameras:
+            if camera not in self.spec.cameras:
+                remedy = f", or give it a feature under the file's 'cameras'. {suggest(camera, free)}" if free else "."
+                raise LbmError(f"{where / 'cameras' / camera}: no picture would reach this camera. Remove it{remedy}")
+        note, rate = read_import_note(self.split.folder), self.embodiment.rate_hz
+        if note and note.rate_hz and not self.spec.rate_hz and abs(rate / note.rate_hz - 1) > _RATE_TOLERANCE:
+            raise LbmError(
+                f"{where / 'rate_hz'}: the data was recorded at {note.rate_hz:g} Hz, not {rate:g}. Did you mean "
+                f"{note.rate_hz:g}? To resample it, state the data's own rate_hz beside 'dataset'."
+            )
 
 
 class Source:
@@ -146,6 +166,16 @@ class Source:
         if not recorded.all():
             actions = representation.hold_after_end(self.embodiment, actions, recorded, last_state)
         return Chunks(state, actions, recorded)
+
+    def last_command(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch action"]:
+        """An episode's first frame has only its own."""
+        before = np.maximum(frames - 1, self.index.episode_starts[self.index.episode_of(frames)])
+        last, own = (self.action.read(self.columns, each) for each in (before, frames))
+        return np.where(np.isfinite(last), last, own)
+
+    def holding_still(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch action"]:
+        state = self.state.read(self.columns, frames)
+        return representation.hold_still(self.embodiment, self.last_command(frames), state)
 
     def history(self, frames: Int[np.ndarray, " batch"], steps: Sequence[int]) -> History:
         """The frames that lie so many of the embodiment's steps back."""

@@ -12,6 +12,7 @@ from lbm_jax.data.metadata import Feature
 from lbm_jax.data.source import FieldMapping, Mappings
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import cache
+from lbm_jax.files.documents import Key
 from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import Field
 
@@ -37,8 +38,7 @@ class VectorMapping:
         )
 
 
-def check_feature(where: str, key: str, kind: str, features: Mapping[str, Feature]) -> Feature:
-    """`where` is the file and key that errors name."""
+def check_feature(where: Key, key: str, kind: str, features: Mapping[str, Feature]) -> Feature:
     usable = {name: feature for name, feature in features.items() if feature.kind == kind and is_indexed(feature)}
     if key not in usable:
         what = f"tensor of at most {MAX_COLUMN_VALUES} values" if kind == "tensor" else kind
@@ -46,7 +46,7 @@ def check_feature(where: str, key: str, kind: str, features: Mapping[str, Featur
     return usable[key]
 
 
-def resolve(where: str, mappings: Mappings, fields: Sequence[Field], features: Mapping[str, Feature]) -> VectorMapping:
+def resolve(where: Key, mappings: Mappings, fields: Sequence[Field], features: Mapping[str, Feature]) -> VectorMapping:
     if isinstance(mappings, str):
         size, ends = check_feature(where, mappings, "tensor", features).size, np.cumsum([0, *(f.size for f in fields)])
         if size != ends[-1]:
@@ -57,36 +57,41 @@ def resolve(where: str, mappings: Mappings, fields: Sequence[Field], features: M
         }
     names = [field.name for field in fields]
     for name in mappings.keys() - set(names):
-        raise LbmError(f"{where}.{name}: the embodiment has no such field. {suggest(name, names)}")
+        raise LbmError(f"{where / name}: the embodiment has no such field. {suggest(name, names)}")
     for field in fields:
         if field.name not in mappings:
             raise LbmError(f"{where}: the embodiment's field '{field.name}' has no mapping. Add one.")
-        _check(f"{where}.{field.name}", field, mappings[field.name], features)
+        _check(where / field.name, field, mappings[field.name], features)
     return VectorMapping(tuple((field, mappings[field.name]) for field in fields))
 
 
-def _check(where: str, field: Field, mapping: FieldMapping, features: Mapping[str, Feature]) -> None:
+def _check(where: Key, field: Field, mapping: FieldMapping, features: Mapping[str, Feature]) -> None:
     stored, name = (
         sum(check_feature(where, key, "tensor", features).size for key in mapping.key),
         " + ".join(mapping.key),
     )
     if mapping.rotation and not field.rotation:
-        raise LbmError(f"{where}.rotation: a {field.kind} field has no rotation. Remove the key.")
+        raise LbmError(f"{where / 'rotation'}: a {field.kind} field has no rotation. Remove the key.")
     needed = mapping.size_for(field)
     start, end = mapping.slice or (0, stored)
     if mapping.columns is None and (end > stored or end - start != needed):
+        nearest = min(start, stored - needed)
+        remedy = f"Did you mean [{nearest}, {nearest + needed}]? The end is excluded."
+        remedy = remedy if nearest >= 0 else f"Name another feature, or give the field the size {stored}."
         raise LbmError(
-            f"{where}.slice: the field needs {needed} values, and [{start}, {end}] of the {stored} in '{name}' "
-            "does not give that. Set it to [start, end], with the end excluded."
+            f"{where / 'slice'}: the field needs {needed} values, and [{start}, {end}] of the {stored} in '{name}' "
+            f"does not give that. {remedy}"
         )
     if mapping.columns is not None and (
         len(mapping.columns) != needed or max(c or 0 for c in mapping.columns) >= stored
     ):
-        raise LbmError(f"{where}.columns: give {needed} of the columns of '{name}', each 0 to {stored - 1}, or null.")
+        raise LbmError(
+            f"{where / 'columns'}: give {needed} of the columns of '{name}', each 0 to {stored - 1}, or null."
+        )
     if isinstance(mapping.scale, tuple) and len(mapping.scale) != needed:
-        raise LbmError(f"{where}.scale: it has {len(mapping.scale)} factors. Give one, or {needed}.")
+        raise LbmError(f"{where / 'scale'}: it has {len(mapping.scale)} factors. Give one, or {needed}.")
     if max(mapping.wrap, default=0) >= needed:
-        raise LbmError(f"{where}.wrap: the field's values are 0 to {needed - 1}. Name those.")
+        raise LbmError(f"{where / 'wrap'}: the field's values are 0 to {needed - 1}. Name those.")
     ends = (mapping.open, mapping.closed)
     if ends != (None, None) and (field.kind != "gripper" or None in ends or mapping.open == mapping.closed):
         raise LbmError(

@@ -33,11 +33,12 @@ class Mixture:
         return self.phases[bisect.bisect_right(self.phase_starts, step) - 1]
 
     def mean_probabilities(self, steps: int) -> Float[np.ndarray, " sources"]:
+        steps = steps or 1
         return np.diff(np.minimum([*self.phase_starts, steps], steps)) @ self.phases / steps
 
 
-def open_mixture(name: str, access: Access | None = None) -> Mixture:
-    whole, access = load_mixture(name), access or Access()
+def open_mixture(mixture: str | Node, access: Access | None = None) -> Mixture:
+    whole, access = load_mixture(mixture) if isinstance(mixture, str) else mixture, access or Access()
     tree = _present(whole, access)
     planned = [PlannedSource.load(path, access) for path in tree.sources().values()]
     _check_embodiments(planned)

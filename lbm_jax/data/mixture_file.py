@@ -21,7 +21,8 @@ class Entry(Schema):
     source: str | None = None
     mixture: str | None = None
     weight: Weight = 1.0
-    schedule: dict[Annotated[int, pydantic.Field(gt=0, lt=2**31)], Weight] = pydantic.Field({})  # From that step on.
+    # The weight from each of these steps on.
+    schedule: dict[Annotated[int, pydantic.Field(gt=0, lt=2**31)], Weight] = pydantic.Field(default={})
 
     @pydantic.model_validator(mode="after")
     def _check_name(self) -> Self:
@@ -68,6 +69,14 @@ class Node:
     def phase_starts(self) -> tuple[int, ...]:
         return tuple(sorted({0}.union(*(entry.schedule for node in self.walk() for entry, _ in node.entries))))
 
+    def fixed_at(self, step: int) -> "Node":
+        """With that step's weights throughout."""
+        entries = tuple(
+            (entry.model_copy(update={"weight": entry.weight_at(step), "schedule": {}}), node.fixed_at(step))
+            for entry, node in self.entries
+        )
+        return dataclasses.replace(self, entries=entries)
+
     def dropping(self, names: frozenset[str]) -> "Node":
         """Without what the user has named."""
         members = {node.path.stem for node in list(self.walk())[1:]}
@@ -85,7 +94,18 @@ class Node:
 
 
 def load_mixture(name: str) -> Node:
-    tree = _load(builtin.find("mixture", name), (), iter(range(MAX_ENTRIES)))
+    return _with_distinct_names(_load(builtin.find("mixture", name), (), iter(range(MAX_ENTRIES))))
+
+
+def mixture_around(source: Path, others: Node | None = None, share: float = 0) -> Node:
+    """One source, and `share` of the samples from another mixture."""
+    entries = [(Entry(source=str(source), weight=1 - share), Node(source))]
+    if others:
+        entries.append((Entry(mixture=str(others.path), weight=share), others))
+    return _with_distinct_names(Node(source, entries=tuple(entries)))
+
+
+def _with_distinct_names(tree: Node) -> Node:
     files = tree.sources()
     for node in tree.walk():
         if not node.entries and node.path.resolve() != files[node.path.stem].resolve():

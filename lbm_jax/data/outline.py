@@ -12,7 +12,6 @@ from lbm_jax.data.mixture_file import Node, load_mixture
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError
 from lbm_jax.files.documents import load_yaml
-from lbm_jax.robot.embodiment import load_embodiment
 from lbm_jax.robot.layout import Layout
 
 
@@ -28,7 +27,7 @@ class Outline:
     def of(cls, name: str, drop: frozenset[str] = frozenset()) -> Self:
         tree = load_mixture(name).dropping(drop)
         specs = {path: load_yaml(path, SourceSpec) for path in tree.sources().values()}
-        robots = [load_embodiment(spec.embodiment, named_in=path) for path, spec in specs.items()]
+        robots = [spec.load_embodiment(path) for path, spec in specs.items()]
         cameras = {path.stem: len(spec.cameras) for path, spec in specs.items()}
         at_least = np.array([_at_least(tree, cameras, step) for step in tree.phase_starts()])
         if not at_least[:, 0].all():
@@ -40,6 +39,7 @@ class Outline:
         return max(1, self.at_least.shape[1] - 1)
 
     def mean_cameras(self, steps: int) -> float:
+        steps = steps or 1
         lengths = np.diff(np.minimum([*self.phase_starts, steps], steps))
         return float(lengths @ self.at_least[:, 1:].sum(axis=1) / steps)
 

@@ -1,20 +1,35 @@
 """A source file: a dataset folder, and how its features map onto an embodiment."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import NonNegativeInt
 
-from lbm_jax.files.documents import Document, Schema
-from lbm_jax.robot.embodiment import Field
+from lbm_jax.files.documents import Document, KeyProblem, Schema
+from lbm_jax.robot.embodiment import Embodiment, Field, Rate, load_embodiment
 from lbm_jax.robot.geometry import ROTATION_SIZE, Convention
 
 T = TypeVar("T")
 
+
+class _ShortForm:
+    """Tells editors of it."""
+
+    @staticmethod
+    def __get_pydantic_json_schema__(core: Any, handler: pydantic.GetJsonSchemaHandler) -> dict[str, Any]:
+        whole = handler(core)
+        return {"anyOf": [whole, whole.get("items", {"type": "string"})]}
+
+
 # A bare string is short for `{key: ...}`, and one item for a list of one.
-Keyed = Annotated[T, pydantic.BeforeValidator(lambda value: {"key": value} if isinstance(value, str) else value)]
+Keyed = Annotated[
+    T, pydantic.BeforeValidator(lambda value: {"key": value} if isinstance(value, str) else value), _ShortForm
+]
 Some = Annotated[
-    tuple[T, ...], pydantic.BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+    tuple[T, ...],
+    pydantic.BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value),
+    _ShortForm,
 ]
 
 
@@ -97,16 +112,26 @@ class Expected(Schema):
 Mappings = dict[str, Keyed[FieldMapping]] | str
 
 
+class FinetuneSpec(Schema):
+    """How `lbm finetune` trains on this source. Nothing else reads it."""
+
+    mode: Literal["full", "head", "lora"] = "full"
+    freeze: Some[str] = ()  # Patterns of the weights' paths.
+    lora_rank: int = pydantic.Field(default=16, ge=1, le=256)
+    co_train: float = pydantic.Field(default=0.0, ge=0, lt=1)  # The pretraining mixture's share of the samples.
+    config: dict[str, Any] = pydantic.Field(default={})
+
+
 class SourceSpec(Document):
     description: str = ""
     checked: Literal["real_episodes", "simulated_episodes", "schema", "documentation"] | None = None
-    embodiment: str
+    embodiment: Embodiment | str  # In this file, or a name or path.
     dataset: str
     expect: Expected = Expected()
     split: str = "train"
     held_out: float = pydantic.Field(default=0.05, ge=0, le=0.5)
     held_out_split: str | None = None  # In place of a share of `split`.
-    rate_hz: float | None = pydantic.Field(default=None, gt=0, le=1000)  # Where it differs from the embodiment's.
+    rate_hz: Rate | None = None  # Where it differs from the embodiment's.
     transform: str | None = pydantic.Field(default=None, pattern=r"^.+:\w+$")
     cameras: dict[str, Keyed[CameraMapping]] = pydantic.Field({})
     state: Mappings = pydantic.Field({})
@@ -118,9 +143,15 @@ class SourceSpec(Document):
     drop_idle: Idle | None = None
     exclude: tuple[NonNegativeInt, ...] | str = ()  # Episode numbers, or a file of them.
     early_frames: EarlyFrames | None = None
+    finetune: FinetuneSpec = pydantic.Field(default=FinetuneSpec(), exclude=True)
+
+    def load_embodiment(self, path: Path) -> Embodiment:
+        """`path` is this file's."""
+        named = self.embodiment
+        return load_embodiment(named, named_in=path) if isinstance(named, str) else named
 
     @pydantic.model_validator(mode="after")
     def _check_splits(self) -> Self:
         if self.held_out_split == self.split:
-            raise ValueError(f"held_out_split: '{self.split}' is the split that is trained on. Name another")
+            raise KeyProblem("held_out_split", problem=f"'{self.split}' is the split that is trained on. Name another")
         return self

@@ -12,7 +12,8 @@ from lbm_jax.errors import LbmError, suggest
 from lbm_jax.evaluation.results import Result
 from lbm_jax.evaluation.rollout import Protocol, roll_out
 from lbm_jax.evaluation.video import open_video
-from lbm_jax.policy.bundle import Manifest, load_bundle
+from lbm_jax.policy.bundle import Manifest
+from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.policy.inference import Policy
 from lbm_jax.progress import progress_bar
 from lbm_jax.sim.robots import find_stand_in
@@ -21,7 +22,7 @@ from lbm_jax.sim.world import World
 
 
 def evaluate(
-    run: Path,
+    run: str | Path,
     protocol: Protocol,
     episodes: int,
     *,
@@ -31,8 +32,8 @@ def evaluate(
     euler_steps: int | None = None,
 ) -> list[Result]:
     """By default, every simulated robot and task that the run trained on. `video` gets the first episode of each."""
-    bundle = load_bundle(run)
-    pairs = _select(run, bundle.manifest, embodiment, task)
+    bundle = open_bundle(run)
+    cases = _select(run, bundle.manifest, embodiment, task)
     if video and (video.suffix != ".mp4" or video.is_dir()):
         raise LbmError(f"--video: {video} is not an MP4 file's name. Give one that ends in .mp4.")
     policy, results = Policy(bundle, euler_steps), []
@@ -41,9 +42,9 @@ def evaluate(
         return policy.infer(observation, name, seed)["actions"]
 
     with open_video(video) if video else contextlib.nullcontext() as watcher:
-        for name, task_name in pairs:
+        for name, stand_in, task_name in cases:
             chosen = find_task(task_name)
-            world, outcomes = World(find_stand_in(name), chosen.add_scene), []
+            world, outcomes = World(find_stand_in(stand_in), chosen.add_scene), []
             acting, history = functools.partial(act, name), policy.history_steps(name)
             with progress_bar(f"Evaluating {name}", episodes) as update:
                 for episode in range(episodes):
@@ -54,20 +55,25 @@ def evaluate(
     return results
 
 
-def _select(run: Path, manifest: Manifest, embodiment: str | None, task: str | None) -> list[tuple[str, str]]:
+def _select(
+    run: str | Path, manifest: Manifest, embodiment: str | None, task: str | None
+) -> list[tuple[str, str, str]]:
+    """The policy's name for a robot, its stand-in's, and a task."""
     if embodiment and embodiment not in manifest.layout.names:
         raise LbmError(f"--embodiment: {run} has no '{embodiment}'. {suggest(embodiment, manifest.layout.names)}")
     if task:
         find_task(task)
-    if embodiment and task:
-        return [(find_stand_in(embodiment).embodiment, task)]
+    sources = manifest.sources + (manifest.inherited if embodiment else ())
     trained = dict.fromkeys(
-        (source.embodiment, source.simulated.task) for source in manifest.sources if source.simulated
+        (each.embodiment, each.simulated.embodiment, each.simulated.task)
+        for each in sources
+        if each.simulated and embodiment in (None, each.embodiment)
     )
-    pairs = [pair for pair in trained if embodiment in (None, pair[0]) and task in (None, pair[1])]
-    if not pairs:
+    if embodiment and task:
+        return [(embodiment, find_stand_in(next((each[1] for each in trained), embodiment)).embodiment, task)]
+    if not (cases := [each for each in trained if task in (None, each[2])]):
         raise LbmError(
             f"{run} trained on no simulated recording{f' of {embodiment or task}' if embodiment or task else ''}. "
-            "Name both a simulated --embodiment and a --task, or read held_out_loss in its metrics.jsonl."
+            "Name both a simulated --embodiment and a --task, or pass --offline."
         )
-    return pairs
+    return cases

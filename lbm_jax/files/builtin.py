@@ -11,6 +11,7 @@ Kind = Literal["config", "embodiment", "mixture", "source"]
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the top-level folders inside the package; a checkout has them beside it.
 _ROOT = _PACKAGE / "_builtin" if (_PACKAGE / "_builtin").is_dir() else _PACKAGE.parent
+ROBOT_SCHEMA = _ROOT / "schemas/robot.schema.json"
 _PLACES: dict[Kind, tuple[str, str]] = {
     "config": ("configs", ".py"),
     "embodiment": ("embodiments", ".yaml"),

@@ -1,6 +1,8 @@
 """Reads YAML and JSON files into checked schemas, with errors that point at the place."""
 
+import dataclasses
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -49,6 +51,29 @@ class Document(Schema):
         if str(version) not in map(str, range(1, newest + 1)):
             raise ValueError(f"format_version is {version}, and this release reads up to {newest}. Upgrade lbm-jax")
         return data
+
+
+class KeyProblem(ValueError):
+    """For a check across several keys, to name the one at fault. An item of a list is named by its `name`."""
+
+    def __init__(self, *keys: str, problem: str) -> None:
+        super().__init__(problem)
+        self.keys = keys
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    """A place in a YAML file. It prints as the start of a message, and only then looks for its line."""
+
+    path: Path
+    keys: tuple[str | int, ...] = ()
+
+    def __truediv__(self, key: str | int) -> "Key":
+        return Key(self.path, (*self.keys, key))
+
+    def __str__(self) -> str:
+        line = line_of(self.path, self.keys) if self.path.is_file() else None
+        return f"{self.path}{f', line {line}' if line else ''}: {'.'.join(map(str, self.keys))}"
 
 
 S = TypeVar("S", bound=Schema)
@@ -116,6 +141,13 @@ def line_of(path: Path, keys: Sequence[str | int]) -> int | None:
     return _line_of(tree, keys) if tree and keys[0] in data else None
 
 
+def on_one_line(value: Any) -> str:
+    """As YAML. It is dumped as an item of a list, so that a scalar gets no document marker."""
+    options: Any = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True, "width": 2**30}
+    text = yaml.safe_dump([value], **options).strip()[1:-1]
+    return text if text.isprintable() else yaml.safe_dump([value], default_style='"', **options).strip()[1:-1]
+
+
 def _read(path: Location, limit: int) -> bytes:
     try:
         with storage.open_stream(path) as file:
@@ -172,10 +204,15 @@ def validate(path: Location | str, schema: type[S], data: Any, tree: yaml.Node |
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "unknown_key":
         keys.append(problem["ctx"]["key"])
+    elif isinstance(cause := problem.get("ctx", {}).get("error"), KeyProblem):
+        keys += cause.keys
     elif problem["type"] == "missing":
         message = "this key is required. Add it"
     elif problem["type"] != "value_error" and isinstance(problem["input"], str | int | float | None):
         message += f", not {problem['input']!r:.60}"
+        choices = re.findall(r"'(\w+)'", problem["ctx"]["expected"]) if problem["type"] == "literal_error" else []
+        if (remedy := suggest(str(problem["input"])[:60], choices)).endswith("?"):
+            message += f". {remedy}"
     line = f", line {_line_of(tree, keys)}" if tree and keys else ""
     key = f"{'.'.join(map(str, keys))}: " if keys else ""
     raise LbmError(f"{path}{line}: {key}{message}{'' if message[-1] in '.?' else '.'}")
@@ -187,8 +224,18 @@ def _line_of(node: yaml.Node, keys: Sequence[str | int]) -> int:
         if isinstance(node, yaml.SequenceNode) and isinstance(key, int) and key < len(node.value):
             node = node.value[key]
             mark = node.start_mark
+        elif isinstance(node, yaml.SequenceNode):
+            for item in node.value:
+                if _name_of(item) == key:
+                    node, mark = item, item.start_mark
         elif isinstance(node, yaml.MappingNode):
             for name, value in node.value:
                 if name.value == str(key):
                     node, mark = value, name.start_mark
     return int(mark.line) + 1
+
+
+def _name_of(item: yaml.Node) -> Any:
+    if isinstance(item, yaml.MappingNode):
+        return next((value.value for key, value in item.value if key.value == "name"), None)
+    return item.value

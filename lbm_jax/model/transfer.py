@@ -36,9 +36,28 @@ def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) ->
 
 def misfits(trained: Weights, fresh: Weights) -> list[str]:
     """The paths that start anew, other than those that have a row for each robot or camera."""
-    return [
-        path for path in fresh if path.partition("/")[0] not in (*_HEADS, "cameras") and not _fits(trained, fresh, path)
-    ]
+    return [path for path in fresh if not has_rows(path) and not _fits(trained, fresh, path)]
+
+
+def has_rows(path: str) -> bool:
+    """Whether the array has a row for each robot, slot or camera."""
+    return path.partition("/")[0] in (*_HEADS, "cameras")
+
+
+def own_rows(layout: Layout, name: str) -> dict[str, tuple[int, ...]]:
+    """By path, the rows that reach this robot and no other."""
+    robot, others = layout.names.index(name), [each for each in layout.embodiments if each.name != name]
+    cameras = set(layout.embodiment(name).cameras).difference(*(each.cameras for each in others))
+    rows = {"cameras": tuple(sorted(map(layout.cameras.index, cameras)))}
+    for head, part in _HEADS.items():
+        used = list(layout.index_map(part))
+        slots = set(used.pop(robot)).difference([-1], *used)
+        rows |= {
+            f"{head}/shared": tuple(sorted(slots)),
+            f"{head}/residual": (robot,),
+            f"{head}/residual_bias": (robot,),
+        }
+    return {path: each for path, each in rows.items() if each}
 
 
 def _fits(trained: Weights, fresh: Weights, path: str) -> bool:

@@ -1,6 +1,7 @@
 """The policy folder: everything that inference needs, with nothing rebuilt from built-in files and no pickle."""
 
 import dataclasses
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,21 +14,24 @@ from lbm_jax.files import atomic
 from lbm_jax.files.documents import Document, Schema, load_json
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.network import Network
+from lbm_jax.model.pretrained import hub
 from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
+from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.model.weights import Skeleton, Weights
 from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.layout import Layout
 from lbm_jax.robot.statistics import Statistics
 
 POLICY_FOLDER = "policy"  # Its name inside a run.
-
-_MANIFEST, _WEIGHTS, _STATISTICS = "policy.json", "weights.safetensors", "statistics.safetensors"
+MANIFEST_FILE, TEXT_FOLDER = "policy.json", "text_encoder"
+WEIGHTS_FILE, STATISTICS_FILE = "weights.safetensors", "statistics.safetensors"
 
 
 class TextEncoderReference(Schema):
     name: str
     revision: str
     features: int
+    contained: str | None = None  # The digest of the policy's own copy, if it has one.
 
 
 class TrainedSource(Schema):
@@ -41,6 +45,17 @@ class TrainedSource(Schema):
     simulated: Recording | None
 
 
+class TuningReference(Schema):
+    """How a policy was made from another."""
+
+    base: str  # Where that one was.
+    base_digest: str  # Of its weights and statistics. Empty if only its architecture was used.
+    robot: str  # The robot's file.
+    mode: str
+    freeze: tuple[str, ...]
+    lora_rank: int | None
+
+
 class Manifest(Document):
     model: ModelConfig
     layout: Layout
@@ -51,6 +66,18 @@ class Manifest(Document):
     mixture: str
     sources: tuple[TrainedSource, ...]
     step: pydantic.NonNegativeInt
+    tuning: TuningReference | None = None
+    inherited: tuple[TrainedSource, ...] = ()  # The sources of the policies that it was fine-tuned from.
+
+    def sources_of(self, embodiment: str) -> list[TrainedSource]:
+        """Those of the last training that drew the robot, or else all that name it."""
+        own, earlier = (
+            [each for each in group if each.embodiment == embodiment] for group in (self.sources, self.inherited)
+        )
+        drawn = (
+            [each for each in group if each.probability or any(each.schedule.values())] for group in (own, earlier)
+        )
+        return next(filter(None, drawn), own + earlier)
 
     def skeleton(self) -> Skeleton[Network]:
         vit = self.image_encoder.vit if self.image_encoder else None
@@ -62,28 +89,39 @@ class Bundle:
     manifest: Manifest
     codec: Codec
     weights: Weights
+    text_folder: Path | None = None  # Where the manifest's contained encoder is.
+
+    def text_encoder(self) -> TextEncoder:
+        name, revision = self.manifest.text_encoder.name, self.manifest.text_encoder.revision
+        folder = self.text_folder
+        files = hub.Pretrained(name, revision, folder, "text") if folder else hub.locate(name, revision)
+        return TextEncoder(files, self.manifest.model.text.max_tokens)
 
 
 def save_bundle(folder: Path, bundle: Bundle) -> None:
     """From save to save only the weights and the step change, so one that is cut short still leaves a whole policy."""
+    if bundle.text_folder and hub.digest(folder / TEXT_FOLDER, "text") != bundle.manifest.text_encoder.contained:
+        for name in hub.files(bundle.text_folder, "text"):
+            with atomic.replacing(folder / TEXT_FOLDER / name) as scratch:
+                shutil.copyfile(bundle.text_folder / name, scratch)
     statistics: dict[str, np.ndarray] = {}
     for name, each in bundle.codec.statistics.items():
         statistics |= each.to_arrays(f"{name}/")
-    for file, arrays in ((_STATISTICS, statistics), (_WEIGHTS, bundle.weights)):
+    for file, arrays in ((STATISTICS_FILE, statistics), (WEIGHTS_FILE, bundle.weights)):
         contiguous = {path: np.ascontiguousarray(array) for path, array in arrays.items()}
         atomic.write_bytes(folder / file, safetensors.numpy.save(contiguous))
-    atomic.write_json(folder / _MANIFEST, bundle.manifest.model_dump(mode="json"))
+    atomic.write_json(folder / MANIFEST_FILE, bundle.manifest.model_dump(mode="json"))
 
 
 def load_bundle(path: Path) -> Bundle:
     """`path` is a run or a policy folder."""
-    folder = path if (path / _MANIFEST).exists() else path / POLICY_FOLDER
-    if not (folder / _MANIFEST).exists():
-        raise LbmError(f"{path} has no {_MANIFEST}. Name a policy folder, or a run that has saved at least once.")
-    manifest = load_json(folder / _MANIFEST, Manifest)
-    weights, arrays = _load_arrays(folder / _WEIGHTS), _load_arrays(folder / _STATISTICS)
+    folder = path if (path / MANIFEST_FILE).exists() else path / POLICY_FOLDER
+    if not (folder / MANIFEST_FILE).exists():
+        raise no_policy(path)
+    manifest = load_json(folder / MANIFEST_FILE, Manifest)
+    weights, arrays = _load_arrays(folder / WEIGHTS_FILE), _load_arrays(folder / STATISTICS_FILE)
     if misfit := manifest.skeleton().first_misfit(weights):
-        raise _incomplete(folder / _WEIGHTS, f"has no '{misfit}' of the shape that {_MANIFEST} implies")
+        raise _incomplete(folder / WEIGHTS_FILE, f"has no '{misfit}' of the shape that {MANIFEST_FILE} implies")
     statistics = {}
     for embodiment in manifest.layout.embodiments:
         state, action = (sum(field.encoded_size for field in part) for part in (embodiment.state, embodiment.action))
@@ -91,9 +129,17 @@ def load_bundle(path: Path) -> Bundle:
         for part, shape in shapes.items():
             for key in (f"{embodiment.name}/{part}/centre", f"{embodiment.name}/{part}/half_range"):
                 if key not in arrays or arrays[key].shape != shape:
-                    raise _incomplete(folder / _STATISTICS, f"has no '{key}' of shape {shape}")
+                    raise _incomplete(folder / STATISTICS_FILE, f"has no '{key}' of shape {shape}")
         statistics[embodiment.name] = Statistics.from_arrays(arrays, f"{embodiment.name}/")
-    return Bundle(manifest, Codec(manifest.layout, statistics, manifest.codec), weights)
+    contained = manifest.text_encoder.contained
+    if contained and hub.digest(folder / TEXT_FOLDER, "text") != contained:
+        raise _incomplete(folder / TEXT_FOLDER, "is missing or damaged")
+    codec = Codec(manifest.layout, statistics, manifest.codec)
+    return Bundle(manifest, codec, weights, folder / TEXT_FOLDER if contained else None)
+
+
+def no_policy(place: object) -> LbmError:
+    return LbmError(f"{place} has no {MANIFEST_FILE}. Name a policy folder, a run that has saved, or hf://OWNER/NAME.")
 
 
 def _load_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -11,14 +11,12 @@ import numpy as np
 from jaxtyping import Float
 
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files.paths import local_path
 from lbm_jax.model.compile_cache import keep_compiled_code
-from lbm_jax.model.pretrained import hub
-from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.model.pretrained.text_table import TextTable
 from lbm_jax.model.sampler import Sampler
 from lbm_jax.policy import observation as checks
-from lbm_jax.policy.bundle import Bundle, load_bundle
+from lbm_jax.policy.bundle import Bundle
+from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.robot import geometry
 from lbm_jax.robot.batch import Observation
 from lbm_jax.robot.embodiment import Embodiment
@@ -37,15 +35,17 @@ class Policy:
         with contextlib.suppress(LbmError):  # Inference needs no cache.
             keep_compiled_code()
         self._manifest, self._codec = bundle.manifest, bundle.codec
-        reference, skeleton = bundle.manifest.text_encoder, bundle.manifest.skeleton()
-        encoder = TextEncoder(hub.locate(reference.name, reference.revision), bundle.manifest.model.text.max_tokens)
+        encoder, skeleton = bundle.text_encoder(), bundle.manifest.skeleton()
         self._embed = functools.lru_cache(_REMEMBERED_PROMPTS)(functools.partial(TextTable.of_one, encoder))
         self._sample = Sampler(skeleton, bundle.weights, bundle.manifest.model, euler_steps)
 
     @classmethod
     def load(cls, run: str | os.PathLike[str], *, euler_steps: int | None = None) -> Self:
-        """`run` is a run folder, or the policy folder inside one. `euler_steps` replaces the policy's own number."""
-        return cls(load_bundle(local_path(run)), euler_steps)
+        """`run` is a run or a policy: a folder, `gs://...`, `s3://...` or `hf://OWNER/NAME[@REVISION]`.
+
+        `euler_steps` replaces the policy's own number.
+        """
+        return cls(open_bundle(run), euler_steps)
 
     @property
     def embodiments(self) -> list[str]:
@@ -121,6 +121,4 @@ class Policy:
         return self._codec.layout.embodiment(name)
 
     def _camera_sets(self, embodiment: Embodiment) -> list[tuple[str, ...]]:
-        sources = [source for source in self._manifest.sources if source.embodiment == embodiment.name]
-        drawn = [source for source in sources if source.probability or any(source.schedule.values())]
-        return [source.cameras for source in drawn or sources]
+        return [source.cameras for source in self._manifest.sources_of(embodiment.name)]

@@ -7,7 +7,7 @@ import pydantic
 
 from lbm_jax.errors import suggest
 from lbm_jax.files import builtin
-from lbm_jax.files.documents import Document, Schema, load_yaml
+from lbm_jax.files.documents import Document, KeyProblem, Schema, load_yaml
 from lbm_jax.robot.geometry import ROTATION_SIZE, Convention
 
 Kind = Literal["pose", "delta_pose", "joints", "gripper", "velocity", "wrench", "vector"]
@@ -15,6 +15,22 @@ Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w.-]*$", max_len
 
 CHUNK_SECONDS = 1.6
 MAX_FIELD_SIZE = 1024
+MAX_RATE_HZ = 1000
+
+
+def _check_rate(rate: float) -> float:
+    if rate > MAX_RATE_HZ:
+        raise ValueError(f"{rate:g} steps a second are too many. The nearest valid rate is {MAX_RATE_HZ}")
+    if rate <= 0:
+        raise ValueError(f"{rate:g} steps a second are impossible. Give a rate above 0, such as {-rate or 30:g}")
+    return rate
+
+
+Rate = Annotated[
+    float,
+    pydantic.AfterValidator(_check_rate),
+    pydantic.WithJsonSchema({"type": "number", "exclusiveMinimum": 0, "maximum": MAX_RATE_HZ}),
+]
 
 
 class Field(Schema):
@@ -80,7 +96,7 @@ class ActionField(Field):
 class Embodiment(Document):
     name: Name
     description: str = ""
-    rate_hz: float = pydantic.Field(gt=0, le=1000)
+    rate_hz: Rate
     cameras: tuple[Name, ...] = ()
     state: tuple[Field, ...] = ()
     action: tuple[ActionField, ...] = pydantic.Field(min_length=1)
@@ -95,25 +111,27 @@ class Embodiment(Document):
         }
         for key, names in groups.items():
             if repeated := [name for name in names if names.count(name) > 1]:
-                raise ValueError(f"{key}: '{repeated[0]}' appears twice. Rename or remove one")
+                raise KeyProblem(key, problem=f"'{repeated[0]}' appears twice. Rename or remove one")
         for field in self.action:
-            where = f"action.{field.name}"
             if field.relative_to:
-                poses = [name for name, other in state.items() if other.kind == "pose"]
-                if field.kind != "pose":
-                    raise ValueError(f"{where}.relative_to: only a pose can be relative. Remove the key")
-                if field.relative_to not in poses:
-                    remedy = suggest(field.relative_to, poses)
-                    raise ValueError(f"{where}.relative_to: the state has no pose '{field.relative_to}'. {remedy}")
+                self._check_anchor(field, field.relative_to)
             alike = [
                 name for name, other in state.items() if (other.size, other.rotation) == (field.size, field.rotation)
             ]
             choices = ["last", *alike] if field.kind == "pose" else ["zero", "last", *alike]
             if field.holds_by not in choices:
-                raise ValueError(
-                    f"{where}.hold: '{field.hold}' cannot hold it still. {suggest(field.holds_by, choices)}"
-                )
+                problem = f"'{field.hold}' cannot hold it still. {suggest(field.holds_by, choices)}"
+                raise KeyProblem("action", field.name, "hold", problem=problem)
         return self
+
+    def _check_anchor(self, field: ActionField, anchor: str) -> None:
+        keys = "action", field.name, "relative_to"
+        if field.kind not in ("pose", "joints", "vector"):
+            raise KeyProblem(*keys, problem="only a pose, joints or a vector can be relative. Remove the key")
+        alike = [each.name for each in self.state if (each.kind, each.encoded_size) == (field.kind, field.encoded_size)]
+        if anchor not in alike:
+            what = "pose" if field.kind == "pose" else f"{field.kind} field of {field.size} values named"
+            raise KeyProblem(*keys, problem=f"the state has no {what} '{anchor}'. {suggest(anchor, alike)}")
 
     @property
     def state_columns(self) -> dict[str, slice]:
@@ -130,6 +148,9 @@ class Embodiment(Document):
     @property
     def action_size(self) -> int:
         return sum(field.size for field in self.action)
+
+    def is_same(self, other: "Embodiment") -> bool:
+        return self.model_dump(exclude={"description"}) == other.model_dump(exclude={"description"})
 
     def chunk_steps(self, horizon: int) -> int:
         return max(1, min(horizon, round(CHUNK_SECONDS * self.rate_hz)))

@@ -22,7 +22,8 @@ def represent_actions(
     for field in embodiment.action:
         values = _represent(field, actions[..., columns[field.name]])
         if field.relative_to:
-            values = geometry.relative_poses(values, _reference(embodiment, field.relative_to, state))
+            reference = _reference(embodiment, field.relative_to, state)
+            values = geometry.relative_poses(values, reference) if field.rotation else values - reference[:, None]
         parts.append(values)
     return np.concatenate(parts, axis=-1)
 
@@ -36,7 +37,8 @@ def restore_actions(
         values = encoded[..., start : start + field.encoded_size]
         start += field.encoded_size
         if field.relative_to:
-            values = geometry.absolute_poses(values, _reference(embodiment, field.relative_to, state))
+            reference = _reference(embodiment, field.relative_to, state)
+            values = geometry.absolute_poses(values, reference) if field.rotation else values + reference[:, None]
         if field.kind == "pose" and field.rotation:
             rotation = geometry.from_matrix(geometry.to_matrix(values[..., 3:], "rows"), field.rotation)
             values = np.concatenate([values[..., :3], rotation], axis=-1)
@@ -51,14 +53,20 @@ def hold_after_end(
     last_state: Float[np.ndarray, "batch state"],
 ) -> Float[np.ndarray, "batch time action"]:
     """Replaces the steps past an episode's end by holding still. Each row starts with a recorded step."""
-    hold = actions[np.arange(len(actions)), recorded.sum(axis=1) - 1]
-    columns = embodiment.action_columns
+    hold = hold_still(embodiment, actions[np.arange(len(actions)), recorded.sum(axis=1) - 1], last_state)
+    return np.where(recorded[..., None], actions, hold[:, None])
+
+
+def hold_still(
+    embodiment: Embodiment, last_action: Float[np.ndarray, "batch action"], state: Float[np.ndarray, "batch state"]
+) -> Float[np.ndarray, "batch action"]:
+    hold, columns = last_action.copy(), embodiment.action_columns
     for field in embodiment.action:
         if field.holds_by == "zero":
             hold[:, columns[field.name]] = no_motion(field)
         elif field.holds_by != "last":
-            hold[:, columns[field.name]] = last_state[:, embodiment.state_columns[field.holds_by]]
-    return np.where(recorded[..., None], actions, hold[:, None])
+            hold[:, columns[field.name]] = state[:, embodiment.state_columns[field.holds_by]]
+    return hold
 
 
 def interpolate_actions(
@@ -98,6 +106,6 @@ def _represent(field: Field, values: Float[np.ndarray, "*batch size"]) -> Float[
 
 def _reference(
     embodiment: Embodiment, name: str, state: Float[np.ndarray, "batch state"]
-) -> Float[np.ndarray, "batch 9"]:
+) -> Float[np.ndarray, "batch encoded"]:
     field = next(field for field in embodiment.state if field.name == name)
     return _represent(field, state[:, embodiment.state_columns[name]])

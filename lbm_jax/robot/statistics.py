@@ -27,6 +27,11 @@ class Scaling:
     centre: Float[np.ndarray, "*steps columns"]
     half_range: Float[np.ndarray, "*steps columns"]
 
+    def holding(self, values: Float[np.ndarray, "frames *steps columns"], clip: float) -> "Scaling":
+        """Widened where it must be, so that no value maps beyond `clip`."""
+        reach = np.abs(values - self.centre).max(axis=0) / clip
+        return Scaling(self.centre, np.maximum(self.half_range, reach).astype(np.float32))
+
 
 @dataclasses.dataclass(frozen=True)
 class Statistics:

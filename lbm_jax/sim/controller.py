@@ -55,7 +55,7 @@ class WholeBodyController:
         self._joint_limits = [mink.ConfigurationLimit(model)]
 
         home = {name: site_pose(self._plan.data, name) for name in self._poses}
-        home |= {name: np.array([*position, 1, 0, 0, 0, 1, 0]) for name, position in HAND_HOMES.items()}
+        home |= {name: np.array([*position, 1, 0, 0, 0, 1, 0]) for name, position in HAND_HOMES.items() if name in home}
         self._settle(home, _SETTLING_STEPS)
         self._home = self._plan.q
         self.home_action = np.concatenate(

@@ -1,5 +1,6 @@
 """One stand-in robot in one scene: its physics, and the senses that a real robot would have."""
 
+import math
 from collections.abc import Callable
 
 import mujoco
@@ -14,16 +15,17 @@ from lbm_jax.sim.robots.parts import StandIn, add_camera
 IMAGE_SIZE = 64
 SPECTATOR = "spectator"
 
-_SUBSTEPS = 5
+_PHYSICS_HZ = 150  # At least.
 _FALLEN_DROP = 0.4  # Metres that the pelvis has sunk.
 
 
 class World:
     def __init__(self, robot: StandIn, add_scene: Callable[[mujoco.MjSpec], None]) -> None:
         self.robot, self.embodiment = robot, load_embodiment(robot.embodiment)
+        self._substeps = math.ceil(_PHYSICS_HZ / self.embodiment.rate_hz)
         spec = mujoco.MjSpec()
         spec.compiler.degree = False
-        spec.option.timestep = 1 / (self.embodiment.rate_hz * _SUBSTEPS)
+        spec.option.timestep = 1 / (self.embodiment.rate_hz * self._substeps)
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
         # Together these keep a grasped object from creeping out of the fingers.
         spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
@@ -70,8 +72,8 @@ class World:
         previous, target = self.data.ctrl.copy(), self._controller.joint_targets(action)
         # Joint torques that cancel gravity above the legs. Nothing outside the robot holds it up.
         self.data.qfrc_applied[self._compensated] = self.data.qfrc_bias[self._compensated]
-        for substep in range(1, _SUBSTEPS + 1):
-            self.data.ctrl = previous + (target - previous) * (substep / _SUBSTEPS)
+        for substep in range(1, self._substeps + 1):
+            self.data.ctrl = previous + (target - previous) * (substep / self._substeps)
             mujoco.mj_step(self.model, self.data)
         # mj_step leaves the poses of bodies and cameras one substep behind the joints.
         mujoco.mj_kinematics(self.model, self.data)

@@ -29,7 +29,7 @@ class TrainConfig(Schema):
     """Config files may leave out the keys that have defaults, so a default here must never change."""
 
     mixture: str
-    steps: PositiveInt
+    steps: NonNegativeInt
     batch_size: PositiveInt
     microbatch: NonNegativeInt = 0  # The most samples that a device computes at once. 0 is no limit.
     one_batch: bool = False
@@ -42,6 +42,7 @@ class TrainConfig(Schema):
     skip_limit: int = pydantic.Field(default=5, ge=1, le=100)
     wandb: str = pydantic.Field(default="", pattern=r"^([^/]+(/[^/]+)?)?$")
     held_out_batches: NonNegativeInt = 4
+    held_out_errors: bool = False
     workers: NonNegativeInt = 0
     fsdp: PositiveInt = 1
     optimizer: OptimizerConfig = OptimizerConfig()
@@ -55,16 +56,19 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> TrainC
     path = builtin.find("config", name)
     values = _run_file(path)
     validate(str(path), TrainConfig, {"mixture": "", "steps": 1, "batch_size": 1} | values)
-    known = list(config_keys(TrainConfig))
     for key, value in (overrides or {}).items():
-        if key not in known:
-            raise LbmError(f"--config.{key}: {path} has no such key. {_nearest_key(key, known)}")
-        *groups, leaf = key.split(".")
-        group = values
-        for each in groups:
-            group = group.setdefault(each, {})
-        group[leaf] = value
+        set_key(values, key, value, f"--config.{key}: {path}")
     return validate(f"{path} with its overrides" if overrides else str(path), TrainConfig, values)
+
+
+def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:
+    """`key` is dotted. `where` is what an error says has no such key."""
+    if key not in (known := list(config_keys(TrainConfig))):
+        raise LbmError(f"{where} has no such key. {_nearest_key(key, known)}")
+    *groups, leaf = key.split(".")
+    for each in groups:
+        values = values.setdefault(each, {})
+    values[leaf] = value
 
 
 def _nearest_key(key: str, known: list[str]) -> str:

@@ -3,12 +3,13 @@
 import collections
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
+from lbm_jax.model.weights import Weights
 from lbm_jax.progress import notice, progress_bar
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.meter import Meter
@@ -27,7 +28,8 @@ def run_loop(
     config: TrainConfig,
     *,
     meter: Meter,
-    held_out: Mapping[str, Callable[[int], Inputs]],
+    frozen: Weights,
+    validate: Callable[[TrainState], dict[str, float]],
     log: Log,
     skipped: Callable[[int, Outcome], None],
     save: Callable[[int, TrainState], None],
@@ -36,8 +38,8 @@ def run_loop(
 ) -> TrainState:
     """Trains until `config.steps`, or saves and returns once `should_stop`, which is asked at every step.
 
-    A logged value is the mean over the applied steps since the line before. `held_out` gives each source's batches by
-    number. `trace` is a folder for the profiler.
+    A logged value is the mean over the applied steps since the line before. `validate` adds to the line of each
+    checkpoint. `trace` is a folder for the profiler.
     """
     start = int(state.step)
     in_flight: collections.deque[tuple[int, Outcome]] = collections.deque()
@@ -59,7 +61,7 @@ def run_loop(
             if trace and step == traced[0]:
                 tracing.enter_context(jax.profiler.trace(trace))
             with jax.profiler.StepTraceAnnotation("train", step_num=step):
-                state, outcome = trainer.step(state, *trainer.place(*inputs))
+                state, outcome = trainer.step(state, *trainer.place(*inputs), frozen)
             in_flight.append((step, outcome))
             if step in traced[-1:]:
                 collect(0)
@@ -72,9 +74,8 @@ def run_loop(
 
             collect(0)
             values = _means(window) | meter.read()
-            if saving and config.held_out_batches and not stopping:
-                for name, source in held_out.items():
-                    values[f"held_out_loss/{name}"] = _held_out_loss(trainer, state, source, config.held_out_batches)
+            if saving and not stopping:
+                values |= validate(state)
             log(step, values)
             if saving or stopping:
                 save(step, state)
@@ -90,8 +91,3 @@ def _means(window: Sequence[Metrics | None]) -> dict[str, float]:
     applied = [each for each in window if each]
     means = {name: float(np.mean([each[name] for each in applied])) for name in next(iter(applied), ())}
     return means | ({"skipped": len(window) - len(applied)} if None in window else {})
-
-
-def _held_out_loss(trainer: Trainer, state: TrainState, source: Callable[[int], Inputs], count: int) -> float:
-    losses = [float(trainer.held_out_loss(state.ema, *trainer.place(*source(each)), each)) for each in range(count)]
-    return float(np.mean(losses))

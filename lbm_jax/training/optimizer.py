@@ -9,7 +9,7 @@ from lbm_jax.training.config import OptimizerConfig
 def make_schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:
     """Warm-up takes at most a tenth of the run, so that a short trial still learns."""
     peak, warmup = config.learning_rate, min(config.warmup_steps, steps // 10)
-    return optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps, peak * config.final_factor)
+    return optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps or 1, peak * config.final_factor)
 
 
 def make_optimizer(config: OptimizerConfig, schedule: optax.Schedule) -> optax.GradientTransformation:

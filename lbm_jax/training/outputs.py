@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
+from lbm_jax.model.weights import Weights
 from lbm_jax.policy.bundle import POLICY_FOLDER, Bundle, save_bundle
 from lbm_jax.training import hosts, metrics, sharding
 from lbm_jax.training.checkpoints import Checkpoints
@@ -49,19 +50,19 @@ class Outputs:
         if hosts.is_lead():
             metrics.append_line(self._run.local / SKIPPED_FILE, line)
 
-    def save(self, step: int, state: TrainState) -> None:
+    def save(self, step: int, state: TrainState, policy: Weights) -> None:
         """It waits for the save before, so a crash loses at most two intervals."""
         self.wait()
         self._checkpoints.begin(step, state)
         self._later(self.push_logs)  # A checkpoint must never be ahead of the logs.
         self._later(lambda: self._checkpoints.finish(step))
-        self.save_policy(step, state)
+        self.save_policy(step, policy)
         if hosts.is_lead():
             self._later(lambda: self._checkpoints.prune(self._record, [each.step for each in self._record.changes]))
 
-    def save_policy(self, step: int, state: TrainState) -> None:
+    def save_policy(self, step: int, weights: Weights) -> None:
         manifest = self._prepared.manifest.model_copy(update={"step": step})
-        bundle = Bundle(manifest, self._prepared.codec, sharding.to_host(state.ema))
+        bundle = Bundle(manifest, self._prepared.codec, sharding.to_host(weights), self._prepared.text_folder)
         if hosts.is_lead():
             self._later(lambda: save_bundle(self._run.local / POLICY_FOLDER, bundle))
             self._later(lambda: self._run.push(POLICY_FOLDER))

@@ -1,29 +1,28 @@
 """Opens a run's data and encoders, and describes them."""
 
 import dataclasses
-import functools
 import hashlib
 import json
 import uuid
-from collections.abc import Callable
+from pathlib import Path
 
 from jax.sharding import Mesh
 
 from lbm_jax.data.access import Access
 from lbm_jax.data.batches import Batches
 from lbm_jax.data.mixture import Mixture, open_mixture
-from lbm_jax.data.normalisation import fit_codec
+from lbm_jax.data.normalisation import extend_codec, fit_codec
 from lbm_jax.model.pretrained import hub, image_encoder
 from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
-from lbm_jax.policy.bundle import Manifest, TextEncoderReference, TrainedSource
+from lbm_jax.policy.bundle import Bundle, Manifest, TextEncoderReference, TrainedSource
 from lbm_jax.progress import notice
-from lbm_jax.robot.batch import Batch
 from lbm_jax.robot.codec import Codec
 from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.finetuning.tuning import Tuning
+from lbm_jax.training.partition import ALL_TRAINED, Partition
 from lbm_jax.training.record import RunRecord
 from lbm_jax.training.sharding import count_passes, own_shards
-from lbm_jax.training.step import Inputs
 from lbm_jax.training.versions import describe_start
 
 
@@ -35,13 +34,12 @@ class Prepared:
     encoder: TextEncoder
     manifest: Manifest
     passes: int
+    partition: Partition
+    base: Bundle | None  # The policy whose weights a fine-tune starts from.
 
-    def held_out(self, with_text: Callable[[Batch], Inputs]) -> dict[str, Callable[[int], Inputs]]:
-        def batch(place: int, number: int) -> Inputs:
-            return with_text(self.batches.held_out(place, number, self.passes))
-
-        sources = enumerate(self.mixture.sources)
-        return {each.name: functools.partial(batch, place) for place, each in sources if each.frame_count("held_out")}
+    @property
+    def text_folder(self) -> Path | None:
+        return self.encoder.pretrained.folder if self.manifest.text_encoder.contained else None
 
     def name_sample(self, source: int, frame: int) -> dict[str, str | int]:
         return self.mixture.sources[source].name_frame(frame)
@@ -56,23 +54,29 @@ class Prepared:
             data={source.name: source.index.digest() for source in self.mixture.sources},
             text_encoder=self.manifest.text_encoder,
             image_encoder=self.manifest.image_encoder,
+            tuning=self.manifest.tuning,
             id=uuid.uuid4().hex[:16],
             starts=(describe_start(start),),
         )
 
 
-def prepare(config: TrainConfig, access: Access | None, mesh: Mesh, before: RunRecord | None) -> Prepared:
+def prepare(
+    config: TrainConfig, access: Access | None, mesh: Mesh, before: RunRecord | None, tuning: Tuning | None
+) -> Prepared:
     passes = count_passes(mesh.size, config.batch_size, config.microbatch)
     if passes > 1 and 2 * (rows := config.batch_size // mesh.size // passes) < config.microbatch:
         notice(f"Each pass has only {rows} samples, since they must be equal. A rounder batch_size would be faster.")
-    mixture, model = open_mixture(config.mixture, access), config.model
-    # A resumed run keeps its encoder's revision, even if the hub has moved on.
-    revision = before.text_encoder.revision if before and before.model.text.encoder == model.text.encoder else None
-    encoder = TextEncoder(hub.locate(model.text.encoder, revision), model.text.max_tokens)
-    image = _image_encoder(config, before)
-    codec = fit_codec(
-        mixture, model.codec_settings.model_copy(update={"image_filter": image.vit.filter} if image else {})
-    )
+    mixture, model = open_mixture(tuning.mixture(config) if tuning else config.mixture, access), config.model
+    if tuning:
+        encoder, image = tuning.base.text_encoder(), tuning.base.manifest.image_encoder
+        codec = extend_codec(tuning.base.codec.settings, tuning.start.codec if tuning.start else None, mixture)
+    else:
+        # A resumed run keeps its encoder's revision, even if the hub has moved on.
+        revision = before.text_encoder.revision if before and before.model.text.encoder == model.text.encoder else None
+        encoder = TextEncoder(hub.locate(model.text.encoder, revision), model.text.max_tokens)
+        image = _image_encoder(config, before)
+        settings = model.codec_settings.model_copy(update={"image_filter": image.vit.filter} if image else {})
+        codec = fit_codec(mixture, settings)
     batches = Batches(
         mixture,
         codec,
@@ -82,7 +86,11 @@ def prepare(config: TrainConfig, access: Access | None, mesh: Mesh, before: RunR
         own=own_shards(mesh, passes),
         history_dropout=config.flow.history_dropout,
     )
-    return Prepared(mixture, codec, batches, encoder, _describe(config, mixture, codec, encoder, image), passes)
+    manifest = _describe(config, mixture, codec, encoder, image)
+    if not tuning:
+        return Prepared(mixture, codec, batches, encoder, manifest, passes, ALL_TRAINED, None)
+    manifest = tuning.describe(manifest)
+    return Prepared(mixture, codec, batches, encoder, manifest, passes, tuning.partition(manifest), tuning.start)
 
 
 def _image_encoder(config: TrainConfig, before: RunRecord | None) -> ImageEncoderReference | None:

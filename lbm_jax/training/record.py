@@ -1,5 +1,6 @@
 """A run's `config.json`, which makes sure that a folder only ever continues the run that it began."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
 from lbm_jax.files.documents import Document, Schema, load_json
 from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
-from lbm_jax.policy.bundle import POLICY_FOLDER, TextEncoderReference, TrainedSource
+from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TextEncoderReference, TrainedSource, TuningReference
 from lbm_jax.robot.layout import Layout
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.run_folder import CHECKPOINTS_FOLDER, RunFolder
@@ -20,11 +21,12 @@ CONFIG_FILE = "config.json"
 
 # These leave the samples and the model as they are. `steps` also stretches the learning rate's decay.
 _MAY_CHANGE = {"steps", "log_every", "save_every", "held_out_batches", "workers", "fsdp", "mixture", "microbatch"}
-_MAY_CHANGE |= {"keep_last", "keep_every", "stall_seconds", "skip_limit", "wandb"}
-_MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
+_MAY_CHANGE |= {"keep_last", "keep_every", "stall_seconds", "skip_limit", "wandb", "held_out_errors"}
+MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
 _SOURCE_MAY_CHANGE = {"dataset", "embodiment", "checked", "expect"}  # Files may move, and notes do not train.
 _MAY_DIFFER_BETWEEN_HOSTS = {"workers", "mixture"}
 _HISTORY = {"id", "starts", "changes"}
+_FIXED_IN_A_FINETUNE = re.compile(r"(no )?(tuning|layout|model)\b")  # Its checkpoints hold only a part of the model.
 _SHOWN = 12
 
 
@@ -47,6 +49,7 @@ class RunRecord(Document, TrainConfig):
     data: dict[str, str] = pydantic.Field({})  # A digest of each source's whole dataset.
     text_encoder: TextEncoderReference
     image_encoder: ImageEncoderReference | None = None
+    tuning: TuningReference | None = None
     id: str = ""
     starts: tuple[Start, ...] = ()
     changes: tuple[Change, ...] = ()
@@ -58,10 +61,10 @@ def read_record(run: RunFolder) -> RunRecord | None:
         record = load_json(run.place / CONFIG_FILE, RunRecord)
         if run.saved_steps():
             return record
-        if run.has(POLICY_FOLDER):
+        if run.has(POLICY_FOLDER) and record.steps:
             raise LbmError(f"--workdir: {run.place} has a policy, but no checkpoint to go on from. Name a new folder.")
         return None
-    for name in filter(run.has, (CHECKPOINTS_FOLDER, POLICY_FOLDER)):
+    for name in filter(run.has, (CHECKPOINTS_FOLDER, POLICY_FOLDER, MANIFEST_FILE)):
         raise LbmError(f"--workdir: {run.place} has '{name}' but no {CONFIG_FILE}. Restore that, or name a new folder.")
     return None
 
@@ -74,7 +77,12 @@ def write_record(run: RunFolder, record: RunRecord) -> None:
 def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allow_changes: bool) -> RunRecord:
     """`now` with the history of `before`, for a resume from `step`."""
     ignored: dict[str, Any] = dict.fromkeys(_MAY_CHANGE if before.data else _MAY_CHANGE | {"data"}, True)
-    found = _differences(before, now, ignored | {"model": _MODEL_MAY_CHANGE})
+    found = _differences(before, now, ignored | {"model": MODEL_MAY_CHANGE})
+    if (before.tuning or now.tuning) and (fixed := tuple(each for each in found if _FIXED_IN_A_FINETUNE.match(each))):
+        raise LbmError(
+            f"{run.place / CONFIG_FILE}: the run began with {_listed(fixed)}\nRepeat the first command to resume, or "
+            "name a new --workdir."
+        )
     if found and not allow_changes:
         raise LbmError(
             f"{run.place / CONFIG_FILE}: the run began with {_listed(found)}\nRepeat the first command on the same "
@@ -96,6 +104,7 @@ def check_same_job(lead: RunRecord, own: RunRecord) -> None:
 def _differences(first: RunRecord, second: RunRecord, ignored: dict[str, Any], where: str = "now") -> tuple[str, ...]:
     ignored = ignored | dict.fromkeys(_HISTORY, True) | {"mappings": {"__all__": _SOURCE_MAY_CHANGE}}
     ignored["layout"] = {"state_slots", "action_slots", "cameras"}  # They follow from the embodiments.
+    ignored["tuning"] = {"base", "robot"}  # Files may move.
     old, new = (record.model_dump(mode="json", exclude=ignored) for record in (first, second))
     if old.pop("data_digest") != new.pop("data_digest") and old == new:
         return (f"other statistics or instructions than {where}",)

@@ -18,12 +18,14 @@ from lbm_jax.model import hardware
 from lbm_jax.model.compile_cache import keep_compiled_code
 from lbm_jax.model.flops import Flops
 from lbm_jax.model.pretrained.text_table import TextTable
-from lbm_jax.policy.bundle import POLICY_FOLDER
+from lbm_jax.model.weights import Weights
+from lbm_jax.policy.bundle import POLICY_FOLDER, save_bundle
 from lbm_jax.progress import notice
 from lbm_jax.robot.batch import Batch
 from lbm_jax.training import hosts, metrics
 from lbm_jax.training.checkpoints import Checkpoints
 from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning
 from lbm_jax.training.loop import run_loop
 from lbm_jax.training.meter import Meter
 from lbm_jax.training.outputs import open_outputs
@@ -33,7 +35,8 @@ from lbm_jax.training.run_folder import RunFolder
 from lbm_jax.training.sharding import make_mesh
 from lbm_jax.training.skips import Skips
 from lbm_jax.training.starting_state import starting_state
-from lbm_jax.training.step import Inputs, Trainer
+from lbm_jax.training.step import Inputs, Trainer, TrainState
+from lbm_jax.training.validation import validate
 from lbm_jax.training.watchdog import watchdog
 
 _SHARING_SECONDS = 60  # NFS shows another host's file this late, by default.
@@ -46,6 +49,7 @@ def train(
     *,
     profile: bool = False,
     allow_changes: bool = False,
+    tuning: Tuning | None = None,
 ) -> Location:
     """Starts the run in `workdir`, or resumes it. Returns the policy folder."""
     run = RunFolder(workdir, jax.process_index())
@@ -57,13 +61,16 @@ def train(
         before, start = _find_start(run, config)
         with run.staging():
             with hosts.lead_first():
-                prepared = prepare(config, access, mesh, before)
+                prepared = prepare(config, access, mesh, before, tuning)
                 record = prepared.record(config, start)
                 if before:
                     record = continued(run, before, record, start, allow_changes)
                     _report_resume(before, record)
                 table = TextTable.cached(prepared.encoder, prepared.batches.instructions)
             record = _agree(run, record)
+            if prepared.base and not start and hosts.is_lead():
+                save_bundle(run.local / START_FOLDER, prepared.base)
+                run.push(START_FOLDER)
             with _explaining_failures():
                 reached = _run(run, record, prepared, table, mesh, start, profile)
     if reached < config.steps:
@@ -112,19 +119,24 @@ def _run(
 ) -> int:
     """Returns the step that it reached."""
     skeleton, batches, checkpoints = prepared.manifest.skeleton(), prepared.batches, Checkpoints(run)
-    trainer = Trainer(skeleton, config, mesh)
+    trainer = Trainer(skeleton, config, mesh, prepared.partition)
 
     def with_text(batch: Batch) -> Inputs:
         return batch, table.lookup(batch.instruction)
 
     with contextlib.ExitStack() as stack:
         beat = stack.enter_context(watchdog(config.stall_seconds))
-        state = starting_state(trainer, config, checkpoints, start)
+        state, frozen = starting_state(trainer, config, prepared.base, checkpoints, start)
         got_sigterm = stack.enter_context(hosts.watching_for_sigterm())
         outputs = stack.enter_context(open_outputs(run, config, prepared, checkpoints, start))
+
+        def policy(state: TrainState) -> Weights:
+            return prepared.partition.join(state.ema, frozen)
+
         if start:
             outputs.log(start, {"resumed_from": start})
-            outputs.save_policy(start, state)  # The last job may have ended between its checkpoint and its policy.
+        if start or not config.steps:  # The last job may have ended between its checkpoint and its policy.
+            outputs.save_policy(start, policy(state))
 
         def should_stop(step: int) -> bool:
             beat(step)
@@ -142,10 +154,11 @@ def _run(
             map(with_text, itertools.repeat(batches.training(0)) if config.one_batch else stream),
             config,
             meter=Meter([source.name for source in config.sources], flops, peak),
-            held_out=prepared.held_out(with_text),
+            frozen=frozen,
+            validate=lambda state: validate(trainer, policy(state), prepared, config, with_text),
             log=outputs.log,
             skipped=Skips(config, prepared.name_sample, outputs.log_skipped).report,
-            save=outputs.save,
+            save=lambda step, state: outputs.save(step, state, policy(state)),
             should_stop=should_stop,
             trace=run.local / metrics.TENSORBOARD_FOLDER if profile and hosts.is_lead() else None,
         )

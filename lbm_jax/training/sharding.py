@@ -71,6 +71,12 @@ def mean_over_devices(mesh: Mesh, function: Callable[..., T]) -> Callable[..., T
     return jax.shard_map(mean, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False)
 
 
+def by_device(mesh: Mesh, function: Callable[..., T]) -> Callable[..., T]:
+    """The same, for a function that gives a result for each of its rows."""
+    rows = PartitionSpec((DATA, FSDP))
+    return jax.shard_map(function, mesh=mesh, in_specs=(PartitionSpec(), rows), out_specs=rows, check_vma=False)
+
+
 def batch_sharding(mesh: Mesh) -> NamedSharding:
     """For every array of a batch: the first axis counts samples, or packs of images, as many for each device."""
     return NamedSharding(mesh, PartitionSpec((DATA, FSDP)))

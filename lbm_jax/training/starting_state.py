@@ -9,16 +9,30 @@ from lbm_jax.model import transfer
 from lbm_jax.model.network import VIT
 from lbm_jax.model.pretrained import hub, image_encoder
 from lbm_jax.model.weights import Weights
+from lbm_jax.policy.bundle import Bundle
 from lbm_jax.progress import notice
+from lbm_jax.robot.layout import Layout
 from lbm_jax.training import sharding
 from lbm_jax.training.checkpoints import Checkpoints, Stored
 from lbm_jax.training.record import Change, RunRecord
 from lbm_jax.training.step import Trainer, TrainState
 
 
-def starting_state(trainer: Trainer, record: RunRecord, checkpoints: Checkpoints, step: int) -> TrainState:
-    if not step:
-        return trainer.initial_state(_pretrained(record))
+def starting_state(
+    trainer: Trainer, record: RunRecord, base: Bundle | None, checkpoints: Checkpoints, step: int
+) -> tuple[TrainState, Weights]:
+    """With the frozen weights. `base` is the policy whose weights a fine-tune starts from."""
+    weights = _extended(trainer, base, record.layout) if base else {} if step else _pretrained(record)
+    frozen = sharding.from_host(trainer.partition.frozen(weights), trainer.abstract_frozen)
+    return _restored(trainer, record, checkpoints, step) if step else trainer.initial_state(weights), frozen
+
+
+def _extended(trainer: Trainer, base: Bundle, layout: Layout) -> Weights:
+    fresh = jax.jit(lambda: {path: each for path, each in trainer.random_weights().items() if transfer.has_rows(path)})
+    return base.weights | transfer.carry_over(base.weights, base.manifest.layout, jax.device_get(fresh()), layout)
+
+
+def _restored(trainer: Trainer, record: RunRecord, checkpoints: Checkpoints, step: int) -> TrainState:
     with checkpoints.reading(step) as stored:
         change = next((each for each in record.changes if each.step >= step), None)
         shapes = {path: weight.shape for path, weight in trainer.abstract_state.weights.items()}

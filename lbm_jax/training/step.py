@@ -17,6 +17,7 @@ from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.training import sharding
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.optimizer import make_optimizer, make_schedule
+from lbm_jax.training.partition import ALL_TRAINED, Partition
 
 Inputs = tuple[Batch, Text]
 Metrics = dict[str, Float[Array, ""]]
@@ -26,7 +27,7 @@ _Gradients = tuple[tuple[Float[Array, ""], Float[Array, " batch"]], Weights]
 
 class TrainState(NamedTuple):
     step: Int[Array, ""]  # The number of steps so far.
-    weights: Weights
+    weights: Weights  # Only those that are trained.
     ema: Weights
     optimizer: optax.OptState
 
@@ -42,18 +43,25 @@ class Outcome(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, skeleton: Skeleton[Network], config: TrainConfig, mesh: Mesh) -> None:
-        self._skeleton, self._config, self._mesh = skeleton, config, mesh
+    """The frozen weights stay out of the state, and so out of the optimizer and the checkpoints."""
+
+    def __init__(
+        self, skeleton: Skeleton[Network], config: TrainConfig, mesh: Mesh, partition: Partition = ALL_TRAINED
+    ) -> None:
+        self.skeleton, self._config, self._mesh, self.partition = skeleton, config, mesh, partition
         self._schedule = make_schedule(config.optimizer, config.steps)
         self._optimizer = make_optimizer(config.optimizer, self._schedule)
         self.passes = sharding.count_passes(mesh.size, config.batch_size, config.microbatch)
-        shapes = jax.eval_shape(self._initial_state)
-        shardings = sharding.state_shardings(mesh, shapes)
-        self.abstract_state = jax.tree.map(lambda shape, place: shape.update(sharding=place), shapes, shardings)
+        whole = {path: jax.ShapeDtypeStruct(shape, jnp.float32) for path, shape in skeleton.shapes.items()}
+        shapes = jax.eval_shape(self._initial_state), partition.frozen(whole)
+        places = sharding.state_shardings(mesh, shapes)
+        self.abstract_state, self.abstract_frozen = jax.tree.map(lambda a, b: a.update(sharding=b), shapes, places)
+        shardings = places[0]
         self.initial_state = jax.jit(self._initial_state, out_shardings=shardings)
         everywhere = NamedSharding(mesh, PartitionSpec())
         self.step = jax.jit(self._step, out_shardings=(shardings, everywhere), donate_argnums=0)
         self.held_out_loss = jax.jit(self._held_out_loss)
+        self.predict = jax.jit(self._predict, out_shardings=everywhere)
 
     def place(self, batch: Batch, text: Text) -> tuple[Batch, Text]:
         """Each process gives the rows of its own devices."""
@@ -62,14 +70,18 @@ class Trainer:
     def state_of(self, weights: Weights) -> TrainState:
         return TrainState(jnp.zeros((), jnp.int32), weights, weights, self._optimizer.init(weights))
 
-    def _initial_state(self, pretrained: Weights | None = None) -> TrainState:
-        weights = self._skeleton.initial_weights(jax.random.split(jax.random.key(self._config.seed))[0])
-        return self.state_of(weights | (pretrained or {}))
+    def random_weights(self) -> Weights:
+        return self.skeleton.initial_weights(jax.random.split(jax.random.key(self._config.seed))[0])
 
-    def _step(self, state: TrainState, batch: Batch, text: Text) -> tuple[TrainState, Outcome]:
+    def _initial_state(self, pretrained: Weights | None = None) -> TrainState:
+        return self.state_of(self.partition.trained(self.random_weights() | (pretrained or {}), self._config.seed))
+
+    def _step(
+        self, state: TrainState, batch: Batch, text: Text, frozen: Weights | None = None
+    ) -> tuple[TrainState, Outcome]:
         key = jax.random.fold_in(jax.random.split(jax.random.key(self._config.seed))[1], state.step)
         compute = sharding.mean_over_devices(self._mesh, self.gradients)
-        (loss, non_finite), gradients = compute((state.weights, key), (batch, text))
+        (loss, non_finite), gradients = compute((state.weights, frozen or {}, key), (batch, text))
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.weights)
         if self._config.model.image.encoder:
             factor = self._config.optimizer.encoder_factor
@@ -92,15 +104,16 @@ class Trainer:
         state = jax.tree.map(choose, TrainState(state.step + 1, weights, ema, optimizer), state)
         return state, Outcome(metrics, applied, batch.source, batch.frame, non_finite[batch.draw] > 0)
 
-    def gradients(self, whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> _Gradients:
+    def gradients(self, whole: tuple[Weights, Weights, PRNGKeyArray], rows: Inputs) -> _Gradients:
         """What one device computes alone."""
-        (weights, key), none = whole, jnp.zeros(self._config.batch_size)
+        (weights, frozen, key), none = whole, jnp.zeros(self._config.batch_size)
 
         @functools.partial(jax.value_and_grad, has_aux=True)
         def one_pass(weights: Weights, batch: Batch, text: Text) -> tuple[Array, Array]:
             # The loss folds each sample's place into the same key, and no batch has this many.
             batch = augment(batch, jax.random.fold_in(key, 2**31 - 1), self._config.augment)
-            losses = flow.sample_losses(self._skeleton.bind(weights), batch, text, key, self._config.flow)
+            network = self.skeleton.bind(self.partition.join(weights, frozen))
+            losses = flow.sample_losses(network, batch, text, key, self._config.flow)
             return losses.mean() / self.passes, none.at[batch.draw].set(1.0 - jnp.isfinite(losses))
 
         def add(total: _Gradients, inputs: Inputs) -> tuple[_Gradients, None]:
@@ -116,6 +129,19 @@ class Trainer:
         config = self._config.flow.model_copy(update={"state_noise": 0.0})
 
         def loss(whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> Array:
-            return flow.sample_losses(self._skeleton.bind(whole[0]), rows[0], rows[1], whole[1], config).mean()
+            return flow.sample_losses(self.skeleton.bind(whole[0]), rows[0], rows[1], whole[1], config).mean()
 
         return sharding.mean_over_devices(self._mesh, loss)((weights, jax.random.key(number)), (batch, text))
+
+    def _predict(
+        self, weights: Weights, batch: Batch, text: Text, number: int
+    ) -> tuple[Int[Array, " batch"], Float[Array, "batch time action"]]:
+        """Each sample's frame and encoded chunk, with the same noise in every run."""
+
+        def chunks(whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> Array:
+            (weights, key), (batch, text) = whole, rows
+            noise = jax.vmap(lambda place: jax.random.normal(jax.random.fold_in(key, place), batch.actions.shape[1:]))
+            free = jnp.zeros_like(batch.recorded)
+            return flow.sample_chunks(self.skeleton.bind(weights), batch.observation, text, noise(batch.draw), free)
+
+        return batch.frame, sharding.by_device(self._mesh, chunks)((weights, jax.random.key(number)), (batch, text))

@@ -69,7 +69,7 @@ def test_a_failed_write_names_the_file(tmp_path):
 
 def test_a_policy_without_a_simulator_says_what_to_read_instead(toy_run, capsys):
     assert main(["eval", str(toy_run)]) == 2
-    assert "held_out_loss" in capsys.readouterr().err
+    assert "--offline" in capsys.readouterr().err
 
 
 def test_record_prints_one_object(tmp_path, capsys):

@@ -114,11 +114,12 @@ def access(rlds_root, tmp_path_factory):
 
 
 def test_no_source_goes_untested():
-    """The others are trained on in the tests of the simulator, of Bridge and of the importers."""
+    """The others are trained on in the tests of the simulator, of fine-tuning, of Bridge and of the importers."""
     assert SPECS.keys() - {*WITH_SCHEMA, *DOCUMENTED} == {
         "sim_atlas",
         "sim_atlas_mts",
         "sim_ramen",
+        "sim_solo",
         "bridge",
         "tri_sim",
     }

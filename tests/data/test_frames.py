@@ -97,5 +97,5 @@ def test_nan_in_a_recording_names_the_episode(tmp_path):
     ],
 )
 def test_a_wrong_mapping_names_the_file_and_key(tmp_path, changes, message):
-    with pytest.raises(LbmError, match=rf"arm\.yaml: .*{message}"):
+    with pytest.raises(LbmError, match=rf"arm\.yaml(, line \d+)?: .*{message}"):
         toys.open_source(tmp_path, **changes)

@@ -1,10 +1,14 @@
-"""The demo as users run it. A policy that stops learning scores near 0, and one that ignores the words near a third.
+"""The demo and the fine-tuning page as users run them. A policy that stops learning scores near 0, and one that ignores
+the words near a third.
 
 The bars lie a little under the README's figures, because another processor rounds differently and so trains another
 policy.
 """
 
 import json
+import os
+import re
+import shlex
 import subprocess
 import sys
 
@@ -13,15 +17,55 @@ import pytest
 pytestmark = pytest.mark.slow
 
 
-def results(*arguments):
-    found = json.loads(subprocess.check_output([sys.executable, "-m", "lbm_jax", *arguments, "--json"]))["results"]
-    assert [result["embodiment"] for result in found] == ["atlas", "atlas_mts", "ramen"]
+def lbm(folder, *arguments):
+    return subprocess.check_output([sys.executable, "-m", "lbm_jax", *arguments], cwd=folder)
+
+
+def results(folder, *arguments):
+    return json.loads(lbm(folder, *arguments, "--json"))["results"]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The folder that has runs/demo, and the demo's results."""
+    folder = tmp_path_factory.mktemp("home")
+    return folder, results(folder, "demo")
+
+
+def run_section(pytestconfig, folder, heading):
+    """Returns the results of its `lbm eval`."""
+    section = (pytestconfig.rootpath / "docs/finetuning.md").read_text().partition(f"## {heading}\n")[2]
+    for line in re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].splitlines():
+        _, *arguments = map(os.path.expandvars, shlex.split(line))
+        if arguments[0] == "eval":
+            (found,) = results(folder, *arguments)
+        else:
+            lbm(folder, *arguments)
     return found
 
 
-def test_one_policy_learns_three_robots_and_follows_its_instruction(tmp_path):
-    for result in results("demo", "--workdir", tmp_path):
+def test_one_policy_learns_three_robots_and_follows_its_instruction(demo):
+    folder, found = demo
+    swapped = results(folder, "eval", "runs/demo", "--episodes=30", "--swap-instruction", "--unseen-wording")
+    assert [result["embodiment"] for result in found + swapped] == ["atlas", "atlas_mts", "ramen"] * 2
+    for result in found:
         assert result["successes"] >= 42, result
-    for result in results("eval", tmp_path, "--episodes=30", "--swap-instruction", "--unseen-wording"):
+    for result in swapped:
         assert result["followed"] >= 23, result
         assert result["moved_original"] <= 4, result
+
+
+def test_a_new_arm_learns_from_50_demonstrations(demo, pytestconfig):
+    result = run_section(pytestconfig, demo[0], "A simulated arm, in closed loop")
+    assert (result["embodiment"], result["episodes"]) == ("solo", 50)
+    assert result["successes"] >= 40, result
+
+
+def test_a_lerobot_dataset_becomes_an_exported_policy(rlds_root, demo, pytestconfig, monkeypatch, tmp_path):
+    monkeypatch.setenv("GR1", str(rlds_root.with_name("lerobot") / "gr1_pick_place"))
+    field = run_section(pytestconfig, demo[0], "From a LeRobot dataset to an exported policy")["fields"]["action"]
+    assert field["error"] < field["hold_still"] / 2
+    for name, value in {"HF_HUB_OFFLINE": "1", "HF_HOME": tmp_path, "HF_HUB_CACHE": tmp_path}.items():
+        monkeypatch.setenv(name, str(value))
+    code = "p = lbm_jax.Policy.load('gr1_policy'); assert p.infer(p.example_observation())['actions'].shape == (32, 44)"
+    subprocess.run([sys.executable, "-c", f"import lbm_jax; {code}"], cwd=demo[0], check=True)

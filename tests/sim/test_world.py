@@ -15,7 +15,7 @@ def new_world(name):
     return world, TASK.reset(world, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize(("name", "joints"), [("atlas", 50), ("atlas_mts", 29), ("ramen", 14)])
+@pytest.mark.parametrize(("name", "joints"), [("atlas", 50), ("atlas_mts", 29), ("ramen", 14), ("solo", 7)])
 def test_a_robot_senses_what_its_embodiment_says_and_follows_a_command(name, joints):
     world, action = new_world(name)
     assert len(world.state()["joint_positions"]) == joints

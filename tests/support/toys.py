@@ -164,3 +164,8 @@ def write_mixture(folder, weights=(1, 2), **changes):
 
 def flags(overrides):
     return [f"--config.{key}={value}" for key, value in overrides.items()]
+
+
+def write_robot_file(folder, robot, episodes=None, **changes):
+    """One file with the embodiment in it."""
+    return write_source(folder, robot, episodes, **({"embodiment": robot} | changes))

@@ -53,7 +53,7 @@ def test_a_target_that_does_not_exist_is_refused(name, slices):
 
 def test_the_planned_shapes_are_those_of_a_real_run(toy_overrides):
     config = load_config("tiny", toy_overrides | toys.LARGE_DESIGN | {"microbatch": 4})
-    real, work = prepare(config, None, sharding.make_mesh(1, 8), None), Workload.of(config, 1)
+    real, work = prepare(config, None, sharding.make_mesh(1, 8), None, None), Workload.of(config, 1)
     batch = real.batches.training(0)
     text = TextTable.cached(real.encoder, real.batches.instructions).lookup(batch.instruction)
     planned_batch, planned_text = work.inputs(work.passes)

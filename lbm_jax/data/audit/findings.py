@@ -11,7 +11,7 @@ import yaml
 from lbm_jax.data.frames import Source
 from lbm_jax.data.source import FieldMapping
 from lbm_jax.files import builtin
-from lbm_jax.files.documents import line_of
+from lbm_jax.files.documents import line_of, on_one_line
 from lbm_jax.robot.embodiment import Field
 from lbm_jax.robot.layout import Part
 
@@ -74,7 +74,7 @@ def some(numbers: Sequence[int], noun: str) -> str:
 
 
 def set_key(source: Source, key: str, value: Any) -> Fix:
-    return _fix(source.path, [key], f"{key}: {_flow(value)}")
+    return _fix(source.path, [key], f"{key}: {on_one_line(value)}")
 
 
 def name_episodes(source: Source, numbers: Sequence[int]) -> str:
@@ -96,7 +96,7 @@ def change_mapping(source: Source, part: Part, name: str, **changes: Any) -> Fix
     mappings[name] |= changes
     if isinstance(getattr(source.spec, part), str):
         return set_key(source, part, mappings)
-    return _fix(source.path, [part, name], f"{name}: {_flow(mappings[name])}")
+    return _fix(source.path, [part, name], f"{name}: {on_one_line(mappings[name])}")
 
 
 def merge_fixes(source: Source, found: Sequence[Finding]) -> list[Finding]:
@@ -116,7 +116,7 @@ def merge_fixes(source: Source, found: Sequence[Finding]) -> list[Finding]:
             for name, mapping in value.items():  # A whole vector has only keys and slices, which changes add to.
                 whole[name] |= mapping
     return [
-        dataclasses.replace(each, fix=dataclasses.replace(each.fix, yaml=f"{place[2]}: {_flow(merged[place])}"))
+        dataclasses.replace(each, fix=dataclasses.replace(each.fix, yaml=f"{place[2]}: {on_one_line(merged[place])}"))
         if place in merged
         else each
         for each, place in zip(found, places, strict=True)
@@ -126,11 +126,12 @@ def merge_fixes(source: Source, found: Sequence[Finding]) -> list[Finding]:
 def change_action_field(source: Source, field: Field, **changes: Any) -> Fix:
     """In the embodiment's file. A change to None removes the key."""
     values = field.model_dump(exclude={"size"} if field.rotation else None) | changes
-    entry = "- " + _flow({key: value for key, value in values.items() if value is not None})
+    entry = "- " + on_one_line({key: value for key, value in values.items() if value is not None})
     if not source.path.is_file():
         return Fix(None, None, entry)
-    path = builtin.find("embodiment", source.spec.embodiment, named_in=source.path)
-    return _fix(path, ["action", [each.name for each in source.embodiment.action].index(field.name)], entry)
+    if isinstance(named := source.spec.embodiment, str):
+        return _fix(builtin.find("embodiment", named, named_in=source.path), ["action", field.name], entry)
+    return _fix(source.path, ["embodiment", "action", field.name], entry)
 
 
 def declared(source: Source, part: Part) -> tuple[tuple[Field, FieldMapping], ...]:
@@ -146,10 +147,3 @@ def _plain(mapping: FieldMapping) -> dict[str, Any]:
 
 def _fix(path: Path, keys: Sequence[str | int], text: str) -> Fix:
     return Fix(str(path), line_of(path, keys), text) if path.is_file() else Fix(None, None, text)
-
-
-def _flow(value: Any) -> str:
-    """On one line. As an item of a list, so that a scalar gets no document marker."""
-    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**30).strip()[
-        1:-1
-    ]

@@ -1,10 +1,8 @@
 """Runs every check on every source, and writes one page that needs no other file."""
 
-import base64
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from lbm_jax.data.access import Access
@@ -16,8 +14,7 @@ from lbm_jax.data.audit.sample import SAMPLE_EPISODES, Steps, sampled_steps
 from lbm_jax.data.audit.survey import Survey
 from lbm_jax.data.audit.targets import open_target
 from lbm_jax.data.frames import Source
-from lbm_jax.errors import LbmError
-from lbm_jax.files import atomic
+from lbm_jax.files import pages
 from lbm_jax.progress import progress_bar
 from lbm_jax.robot.codec import CodecSettings
 
@@ -25,21 +22,13 @@ _LISTED_INSTRUCTIONS = 10
 
 
 def check(target: str, access: Access, out: Path, settings: CodecSettings) -> list[SourceFinding]:
-    if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
-        raise LbmError(f"--out: {out} is not the name of a page. Give one that ends in .html.")
+    pages.check_name(out)
     sources, sections = open_target(target, access), []
     with progress_bar("Checking", len(sources)) as update:
         for source in sources:
             sections.append(_section(source, settings))
             update(len(sections))
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("lbm_jax.data.audit", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters["png"] = lambda content: "data:image/png;base64," + base64.b64encode(content).decode()
-    page = environment.get_template("report.html").render(
-        target=target, sections=sections, settings=settings, sample=SAMPLE_EPISODES
-    )
-    atomic.write_bytes(out, page.encode(errors="replace"))
+    pages.write(out, __package__, target=target, sections=sections, settings=settings, sample=SAMPLE_EPISODES)
     return [SourceFinding(each["source"].name, found) for each in sections for found in each["findings"]]
 
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from lbm_jax.data.access import Access
+from lbm_jax.data.drafting.guesses import ASSUMED_RATE_HZ
 from lbm_jax.data.frames import PlannedSource, Source, open_source
 from lbm_jax.data.indexing import is_indexed
 from lbm_jax.data.metadata import read_dataset
@@ -16,8 +17,6 @@ from lbm_jax.files import builtin, storage
 from lbm_jax.files.documents import has_key
 from lbm_jax.files.paths import Location, location
 from lbm_jax.robot.embodiment import Embodiment
-
-ASSUMED_RATE_HZ = 10
 
 
 def open_target(target: str, access: Access) -> tuple[Source, ...]:

@@ -1,10 +1,10 @@
 """The note that an import keeps beside its shards: where it came from, and what RLDS has no place for."""
 
-from pathlib import Path
-
 import pydantic
 
+from lbm_jax.files import storage
 from lbm_jax.files.documents import Document, load_json
+from lbm_jax.files.paths import Location
 
 IMPORT_FILE = "lbm_import.json"
 
@@ -20,6 +20,7 @@ class ImportNote(Document):
     episodes: dict[str, int] = pydantic.Field({})
 
 
-def read_import_note(folder: Path) -> ImportNote | None:
+def read_import_note(folder: Location) -> ImportNote | None:
     """None for a dataset that `lbm data import` did not write."""
-    return load_json(folder / IMPORT_FILE, ImportNote) if (folder / IMPORT_FILE).exists() else None
+    listing = storage.list_folder(folder)
+    return load_json(folder / IMPORT_FILE, ImportNote) if listing and IMPORT_FILE in listing.files else None

@@ -29,13 +29,12 @@ def locate(name: str, revision: str | None = None, role: Role = "text", *, downl
     folder = local_path(name, f"{key}: ")
     if folder.is_dir():
         if missing := _missing(folder, role):
-            raise LbmError(f"{key}: {folder} has no {missing}. It needs {', '.join(_files(folder, role))}.")
-        found = Pretrained(str(folder.resolve()), _digest(folder, role), folder, role)
+            raise LbmError(f"{key}: {folder} has no {missing}. It needs {', '.join(files(folder, role))}.")
+        found = Pretrained(str(folder.resolve()), digest(folder, role) or "", folder, role)
         if revision and found.revision != revision:
             raise LbmError(f"The {role} encoder in {folder} is not the one that was trained with. Restore its files.")
         return found
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read when the hub's library is first imported.
-    if not _is_repository_name(name):
+    if not is_repository_name(name):
         raise LbmError(f"{key}: there is no folder {folder}. Name one, or a hub model as OWNER/NAME.")
     if not (cached := _cached(name, revision, role)) and not download:
         raise LbmError(f"{key}: '{name}' is not on this machine. Run `hf download {name}` first, or name a folder.")
@@ -43,7 +42,9 @@ def locate(name: str, revision: str | None = None, role: Role = "text", *, downl
     return Pretrained(name, folder.name, folder, role)
 
 
-def _is_repository_name(name: str) -> bool:
+def is_repository_name(name: str) -> bool:
+    """Call it before any other use of the hub's library, which reads its settings when it is first imported."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors, utils
 
     try:
@@ -53,7 +54,7 @@ def _is_repository_name(name: str) -> bool:
     return True
 
 
-def _files(folder: Path, role: Role) -> tuple[str, ...]:
+def files(folder: Path, role: Role) -> tuple[str, ...]:
     """Saved policies hold a digest of these, in this order."""
     if role == "image":
         return "config.json", PREPROCESSOR_FILE, WEIGHTS_FILE
@@ -63,15 +64,18 @@ def _files(folder: Path, role: Role) -> tuple[str, ...]:
 
 
 def _missing(folder: Path, role: Role) -> str | None:
-    return next((name for name in _files(folder, role) if not (folder / name).is_file()), None)
+    return next((name for name in files(folder, role) if not (folder / name).is_file()), None)
 
 
-def _digest(folder: Path, role: Role) -> str:
-    digest = hashlib.sha256()
-    for name in _files(folder, role):
+def digest(folder: Path, role: Role) -> str | None:
+    """None if a file is missing."""
+    if _missing(folder, role):
+        return None
+    whole = hashlib.sha256()
+    for name in files(folder, role):
         with (folder / name).open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:40]
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()[:40]
 
 
 def _cached(name: str, revision: str | None, role: Role) -> Path | None:

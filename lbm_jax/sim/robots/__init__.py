@@ -3,9 +3,9 @@
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.sim.robots.humanoid import ATLAS, ATLAS_MTS
 from lbm_jax.sim.robots.parts import StandIn
-from lbm_jax.sim.robots.station import RAMEN
+from lbm_jax.sim.robots.station import RAMEN, SOLO
 
-STAND_INS = {robot.embodiment: robot for robot in (ATLAS, ATLAS_MTS, RAMEN)}
+STAND_INS = {robot.embodiment: robot for robot in (ATLAS, ATLAS_MTS, RAMEN, SOLO)}
 
 
 def find_stand_in(embodiment: str) -> StandIn:

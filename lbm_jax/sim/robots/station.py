@@ -1,4 +1,4 @@
-"""A stand-in for a Ramen station: two 7-joint arms with parallel grippers, one scene and one wrist camera."""
+"""7-joint arms with parallel grippers at a table: a stand-in for a Ramen station, and one arm to fine-tune for."""
 
 import mujoco
 
@@ -8,6 +8,7 @@ from lbm_jax.sim.robots.parts import (
     SIDES,
     TABLE_HEIGHT,
     StandIn,
+    Vector,
     X,
     Y,
     Z,
@@ -23,9 +24,9 @@ def _arm_joints(side: str) -> list[str]:
     return [f"{side}_joint_{number}" for number in range(1, 8)]
 
 
-def _add_arm(spec: mujoco.MjSpec, side: str) -> mujoco.MjsBody:
+def _add_arm(spec: mujoco.MjSpec, side: str, place: Vector) -> mujoco.MjsBody:
     names = _arm_joints(side)
-    base = spec.worldbody.add_body(name=f"{side}_base", pos=[-0.08, 0.25 * SIDES[side], TABLE_HEIGHT + 0.3])
+    base = spec.worldbody.add_body(name=f"{side}_base", pos=[*place, TABLE_HEIGHT + 0.3])
     add_shape(base, BOX, [0.06, 0.06, (TABLE_HEIGHT + 0.26) / 2], 20, pos=[0, 0, -(TABLE_HEIGHT + 0.34) / 2], rgba=DARK)
     upper = base.add_body(name=f"{side}_upper_arm")
     for name, axis in zip(names[:3], (Z, Y, Z), strict=True):
@@ -48,27 +49,36 @@ def _add_arm(spec: mujoco.MjSpec, side: str) -> mujoco.MjsBody:
     return hand
 
 
-def _build(spec: mujoco.MjSpec) -> None:
-    hands = {side: _add_arm(spec, side) for side in SIDES}
+def _build_ramen(spec: mujoco.MjSpec) -> None:
+    hands = {side: _add_arm(spec, side, (-0.08, 0.25 * sign)) for side, sign in SIDES.items()}
     add_camera(hands["right"], "wrist_right_plus", (0.07, 0, -0.04), (-0.005, 0, -0.2), 70, up=X)
     add_camera(spec.worldbody, "scene_left", (0.72, -0.05, TABLE_HEIGHT + 0.55), (0.38, -0.11, TABLE_HEIGHT), 46)
 
 
+def _build_solo(spec: mujoco.MjSpec) -> None:
+    """No camera lies or looks as one of the other stand-ins' does."""
+    hand = _add_arm(spec, "right", (-0.1, -0.05))
+    add_camera(hand, "wrist", (-0.075, 0, -0.03), (0.005, 0, -0.21), 78, up=X)
+    add_camera(spec.worldbody, "side", (0.62, 0.3, TABLE_HEIGHT + 0.6), (0.38, -0.1, TABLE_HEIGHT), 40)
+
+
+def _posture(*sides: str) -> dict[str, float]:
+    angles = {"joint_2": 0.5, "joint_4": 1.9, "joint_6": 0.74, "finger_plus": 0.05, "finger_minus": 0.05}
+    return {f"{side}_{joint}": angle for side in sides for joint, angle in angles.items()}
+
+
 RAMEN = StandIn(
     embodiment="ramen",
-    build=_build,
+    build=_build_ramen,
     cameras=("scene_left", "wrist_right_plus"),
     joints={"joint_positions": _arm_joints("right") + _arm_joints("left")}
     | {f"{side}_gripper": [f"{side}_finger_plus", f"{side}_finger_minus"] for side in SIDES},
-    posture={
-        f"{side}_{joint}": value
-        for side in SIDES
-        for joint, value in (
-            ("joint_2", 0.5),
-            ("joint_4", 1.9),
-            ("joint_6", 0.74),
-            ("finger_plus", 0.05),
-            ("finger_minus", 0.05),
-        )
-    },
+    posture=_posture(*SIDES),
+)
+SOLO = StandIn(
+    embodiment="solo",
+    build=_build_solo,
+    cameras=("side", "wrist"),
+    joints={"joint_positions": _arm_joints("right"), "right_gripper": ["right_finger_plus", "right_finger_minus"]},
+    posture=_posture("right"),
 )

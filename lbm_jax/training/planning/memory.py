@@ -10,12 +10,16 @@ from typing import Any, Literal, NamedTuple
 import jax
 from jax.experimental import topologies
 
+from lbm_jax.model.network import Network
+from lbm_jax.model.weights import Skeleton
 from lbm_jax.progress import notice
 from lbm_jax.training import sharding
+from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.partition import ALL_TRAINED, Partition
 from lbm_jax.training.planning.liveness import peak_bytes
 from lbm_jax.training.planning.targets import Target
 from lbm_jax.training.planning.workload import Workload, count_bytes
-from lbm_jax.training.step import Trainer
+from lbm_jax.training.step import Inputs, Trainer
 
 _HOPELESS = 8  # Times a chip's memory. Such a step is not worth the compiler's time.
 # libtpu would ask a metadata server what it runs on, report its use, and refuse to load twice on a machine.
@@ -48,15 +52,21 @@ def find_memory(work: Workload, target: Target) -> Memory:
 
 
 def estimate(work: Workload, limit: int) -> Memory:
-    """The state, two batches, and the most that computing the gradients holds at once."""
-    share, fsdp = work.config.batch_size // work.chips, work.config.fsdp
-    config = work.config.model_copy(update={"batch_size": share})
-    trainer = Trainer(work.skeleton, config, sharding.make_mesh(1, share, jax.local_devices()[:1]))
-    weights, state = trainer.abstract_state.weights, count_bytes(trainer.abstract_state)
-    traced = jax.make_jaxpr(trainer.gradients)((weights, jax.random.key(0)), work.inputs(work.passes))
-    gathered = count_bytes(weights) * (fsdp > 1)
-    peak = math.ceil(state / fsdp) + gathered + peak_bytes(traced.jaxpr) + 2 * work.batch_bytes()
+    peak = traced_peak(work.skeleton, work.config, work.chips, work.inputs(work.passes))
     return Memory(peak, peak <= limit, "estimated")
+
+
+def traced_peak(
+    skeleton: Skeleton[Network], config: TrainConfig, chips: int, inputs: Inputs, partition: Partition = ALL_TRAINED
+) -> int:
+    """The state, two batches, and the most that computing the gradients holds at once. `inputs` are one chip's."""
+    share = config.batch_size // chips
+    alone = sharding.make_mesh(1, share, jax.local_devices()[:1])
+    trainer = Trainer(skeleton, config.model_copy(update={"batch_size": share}), alone, partition)
+    weights = trainer.abstract_state.weights, trainer.abstract_frozen
+    traced = jax.make_jaxpr(trainer.gradients)((*weights, jax.random.key(0)), inputs)
+    state = math.ceil(count_bytes((trainer.abstract_state, trainer.abstract_frozen)) / config.fsdp)
+    return state + count_bytes(weights) * (config.fsdp > 1) + peak_bytes(traced.jaxpr) + 2 * count_bytes(inputs)
 
 
 def compile_for(work: Workload, devices: Sequence[Any], limit: int) -> Memory | None:

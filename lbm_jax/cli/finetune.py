@@ -1,0 +1,66 @@
+"""Fine-tune a policy for the robot of one YAML file. The same command resumes an interrupted run."""
+
+import argparse
+import collections
+import json
+from typing import Any
+
+from lbm_jax.cli import options, running
+from lbm_jax.cli.tables import print_table
+from lbm_jax.errors import LbmError
+
+_CHOICES = "mode", "freeze", "lora_rank", "co_train"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("robot", metavar="ROBOT", help="a file from `lbm init`, or any other source")
+    parser.add_argument("--from", dest="base", required=True, metavar="RUN", help=options.RUN_HELP)
+    group = parser.add_argument_group("what is trained", "These replace the keys of the file's `finetune`.")
+    group.add_argument("--mode", choices=("full", "head", "lora"), help="default: full")
+    group.add_argument("--freeze", action="append", metavar="PATTERN", help="such as vit, or 'dit/*/modulate'")
+    group.add_argument("--lora-rank", type=options.count, metavar="N", help="default: 16")
+    group.add_argument("--co-train", type=float, metavar="SHARE", help="of the samples, from the pretraining mixture")
+    group.add_argument("--scratch", action="store_true", help="take only the architecture from RUN, as a baseline")
+    parser.add_argument("--dry-run", action="store_true", help="list the weights and the memory, and train nothing")
+    options.add_json(parser)
+    options.accept_overrides(parser)
+    running.add_arguments(parser, needs_workdir=False)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if not arguments.dry_run and not arguments.workdir:
+        raise LbmError("--workdir is missing. Name a folder for the run, or pass --dry-run.")
+    if not arguments.dry_run and arguments.json:
+        raise LbmError("--json is for --dry-run. Remove it; the run's metrics.jsonl has its figures.")
+    choices = {key: value for key in _CHOICES if (value := getattr(arguments, key)) is not None}
+    with running.joined(arguments):
+        from lbm_jax.training.finetuning.request import open_request
+
+        config, tuning = open_request(
+            arguments.robot, arguments.base, arguments.workdir, choices, arguments.overrides, scratch=arguments.scratch
+        )
+        if not arguments.dry_run:
+            running.train(arguments, config, tuning)
+            return
+        from lbm_jax.training.finetuning.dry_run import dry_run
+
+        report = dry_run(config, tuning, options.access(arguments))
+    print(json.dumps(report)) if arguments.json else _print(report)
+
+
+def _print(report: dict[str, Any]) -> None:
+    layers: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for path, counts in report["weights"].items():
+        layers[path.removesuffix("/kernel").removesuffix("/bias").removesuffix("/scale")].update(counts)
+    kinds, config = list(report["totals"]), report["config"]
+    rows = (layers | {"All": report["totals"]}).items()
+    print_table(("Weights", *map(str.title, kinds)), ((name, *(f"{each[k]:,}" for k in kinds)) for name, each in rows))
+    print()
+    reused = ((name, ", ".join(robots) or "none: it is new") for name, robots in report["reused"].items())
+    print_table((report["embodiment"], "Starts with the weights of"), reused, text_columns=2)
+    print(
+        f"\n{config['steps']:,} steps of {config['batch_size']:,} samples, at a learning rate of up to "
+        f"{config['optimizer']['learning_rate']:g}.\nThe weights and the optimizer take "
+        f"{report['state_bytes'] / 2**20:,.0f} MiB, and a step an estimated "
+        f"{report['peak_bytes_per_device'] / 2**20:,.0f} MiB a device in all."
+    )

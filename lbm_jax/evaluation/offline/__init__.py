@@ -1,0 +1,1 @@
+"""`lbm eval --offline`: a policy against recorded episodes that it never trained on."""

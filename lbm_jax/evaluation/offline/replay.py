@@ -1,0 +1,59 @@
+"""Recorded frames as the observations that a robot would have sent."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from lbm_jax.data.fetching import Pictures
+from lbm_jax.data.frames import Source
+from lbm_jax.data.language import Instructions
+from lbm_jax.policy.inference import Policy
+
+
+class Replay:
+    """A frame has the same instruction and the same noise whenever it is asked for."""
+
+    def __init__(self, policy: Policy, source: Source, seed: int) -> None:
+        self.source, self._policy, self._seed, rows = source, policy, seed, {"": 0}
+        self._instructions = Instructions(source.index, source.spec, rows)
+        self._texts = list(rows)
+
+    def observe(self, frame: int) -> dict[str, Any]:
+        source, frames = self.source, np.array([frame])
+        states = list(source.chunks(frames, 1).state)
+        if steps := self._policy.history_steps(source.embodiment.name):
+            earlier, their_states, known = (each[0] for each in source.history(frames, steps))
+            count = int(np.cumprod(known).sum())
+            frames, states = np.append(frames, earlier[:count]), [*states, *their_states[:count]]
+        columns = source.embodiment.state_columns
+        now, *history = (
+            {"images": pictures, "state": {name: state[place] for name, place in columns.items()}}
+            for pictures, state in zip(Pictures(source.pictures(frames)), states, strict=True)
+        )
+        prompt = self._texts[self._instructions.choose(frames[:1], self._rng(frame))[0]]
+        return now | {"prompt": prompt, "history": history}
+
+    def other_instruction(self, frame: int, candidates: Int[np.ndarray, " frames"]) -> str | None:
+        """One of those frames' that is not among this frame's own."""
+        own, others = (self._instructions.alternatives(each) for each in (np.array([frame]), candidates))
+        rows = np.setdiff1d(others, own)  # Both have row 0, which is no text.
+        return self._texts[self._rng(frame).choice(rows)] if len(rows) else None
+
+    def predict(self, frame: int, observation: Mapping[str, Any], draw: int = 0) -> Float[np.ndarray, "steps action"]:
+        seed = int(self._rng(frame).integers(2**31)) + draw
+        return self._policy.infer(observation, self.source.embodiment.name, seed)["actions"]
+
+    def _rng(self, frame: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, frame])
+
+
+def with_camera_of(observation: Mapping[str, Any], other: Mapping[str, Any], camera: str) -> dict[str, Any]:
+    """The history gets that picture too, or it would give the true one away."""
+
+    def swapped(frame: Mapping[str, Any]) -> dict[str, Any]:
+        return {**frame, "images": frame["images"] | {camera: other["images"][camera]}}
+
+    history: Sequence[Mapping[str, Any]] = observation["history"]
+    return swapped(observation) | {"history": list(map(swapped, history))}

@@ -1,0 +1,67 @@
+"""Scores each source that has held-out episodes, and writes one page that needs no other file."""
+
+import itertools
+from pathlib import Path
+
+from lbm_jax.data.access import Access
+from lbm_jax.data.audit.targets import open_target
+from lbm_jax.data.frames import Source
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.evaluation.offline import plots
+from lbm_jax.evaluation.offline.replay import Replay
+from lbm_jax.evaluation.offline.scores import Score
+from lbm_jax.files import pages
+from lbm_jax.policy.bundle import Manifest
+from lbm_jax.policy.fetching import open_bundle
+from lbm_jax.policy.inference import Policy
+from lbm_jax.progress import notice, progress_bar
+
+
+def evaluate_offline(
+    run: str,
+    access: Access,
+    out: Path,
+    *,
+    target: str | None = None,
+    embodiment: str | None = None,
+    samples: int = 200,
+    seed: int = 0,
+    euler_steps: int | None = None,
+) -> list[Score]:
+    """`target` is a source or a mixture: by default, what the policy was last trained for."""
+    pages.check_name(out)
+    bundle = open_bundle(run)
+    sources = _choose(bundle.manifest, target, embodiment, access)
+    policy, scores, pictures, done = Policy(bundle, euler_steps), [], [], itertools.count(1)
+    with progress_bar("Evaluating", sum(min(samples, each.frame_count("held_out")) for each in sources)) as update:
+        for source in sources:
+            replay = Replay(policy, source, seed)
+            scores.append(Score.of(replay, samples, lambda: update(next(done))))
+            pictures.append(plots.episode_plot(replay, int(source.selection.episodes("held_out")[0])))
+    pages.write(out, __package__, run=run, sections=list(zip(scores, pictures, strict=True)), panels=plots.MAX_PANELS)
+    return scores
+
+
+def _choose(manifest: Manifest, target: str | None, embodiment: str | None, access: Access) -> list[Source]:
+    try:
+        sources = open_target(target or (manifest.tuning.robot if manifest.tuning else manifest.mixture), access)
+    except LbmError as error:
+        raise LbmError(f"{error}{'' if target else ' --source names another source or mixture.'}") from None
+    names = {source.embodiment.name for source in sources}
+    if embodiment and embodiment not in names:
+        raise LbmError(f"--embodiment: no source is of '{embodiment}'. {suggest(embodiment, names)}")
+    wanted = [source for source in sources if embodiment in (None, source.embodiment.name)]
+    if not (chosen := [source for source in wanted if source.frame_count("held_out")]):
+        raise LbmError(f"{wanted[0].path}: held_out: no episode is held out. Raise it, or set held_out_split.")
+    trained = {each.name: each.episodes for each in (*manifest.inherited, *manifest.sources)}
+    for source in chosen:
+        name, known = source.embodiment.name, manifest.layout.names
+        if name not in known:
+            raise LbmError(f"{source.path}: embodiment: the policy has no '{name}'. {suggest(name, known)}")
+        if not source.embodiment.is_same(manifest.layout.embodiment(name)):
+            raise LbmError(f"{source.path}: embodiment: '{name}' has changed since training. Restore it, or fine-tune.")
+        if trained.get(source.name, source.episode_count("training")) != source.episode_count("training"):
+            notice(
+                f"Warning: {source.path} has changed since training. The policy may have seen its held-out episodes."
+            )
+    return chosen

@@ -1,0 +1,65 @@
+"""Opens a policy wherever it is: on a disk, in a bucket, or on the Hugging Face hub."""
+
+import os
+from pathlib import Path
+
+from lbm_jax.errors import LbmError
+from lbm_jax.files import atomic, buckets, cache
+from lbm_jax.files.buckets import BucketPath
+from lbm_jax.files.paths import location
+from lbm_jax.model.pretrained import hub
+from lbm_jax.policy import bundle
+from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TEXT_FOLDER, Bundle
+
+# A bare OWNER/NAME is always a path. Otherwise a mistyped `runs/demo` could put a stranger's policy on a robot.
+_HUB = "hf://"
+_FILES = MANIFEST_FILE, bundle.WEIGHTS_FILE, bundle.STATISTICS_FILE
+
+
+def open_bundle(run: str | os.PathLike[str]) -> Bundle:
+    """`run` is a run or a policy. A remote one is copied into a cache, once for each version."""
+    if (text := os.fspath(run)).startswith(_HUB):
+        return bundle.load_bundle(_from_hub(text))
+    place = location(text)
+    return bundle.load_bundle(place if isinstance(place, Path) else _from_bucket(place))
+
+
+def address(run: str) -> str:
+    """The same from any working directory."""
+    return run if "://" in run else os.path.abspath(os.path.expanduser(run))
+
+
+def _from_bucket(place: BucketPath) -> Path:
+    for folder in (place, place / POLICY_FOLDER):
+        if MANIFEST_FILE in (listed := buckets.list_folder(folder)[0]):
+            break
+    else:
+        raise bundle.no_policy(place)
+    stamps = {name: listed[name] for name in _FILES if name in listed}
+    encoder = buckets.list_folder(folder / TEXT_FOLDER)[0]
+    stamps |= {f"{TEXT_FOLDER}/{name}": stamp for name, stamp in encoder.items()}
+    if not (copy := cache.place("policies", [str(folder), stamps])).is_dir():
+        with atomic.creating_folder(copy) as scratch:
+            buckets.download({folder / name: scratch / name for name in stamps})
+            if any(buckets.list_folder(folder)[0].get(name) != listed.get(name) for name in _FILES):
+                raise LbmError(f"{folder} changed while it was copied, as a run does at each save. Try again.")
+    return copy
+
+
+def _from_hub(text: str) -> Path:
+    name, _, revision = text.removeprefix(_HUB).rstrip("/").partition("@")
+    if not hub.is_repository_name(name):
+        raise LbmError(f"{text} is no repository of the hub. Give {_HUB}OWNER/NAME, or {_HUB}OWNER/NAME@REVISION.")
+    import huggingface_hub
+
+    wanted = [f"{folder}{each}" for folder in ("", f"{POLICY_FOLDER}/") for each in (*_FILES, f"{TEXT_FOLDER}/*")]
+    try:  # Where the hub cannot be reached, this finds an earlier download.
+        folder = Path(huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=wanted))
+    except Exception as error:  # The hub's errors, its HTTP library's and the system's share no base class.
+        raise LbmError(
+            f"Cannot get {text} from {huggingface_hub.constants.ENDPOINT} ({type(error).__name__}). Check the name "
+            "and the connection, and run `hf auth login` if it is private."
+        ) from None
+    if not any((each / MANIFEST_FILE).exists() for each in (folder, folder / POLICY_FOLDER)):
+        raise bundle.no_policy(text)
+    return folder

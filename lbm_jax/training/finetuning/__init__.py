@@ -1,0 +1,1 @@
+"""Fine-tuning a saved policy for a robot that one YAML file describes."""

@@ -1,0 +1,94 @@
+"""From a robot's file, a policy and the command's options to the config of a fine-tune."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lbm_jax.data.source import FinetuneSpec, SourceSpec
+from lbm_jax.errors import LbmError
+from lbm_jax.files import builtin
+from lbm_jax.files.documents import Key, load_yaml, validate
+from lbm_jax.files.paths import Location
+from lbm_jax.policy import fetching
+from lbm_jax.policy.bundle import Bundle, Manifest
+from lbm_jax.training.config import TrainConfig, load_config, set_key
+from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning, check_pattern
+from lbm_jax.training.record import MODEL_MAY_CHANGE, read_record
+from lbm_jax.training.run_folder import RunFolder
+
+_FREE_MODEL_KEYS = sorted({*MODEL_MAY_CHANGE, "dtype"})
+
+# What differs from `tiny`, for a model that learned its own image encoder. It was chosen on the simulated `solo`.
+_SMALL: dict[str, Any] = {"steps": 2000}
+_SMALL_RATES = {"full": 1e-3, "lora": 3e-3, "head": 1e-2, "scratch": 2e-3}
+# What differs from `lbm_450m`, for one with a pretrained ViT. All but the rates of `lora` and `head` is TRI's.
+_LARGE: dict[str, Any] = {"steps": 10_000, "batch_size": 320}
+_LARGE_RATES = {"full": 2e-5, "lora": 2e-4, "head": 1e-3, "scratch": 3e-4}
+
+
+def open_request(
+    robot: str,
+    base: str,
+    workdir: Location | None,
+    choices: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    *,
+    scratch: bool = False,
+) -> tuple[TrainConfig, Tuning]:
+    """`choices` replace keys of the file's `finetune`, and `overrides` those of its `config`."""
+    path = builtin.find("source", robot)
+    written = load_yaml(path, SourceSpec).finetune
+    if scratch:  # The same file serves for a fine-tune and for its baseline.
+        written = FinetuneSpec(config=written.config)
+    spec = validate("The options", FinetuneSpec, dict(written) | dict(choices))
+
+    def where(key: str) -> object:
+        return f"--{key.replace('_', '-')}" if key in choices else Key(path, ("finetune", key))
+
+    for key in choices if scratch else ():
+        raise LbmError(f"{where(key)}: --scratch trains all the weights, on this robot alone. Remove one of the two.")
+    if spec.co_train and spec.mode == "head":
+        raise LbmError(
+            f"{where('co_train')}: in mode 'head', other robots reach no trained weight. Change one of them."
+        )
+    address = fetching.address(base)
+    tuning = Tuning(path, spec, _open_base(address, workdir), address, scratch)
+    for pattern in spec.freeze:
+        check_pattern(where("freeze"), pattern, tuning.base.weights)
+    values = _recipe(tuning.base.manifest, "scratch" if scratch else spec.mode)
+    for keys, value in _leaves(spec.config):
+        _override(values, ".".join(keys), value, str(Key(path, ("finetune", "config", *keys))))
+    for key, value in overrides.items():
+        _override(values, key, value, f"--config.{key}")
+    return TrainConfig.model_validate(values), tuning
+
+
+def _open_base(address: str, workdir: Location | None) -> Bundle:
+    before = workdir and read_record(RunFolder(workdir))
+    if workdir and before and before.tuning and before.tuning.base_digest and before.tuning.base == address:
+        return fetching.open_bundle(str(workdir / START_FOLDER))
+    return fetching.open_bundle(address)
+
+
+def _recipe(base: Manifest, mode: str) -> dict[str, Any]:
+    name, changes, rates = ("lbm_450m", _LARGE, _LARGE_RATES) if base.image_encoder else ("tiny", _SMALL, _SMALL_RATES)
+    changes = changes | {"optimizer.learning_rate": rates[mode], "optimizer.final_factor": 0, "held_out_errors": True}
+    return load_config(name, changes).model_dump() | {"mixture": base.mixture, "model": base.model.model_dump()}
+
+
+def _leaves(values: Mapping[Any, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from (((str(key), *keys), leaf) for keys, leaf in _leaves(value))
+        elif value is not None:
+            yield (str(key),), value
+
+
+def _override(values: dict[str, Any], key: str, value: Any, where: str) -> None:
+    set_key(values, key, value, f"{where}: the config")
+    if key.startswith("model.") and key.removeprefix("model.") not in _FREE_MODEL_KEYS:
+        free = ", ".join(_FREE_MODEL_KEYS)
+        raise LbmError(f"{where}: the model is that of --from. Remove the key; only these may change: {free}.")
+    try:
+        validate(where, TrainConfig, values)
+    except LbmError as error:  # It would name the key twice.
+        raise LbmError(str(error).replace(f"{where}: {key}", where)) from None
