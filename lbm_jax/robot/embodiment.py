@@ -11,11 +11,19 @@ from lbm_jax.files.documents import Document, KeyProblem, Schema, load_yaml
 from lbm_jax.robot.geometry import ROTATION_SIZE, Convention
 
 Kind = Literal["pose", "delta_pose", "joints", "gripper", "velocity", "wrench", "vector"]
-Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w.-]*$", max_length=100)]
 
 CHUNK_SECONDS = 1.6
 MAX_FIELD_SIZE = 1024
 MAX_RATE_HZ = 1000
+
+
+def _explain_name(name: Any, check: pydantic.ValidatorFunctionWrapHandler) -> str:
+    try:
+        return check(name)
+    except pydantic.ValidationError:
+        raise ValueError(
+            f"{name!r:.60} is no name. Use up to 100 letters, digits, '_', '-' and '.', as in my_arm"
+        ) from None
 
 
 def _check_rate(rate: float) -> float:
@@ -26,6 +34,9 @@ def _check_rate(rate: float) -> float:
     return rate
 
 
+Name = Annotated[
+    str, pydantic.StringConstraints(pattern=r"^\w[\w.-]*$", max_length=100), pydantic.WrapValidator(_explain_name)
+]
 Rate = Annotated[
     float,
     pydantic.AfterValidator(_check_rate),

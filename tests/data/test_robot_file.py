@@ -51,6 +51,7 @@ def file(tmp_path_factory):
     ("old", "new", "line", "remedy"),
     [
         ("held_out:", "heldout:", 11, "Did you mean 'held_out'?"),
+        ("name: arm", "name: my arm", 2, "as in my_arm."),
         ("  rate_hz:", "  rate:", 3, "Did you mean 'rate_hz'?"),
         ("kind: gripper", "kind: griper", 9, "Did you mean 'gripper'?"),
         ("relative_to: hand", "relative_to: hnad", 8, "Did you mean 'hand'?"),
