@@ -3,7 +3,7 @@
 #
 #   [PROCESSES=8] launch/local.sh CONFIG --workdir DIR [any other arguments of lbm train]
 #
-# RESTARTS     how often to try again (default 3)
+# RESTARTS     how often to try again (default 3). An hour without a crash starts the count anew
 # PROCESSES    on this machine (default 1). If there are several, each takes one GPU
 # COORDINATOR  for several machines: HOST:PORT of the first. Set HOSTS to their count, and HOST_NUMBER from 0
 set -u
@@ -34,6 +34,7 @@ stopped=0
 trap 'stopped=143; signal TERM' TERM
 trap 'stopped=130' INT
 for ((attempt = 0; ; attempt++)); do
+  began=$SECONDS
   address=${COORDINATOR:-127.0.0.1:$((20000 + RANDOM % 10000))}
   for ((place = 0; place < PROCESSES; place++)); do start "$@" & done
   wait -n
@@ -44,7 +45,8 @@ for ((attempt = 0; ; attempt++)); do
   fi
   until wait; do :; done
   if ((stopped)); then exit "$stopped"; fi
-  # Trying again cures neither a user's mistake (2), nor a missing command (127), nor Ctrl-C (130).
-  if [[ $status =~ ^(0|2|127|130)$ ]] || ((attempt == RESTARTS)); then exit "$status"; fi
+  if ((SECONDS - began > 3600)); then attempt=0; fi
+  # Trying again cures neither a user's mistake (2) nor a missing command (127). 130 and 143 were asked to stop.
+  if [[ $status =~ ^(0|2|127|130|143)$ ]] || ((attempt == RESTARTS)); then exit "$status"; fi
   echo "local.sh: training ended with status $status. Restart $((attempt + 1)) of $RESTARTS." >&2
 done

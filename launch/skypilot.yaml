@@ -5,9 +5,11 @@ resources:
   accelerators: H100:8
   use_spot: true
   disk_size: 512
+  job_recovery: {recover_on_exit_codes: [143]} # A job that was warned may exit before its machines are gone.
 workdir: .
 envs:
   EXTRA: cuda
+  RESTARTS: "3"
   LBM_CACHE: null
   LBM_ARGUMENTS: null
 

@@ -20,4 +20,4 @@ on_hosts ssh "$TPU" --command="mkdir -p lbm-jax && cd lbm-jax && tar -xzf ../lbm
   make setup EXTRA=tpu PYTHON=$(printf %q "${PYTHON:-python3.11}")"
 words=$(printf '%q ' "LBM_CACHE=$LBM_CACHE" "RESTARTS=${RESTARTS:-3}" launch/local.sh "$@" --coordinator auto)
 on_hosts ssh "$TPU" --command="cd lbm-jax && . .venv/bin/activate && { nohup env $words &>> train.log < /dev/null & }"
-echo "Started. Each host logs to lbm-jax/train.log, and the run's metrics.jsonl shows the progress."
+echo "Sent. Look at lbm-jax/train.log on a host for mistakes; the run's metrics.jsonl shows the progress."

@@ -12,6 +12,10 @@ class BucketError(LbmError):
     """A request failed. Where earlier ones succeeded, the cause is likely to pass."""
 
 
+class BucketOutage(BucketError):
+    """The bucket did not answer, or answered that it is failing."""
+
+
 class JobError(Exception):
     """Nothing that the user gave is wrong, and starting the job again may be all that it needs."""
 

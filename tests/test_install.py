@@ -1,7 +1,9 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +46,8 @@ def test_an_installed_copy_records_and_trains(repository, environment, t5_folder
     for name in ("atlas", "atlas_mts", "ramen"):
         run("lbm", "record", f"--embodiment={name}", "--task=pick_place", "--episodes=1", f"--out=sim_{name}")
     run("lbm", "data", "check", "sim_ramen")  # Its page's template has to be in the wheel.
+    run("lbm", "init", "sim_ramen")
+    assert Path(re.search(r"file://(.*)", (tmp_path / "robot.yaml").read_text())[1]).is_file()  # So has the schema.
     overrides = toys.SMALL_MODEL | {"model.text.encoder": t5_folder, "steps": 2}
     run("lbm", "train", "tiny", "--workdir=run", *toys.flags(overrides))
     assert json.loads((tmp_path / "run/policy/policy.json").read_text())["step"] == 2

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from lbm_jax.errors import BucketError
+from lbm_jax.errors import BucketError, BucketOutage
 from lbm_jax.files import atomic
 
 SCHEMES = ("gs", "s3")
@@ -181,7 +181,8 @@ def _request(path: BucketPath, send: Callable[[Any], Any], verb: str = "read", a
     if "body error" in cause and attempts > 1:  # The client retries all else, but not a listing that was cut off.
         return _request(path, send, verb, attempts - 1)
     code = re.search(r"<Code>(\w+)</Code>", cause)
-    raise BucketError(
+    is_outage = re.search(r"error sending request|timed out|status code: (5\d\d|429)", cause)
+    raise (BucketOutage if is_outage else BucketError)(
         f"Cannot {verb} {path}: {code[1] if code else cause[-200:]}. Check the address and the network. "
         f"{_CREDENTIALS[path.scheme]}."
     )

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import JobError, LbmError
 from lbm_jax.training import hosts
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.run_folder import CHECKPOINTS_FOLDER, COMMIT_FILE, RunFolder
@@ -41,10 +41,11 @@ class Checkpoints:
                 (jax.Array, arrays), (np.ndarray, ocp.type_handlers.NumpyHandler())
             ),
         )
-        handler = ocp.CompositeCheckpointHandler(
-            default=tree, composite_options=ocp.CompositeOptions(multiprocessing_options=options)
-        )
-        self._orbax = ocp.AsyncCheckpointer(handler, multiprocessing_options=options)
+        # In the background, the first host to have its folder would let all write, and a slower one then clear its own.
+        folders = ocp.options.AsyncOptions(create_directories_asynchronously=not run.bucket)
+        both: Any = {"multiprocessing_options": options, "async_options": folders}
+        handler = ocp.CompositeCheckpointHandler(default=tree, composite_options=ocp.CompositeOptions(**both))
+        self._orbax = ocp.AsyncCheckpointer(handler, **both)
 
     def begin(self, step: int, state: TrainState) -> None:
         """Returns once the state has left the devices. Every process then calls `finish`, from any thread."""
@@ -84,6 +85,8 @@ class Checkpoints:
     def _explaining_writes(self) -> Iterator[None]:
         try:
             yield
+        except (TimeoutError, jax.errors.JaxRuntimeError) as error:
+            raise _lost_peer(error) from None
         except (ValueError, OSError) as error:  # The first is TensorStore's form of a failed write.
             raise LbmError(
                 f"Cannot write a checkpoint to {self._run.local} ({_cause(error)}). The earlier ones are whole. "
@@ -115,6 +118,8 @@ class Stored:
         except Exception as error:  # Orbax raises TensorStore's failures as bare Exceptions.
             if "RESOURCE_EXHAUSTED" in str(error):
                 raise
+            if isinstance(error, TimeoutError | jax.errors.JaxRuntimeError):
+                raise _lost_peer(error) from None
             raise LbmError(
                 f"The checkpoint {self._name} cannot be read ({_cause(error)}). "
                 "Move it away to resume from the one before."
@@ -134,6 +139,12 @@ def _is_news(record: logging.LogRecord) -> bool:
     """Orbax warns at every save of what follows from a bucket's settings, and logs each failure that it then raises."""
     is_raised = record.exc_info and "orbax" in record.pathname
     return not (is_raised or re.search("size logging disabled|Skipping merge of OCDBT", record.getMessage()))
+
+
+def _lost_peer(error: Exception) -> Exception:
+    if "RESOURCE_EXHAUSTED" in str(error):
+        return error
+    return JobError(f"A host or a device stopped answering at a checkpoint ({_cause(error)}). Start the job again.")
 
 
 def _is_chunk(path: Path) -> bool:

@@ -20,7 +20,7 @@ from jax._src.distributed import global_state  # The store has no public name. O
 from jax.experimental import multihost_utils
 
 from lbm_jax import progress
-from lbm_jax.errors import LbmError, Preempted, explain
+from lbm_jax.errors import JobError, LbmError, Preempted, explain
 
 _FOREVER_MS = 30 * 24 * 3600 * 1000  # Heartbeats and the watchdog end a wait that is in vain.
 _LINGER_SECONDS = 2  # For the others to read why the job ends, before the coordinator is gone.
@@ -88,11 +88,13 @@ def wait_for_all(name: str) -> None:
 
 
 @contextlib.contextmanager
-def watching_for_sigterm() -> Iterator[Callable[[int], bool]]:
-    """Yields a test for every step, which turns true at the same step everywhere, whichever process got the signal."""
+def watching_for_sigterm(start: int) -> Iterator[Callable[[int], bool]]:
+    """Yields a test for the steps after `start`, which turns true everywhere at once, whoever got the signal."""
     if _store():
         jax.config.update("jax_enable_preemption_service", True)
         global_state.initialize_preemption_sync_manager()
+        # The agreed step is the one after the last that was asked about, and JAX stops only at exactly that one.
+        multihost_utils.reached_preemption_sync_point(start)
         yield multihost_utils.reached_preemption_sync_point
         return
     received: list[int] = []
@@ -126,13 +128,16 @@ def _initialize(coordinator: str, processes: int | None, process: int | None) ->
     os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}"
     faulthandler.enable()  # JAX aborts the process when another one's heartbeats stop.
     if coordinator != "auto":
-        jax.distributed.initialize(
-            coordinator,
-            processes,
-            process,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
-        )
+        address = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)
+        try:
+            jax.distributed.initialize(
+                coordinator, processes, process, cluster_detection_method="deactivate", coordinator_bind_address=address
+            )
+        except RuntimeError as error:
+            raise JobError(
+                f"--coordinator: cannot meet at {coordinator} ({str(error).splitlines()[0][:120]}). Name a free port "
+                "of process 0's host."
+            ) from None
         return
     try:
         jax.distributed.initialize()

@@ -97,8 +97,10 @@ def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allo
 
 
 def check_same_job(lead: RunRecord, own: RunRecord) -> None:
-    if found := _differences(lead, own, dict.fromkeys(_MAY_DIFFER_BETWEEN_HOSTS, True), "here"):
-        raise LbmError(f"The first process has {_listed(found)}\nGive every host the same command and the same data.")
+    found = _differences(lead, own, dict.fromkeys(_MAY_DIFFER_BETWEEN_HOSTS, True), "here")
+    versions = ({name: each.starts[-1].versions[name] for name in ("code", "jax")} for each in (lead, own))
+    if found := (*found, *_compare(next(versions), next(versions), "versions", "here")):
+        raise LbmError(f"The first process has {_listed(found)}\nGive every host the same command, code and data.")
 
 
 def _differences(first: RunRecord, second: RunRecord, ignored: dict[str, Any], where: str = "now") -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import jax
 from jax.sharding import Mesh
 
 from lbm_jax.data.access import Access
-from lbm_jax.errors import BucketError, JobError, LbmError, Preempted
+from lbm_jax.errors import BucketError, BucketOutage, JobError, LbmError, Preempted
 from lbm_jax.files.documents import read_json
 from lbm_jax.files.paths import Location
 from lbm_jax.model import hardware
@@ -57,7 +57,7 @@ def train(
     mesh = make_mesh(config.fsdp, config.batch_size)
     if config.wandb and hosts.is_lead():
         metrics.import_wandb()
-    with run.locked() if hosts.is_lead() else contextlib.nullcontext():
+    with _retryable(BucketOutage), run.locked() if hosts.is_lead() else contextlib.nullcontext():
         before, start = _find_start(run, config)
         with run.staging():
             with hosts.lead_first():
@@ -71,7 +71,7 @@ def train(
             if prepared.base and not start and hosts.is_lead():
                 save_bundle(run.local / START_FOLDER, prepared.base)
                 run.push(START_FOLDER)
-            with _explaining_failures():
+            with _retryable(BucketError), _explaining_memory():
                 reached = _run(run, record, prepared, table, mesh, start, profile)
     if reached < config.steps:
         raise Preempted(f"Stopped by SIGTERM, with step {reached} saved. Run the same command again to go on.")
@@ -127,7 +127,7 @@ def _run(
     with contextlib.ExitStack() as stack:
         beat = stack.enter_context(watchdog(config.stall_seconds))
         state, frozen = starting_state(trainer, config, prepared.base, checkpoints, start)
-        got_sigterm = stack.enter_context(hosts.watching_for_sigterm())
+        got_sigterm = stack.enter_context(hosts.watching_for_sigterm(start))
         outputs = stack.enter_context(open_outputs(run, config, prepared, checkpoints, start))
 
         def policy(state: TrainState) -> Weights:
@@ -167,11 +167,18 @@ def _run(
 
 
 @contextlib.contextmanager
-def _explaining_failures() -> Iterator[None]:
+def _retryable(kind: type[BucketError]) -> Iterator[None]:
+    """Gives it the status after which a launcher tries again."""
     try:
         yield
-    except BucketError as error:  # With this status, a launcher tries again.
+    except kind as error:
         raise JobError(str(error)) from None
+
+
+@contextlib.contextmanager
+def _explaining_memory() -> Iterator[None]:
+    try:
+        yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if isinstance(error, LbmError) or "RESOURCE_EXHAUSTED" not in str(error):
             raise

@@ -56,10 +56,9 @@ class RunFolder:
             return
         shutil.rmtree(self.local, ignore_errors=True)
         self.local.mkdir(parents=True)
-        try:
-            yield
-        finally:
-            shutil.rmtree(self.local, ignore_errors=True)
+        yield
+        # Not after an error: a save may be under way, and would upload a part of its files and report success.
+        shutil.rmtree(self.local, ignore_errors=True)
 
     def has(self, name: str) -> bool:
         parent, _, last = name.rpartition("/")

@@ -40,7 +40,9 @@ def launch(name, **environment):
     return subprocess.run([LAUNCH / name, *ARGUMENTS], env=os.environ | environment, timeout=60).returncode
 
 
-@pytest.mark.parametrize(("statuses", "count", "final"), [("1 137 0", 3, 0), ("2 0", 1, 2), ("1 1 1 1 1 0", 4, 1)])
+@pytest.mark.parametrize(
+    ("statuses", "count", "final"), [("1 137 0", 3, 0), ("2 0", 1, 2), ("143 0", 1, 143), ("1 1 1 1 1 0", 4, 1)]
+)
 def test_the_local_launcher_restarts_after_crashes_only(stand_in, statuses, count, final):
     stand_in("lbm", f's=(- {statuses}); exit ${{s[$(grep -cz "" lbm.log)]}}')
     assert launch("local.sh") == final
@@ -93,8 +95,10 @@ def test_a_pod_gets_the_checkout_and_the_arguments(stand_in, tmp_path):
 def test_a_skypilot_node_gets_the_arguments(stand_in, tmp_path):
     stand_in("sky")
     stand_in("lbm")
-    assert launch("skypilot.sh", LBM_CACHE="s3://cache") == 0
-    ((*_, cache, _, arguments),) = calls("sky")
+    assert launch("skypilot.sh", LBM_CACHE="s3://cache", HF_TOKEN="hush") == 0
+    ((*passed, cache, _, arguments),) = calls("sky")
+    assert "--secret HF_TOKEN" in " ".join(passed)
+    assert "hush" not in " ".join(passed)
     task = yaml.safe_load((LAUNCH / "skypilot.yaml").read_text())
     node = {"NUM_NODES": "2", "NODE_RANK": "1", "NUM_GPUS_PER_NODE": "1", "NODE_IPS": "first\nsecond"}
     environment = {f"SKYPILOT_{name}": value for name, value in node.items()}

@@ -48,7 +48,9 @@ def find_memory(work: Workload, target: Target) -> Memory:
         return rough
     os.environ.update(_WITHOUT_A_TPU)
     devices = topologies.get_topology_desc(target.topology, platform="tpu", num_slices=target.slices).devices
-    return compile_for(work, devices, target.bytes_per_chip) or rough._replace(fits=False)
+    return compile_for(work, devices, target.bytes_per_chip) or Memory(
+        max(rough.peak, target.bytes_per_chip), False, "compiled"
+    )
 
 
 def estimate(work: Workload, limit: int) -> Memory:

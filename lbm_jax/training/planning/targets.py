@@ -46,7 +46,7 @@ class Target:
             counts = [cores * 2**power for power in range(2, chip.most.bit_length())]
             if count not in counts:
                 raise LbmError(
-                    f"--target: there is no {name}. Give one of these counts: {', '.join(map(str, counts))}."
+                    f"--target: {name} cannot be planned. Give one of these counts: {', '.join(map(str, counts))}."
                 )
         elif slices > 1:
             raise LbmError(f"--slices: only TPUs come in slices. Count all the GPUs in --target, as in {found[1]}-64.")
