@@ -15,7 +15,7 @@ _OFFLINE_ONLY = "source", "samples", "out", "data_root", "dataset", "drop", "dro
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
-    parser.add_argument("--embodiment", metavar="E", help="default: every robot that the run trained on")
+    parser.add_argument("--embodiment", metavar="E", help="default: every robot in the run's own data")
     parser.add_argument("--seed", type=options.seed, default=0, metavar="S", help="of scenes and noise (default: 0)")
     parser.add_argument("--euler-steps", type=options.count, metavar="N", help="default: the policy's own")
     options.add_json(parser)

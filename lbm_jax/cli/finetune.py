@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--from", dest="base", required=True, metavar="RUN", help=options.RUN_HELP)
     group = parser.add_argument_group("what is trained", "These replace the keys of the file's `finetune`.")
     group.add_argument("--mode", choices=("full", "head", "lora"), help="default: full")
-    group.add_argument("--freeze", action="append", metavar="PATTERN", help="such as vit, or 'dit/*/modulate'")
+    group.add_argument("--freeze", action="append", metavar="PATTERN", help="such as words, or 'dit/*/modulate'")
     group.add_argument("--lora-rank", type=options.count, metavar="N", help="default: 16")
     group.add_argument("--co-train", type=float, metavar="SHARE", help="of the samples, from the pretraining mixture")
     group.add_argument("--scratch", action="store_true", help="take only the architecture from RUN, as a baseline")
@@ -33,6 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not arguments.dry_run and arguments.json:
         raise LbmError("--json is for --dry-run. Remove it; the run's metrics.jsonl has its figures.")
     choices = {key: value for key in _CHOICES if (value := getattr(arguments, key)) is not None}
+    choices |= {"freeze": tuple(arguments.freeze)} if arguments.freeze else {}
     with running.joined(arguments):
         from lbm_jax.training.finetuning.request import open_request
 
@@ -59,6 +60,7 @@ def _print(report: dict[str, Any]) -> None:
     reused = ((name, ", ".join(robots) or "none: it is new") for name, robots in report["reused"].items())
     print_table((report["embodiment"], "Starts with the weights of"), reused, text_columns=2)
     print(
+        f"\nA chunk has {report['chunk_steps']} actions, which last {report['chunk_seconds']:.3g} s."
         f"\n{config['steps']:,} steps of {config['batch_size']:,} samples, at a learning rate of up to "
         f"{config['optimizer']['learning_rate']:g}.\nThe weights and the optimizer take "
         f"{report['state_bytes'] / 2**20:,.0f} MiB, and a step an estimated "

@@ -60,6 +60,9 @@ class PlannedSource:
         if isinstance(folder := access.find(path, spec.dataset), str):
             raise LbmError(folder)
         dataset = read_dataset(folder, spec.expect.version)
+        for key, name in (("split", spec.split), ("held_out_split", spec.held_out_split)):
+            if name and name not in dataset.splits:
+                raise LbmError(f"{Key(path) / key}: the dataset has no split '{name}'. {suggest(name, dataset.splits)}")
         split = dataset.split(spec.split, partial=access.partial)
         _compare(path, "version", spec.expect.version, dataset.version)
         _compare(path, "episodes", spec.expect.episodes, sum(each.listed for each in dataset.splits.values()))

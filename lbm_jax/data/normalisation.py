@@ -10,6 +10,7 @@ from lbm_jax.data.frames import Chunks, Source
 from lbm_jax.data.mixture import Mixture
 from lbm_jax.errors import LbmError
 from lbm_jax.files import cache
+from lbm_jax.files.documents import Key
 from lbm_jax.progress import notice
 from lbm_jax.robot import representation
 from lbm_jax.robot.codec import Codec, CodecSettings
@@ -43,7 +44,8 @@ def extend_codec(settings: CodecSettings, trained: Codec | None, mixture: Mixtur
             statistics[robot.name] = _cached_statistics(sources, steps, settings.clip)
         elif not known.is_same(robot):
             raise LbmError(
-                f"{sources[0].path}: embodiment: the policy has a different robot named '{robot.name}'. Change 'name'."
+                f"{Key(sources[0].path) / 'embodiment'}: the policy has a different robot named '{robot.name}'. "
+                "Change 'name'."
             )
         elif sources[0] is mixture.sources[0]:
             _warn_of_clipping(sources[0], statistics[robot.name], settings.clip)

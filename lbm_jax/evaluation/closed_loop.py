@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from lbm_jax.policy.bundle import Manifest
 from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.policy.inference import Policy
 from lbm_jax.progress import progress_bar
+from lbm_jax.robot.embodiment import Embodiment, Field
 from lbm_jax.sim.robots import find_stand_in
 from lbm_jax.sim.tasks import find_task
 from lbm_jax.sim.world import World
@@ -45,6 +46,7 @@ def evaluate(
         for name, stand_in, task_name in cases:
             chosen = find_task(task_name)
             world, outcomes = World(find_stand_in(stand_in), chosen.add_scene), []
+            _check_fit(run, bundle.manifest.layout.embodiment(name), world.embodiment)
             acting, history = functools.partial(act, name), policy.history_steps(name)
             with progress_bar(f"Evaluating {name}", episodes) as update:
                 for episode in range(episodes):
@@ -53,6 +55,21 @@ def evaluate(
                     update(episode + 1)
             results.append(Result.of(name, task_name, outcomes))
     return results
+
+
+def _check_fit(run: str | Path, robot: Embodiment, simulated: Embodiment) -> None:
+    """The robot's file may have been edited since `lbm init` drafted it from a recording."""
+
+    def forms(fields: Sequence[Field]) -> list[tuple[Any, ...]]:
+        return [(each.name, each.size, each.rotation, each.units, each.open, each.closed) for each in fields]
+
+    fits = {
+        "rate_hz": robot.rate_hz == simulated.rate_hz,
+        "action": forms(robot.action) == forms(simulated.action),
+        "state": set(forms(robot.state)) <= set(forms(simulated.state)),
+    }
+    for key in (key for key in fits if not fits[key]):
+        raise LbmError(f"{run}: the {key} of '{robot.name}' is not the simulated {simulated.name}'s. Pass --offline.")
 
 
 def _select(

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import pydantic
 import yaml
@@ -25,6 +25,7 @@ class Schema(pydantic.BaseModel):
     """An immutable part of a file. Unknown keys are errors, and a key left empty takes its default."""
 
     model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    misplaced: ClassVar[dict[str, str]] = {}  # The remedy for each key that belongs elsewhere.
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -33,7 +34,7 @@ class Schema(pydantic.BaseModel):
             return data
         for key in data:
             if key not in cls.model_fields:
-                context = {"key": key, "remedy": suggest(str(key), cls.model_fields)}
+                context = {"key": key, "remedy": cls.misplaced.get(key) or suggest(str(key), cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "unknown key. {remedy}", context)
         return {key: value for key, value in data.items() if value is not None or cls.model_fields[key].is_required()}
 
@@ -211,7 +212,7 @@ def validate(path: Location | str, schema: type[S], data: Any, tree: yaml.Node |
     elif problem["type"] != "value_error" and isinstance(problem["input"], str | int | float | None):
         message += f", not {problem['input']!r:.60}"
         choices = re.findall(r"'(\w+)'", problem["ctx"]["expected"]) if problem["type"] == "literal_error" else []
-        if (remedy := suggest(str(problem["input"])[:60], choices)).endswith("?"):
+        if (remedy := suggest(str(problem["input"])[:60].lower(), choices)).endswith("?"):
             message += f". {remedy}"
     line = f", line {_line_of(tree, keys)}" if tree and keys else ""
     key = f"{'.'.join(map(str, keys))}: " if keys else ""

@@ -54,6 +54,7 @@ class TuningReference(Schema):
     mode: str
     freeze: tuple[str, ...]
     lora_rank: int | None
+    pretrained_steps: int  # On the manifest's mixture, before any fine-tune.
 
 
 class Manifest(Document):

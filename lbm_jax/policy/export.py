@@ -19,6 +19,8 @@ def export(run: str, out: Path) -> int:
     """Returns the bytes written."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise LbmError(f"--out: {out} is not empty. Name a new folder.")
+    if out.resolve() == Path.cwd():
+        raise LbmError(f"--out: {out} is the working directory, which cannot be replaced. Name a new folder.")
     bundle = open_bundle(run)
     with atomic.creating_folder(out.resolve()) as folder:
         _copy_encoder(bundle.text_encoder().pretrained, folder / TEXT_FOLDER)

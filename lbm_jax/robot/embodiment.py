@@ -1,7 +1,7 @@
 """An embodiment: one action space, with its rate, cameras and typed fields."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 
@@ -46,6 +46,8 @@ Rate = Annotated[
 
 class Field(Schema):
     """A named run of columns in the state."""
+
+    misplaced: ClassVar = dict.fromkeys(("key", "slice"), "Move it to the field's mapping, below 'dataset'.")
 
     name: Name
     kind: Kind
@@ -140,6 +142,9 @@ class Embodiment(Document):
         if field.kind not in ("pose", "joints", "vector"):
             raise KeyProblem(*keys, problem="only a pose, joints or a vector can be relative. Remove the key")
         alike = [each.name for each in self.state if (each.kind, each.encoded_size) == (field.kind, field.encoded_size)]
+        if other := next((each for each in self.state if each.name == anchor and anchor not in alike), None):
+            sides = f"{other.kind} of {other.size} values, and this field {field.kind} of {field.size}"
+            raise KeyProblem(*keys, problem=f"the state's '{anchor}' is {sides}. Make them agree")
         if anchor not in alike:
             what = "pose" if field.kind == "pose" else f"{field.kind} field of {field.size} values named"
             raise KeyProblem(*keys, problem=f"the state has no {what} '{anchor}'. {suggest(anchor, alike)}")

@@ -61,7 +61,7 @@ def read_record(run: RunFolder) -> RunRecord | None:
         record = load_json(run.place / CONFIG_FILE, RunRecord)
         if run.saved_steps():
             return record
-        if run.has(POLICY_FOLDER) and record.steps:
+        if run.has(POLICY_FOLDER):
             raise LbmError(f"--workdir: {run.place} has a policy, but no checkpoint to go on from. Name a new folder.")
         return None
     for name in filter(run.has, (CHECKPOINTS_FOLDER, POLICY_FOLDER, MANIFEST_FILE)):

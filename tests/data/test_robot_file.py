@@ -1,6 +1,7 @@
 """One file with an embodiment and its source: `lbm init`'s draft, its schema, and the mistakes of whoever edits it."""
 
 import json
+import re
 
 import jsonschema
 import numpy as np
@@ -50,6 +51,7 @@ def file(tmp_path_factory):
 @pytest.mark.parametrize(
     ("old", "new", "line", "remedy"),
     [
+        ("held_out: 2e-1", "split: trian", 11, "Did you mean 'train'?"),
         ("held_out:", "heldout:", 11, "Did you mean 'held_out'?"),
         ("name: arm", "name: my arm", 2, "as in my_arm."),
         ("  rate_hz:", "  rate:", 3, "Did you mean 'rate_hz'?"),
@@ -112,15 +114,17 @@ def test_a_draft_identifies_what_it_can_and_leaves_out_what_a_robot_lacks(tmp_pa
             steps = {"observation/joint_pos": joints, "observation/blob": rng.random((30, 4)), "timestamp": time}
             steps |= {"observation/object_pose": joints, "states": joints, "observation/bad": joints * np.nan}
             steps |= {"action/joint_pos": joints + 0.02, "action/gripper": 80.0 * (time < 0.5), "task": "wave"}
+            steps |= {"action/index_finger": time, "mystery": time, "goal_image": np.zeros((30, 8, 8, 3), "u1")}
             writer.add(steps | dict.fromkeys(("observation/on", "observation/cam/left"), np.zeros((30, 8, 8, 3), "u1")))
     source = draft(tmp_path / "my: data #1", out := tmp_path / "files/robot.yaml")
     robot = source.embodiment
     assert (robot.rate_hz, set(robot.cameras), source.spec.language) == (25, {"on", "left"}, ("task",))
     assert {(each.name, each.kind) for each in robot.state} == {("joint_pos", "joints"), ("blob", "vector")}
     actions = {(each.name, each.relative_to, each.open) for each in robot.action}
-    assert actions == {("joint_pos", "joint_pos", None), ("gripper", None, 80)}
+    assert actions == {("joint_pos", "joint_pos", None), ("gripper", None, 80), ("index_finger", None, None)}
     assert all("# GUESS: " in line for line in out.read_text().splitlines() if line.startswith(("    - ", "  rate_hz")))
-    assert out.read_text().count("# Left out") == 3
+    left_out = {"observation/object_pose", "observation/bad", "states", "mystery", "goal_image", "timestamp"}
+    assert set(re.findall(r"# Left out (\S+):", out.read_text())) == left_out
 
     out.write_text("edited")
     assert main(["init", str(tmp_path / "my: data #1"), f"--out={out}"]) == 2
@@ -139,7 +143,7 @@ def test_named_columns_split_off_a_gripper_and_their_text_stays_a_comment(tmp_pa
         ("gripper", 1),
         ("vector", 3),
     ]
-    assert [each.hold for each in source.embodiment.action] == [None, None, "state"]
+    assert [each.hold for each in source.embodiment.action] == [None] * 3  # Equal names do not make equal values.
     assert (source.spec.transform, source.embodiment.rate_hz) == (None, 15)
     np.testing.assert_array_equal(source.chunks(np.array([0]), 7).actions[0], episodes[0]["action"])
 

@@ -4,6 +4,7 @@ import types
 import numpy as np
 import pytest
 
+from lbm_jax.cli.main import main
 from lbm_jax.evaluation.results import Result
 from lbm_jax.evaluation.rollout import Outcome, Protocol, roll_out
 from lbm_jax.sim.robots import STAND_INS
@@ -87,3 +88,12 @@ def test_a_policy_gets_the_frames_that_lie_so_many_steps_back(world):
     assert [(step, len(each["history"])) for step, each in observations] == [(0, 0), (4, 1), (8, 2)]
     np.testing.assert_equal([each["state"] for each in observations[-1][1]["history"]], [states[4], states[1]])
     assert (states[4]["right_hand"] != states[1]["right_hand"]).any()
+
+
+def test_a_robot_that_was_edited_away_from_its_stand_in_is_refused(sim_root, toy_run, tmp_path, capsys):
+    file, run = tmp_path / "robot.yaml", str(tmp_path / "run")
+    assert main(["init", str(sim_root / "sim_ramen"), f"--out={file}"]) == 0
+    file.write_text(file.read_text().replace("rate_hz: 30", "rate_hz: 5") + "rate_hz: 30\n")
+    assert main(["finetune", str(file), f"--from={toy_run}", f"--workdir={run}", "--config.steps=0"]) == 0
+    assert main(["eval", run]) == 2
+    assert "the rate_hz of 'ramen' is not the simulated ramen's" in capsys.readouterr().err

@@ -40,7 +40,10 @@ def test_adding_a_robot_moves_nothing(part):
         ({"kind": "pose", "size": 7}, "make 9 values"),
         ({"kind": "pose", "relative_to": "hnad"}, "Did you mean 'hand'"),
         ({"kind": "pose", "hold": "zero"}, "cannot hold it still"),
-        ({"kind": "vector", "size": 1, "relative_to": "hand"}, "no vector field of 1 values named 'hand'"),
+        (
+            {"kind": "vector", "size": 1, "relative_to": "hand"},
+            "'hand' is pose of 6 values, and this field vector of 1",
+        ),
         ({"kind": "wrench", "relative_to": "hand"}, "only a pose, joints or a vector can be relative"),
     ],
 )

@@ -143,7 +143,13 @@ def test_a_dry_run_lists_the_weights_and_writes_nothing(robot, toy_run, untraine
 @pytest.mark.parametrize(
     ("section", "flags", "message"),
     [
-        ({"freeze": ["dti"]}, [], "line 29: finetune.freeze: 'dti' matches no weight. Did you mean 'dit'?"),
+        (
+            {"freeze": ["dti"]},
+            [],
+            "line 29: finetune.freeze: 'dti' matches no weight. This policy's groups are: action_in",
+        ),
+        ({}, ["--lora-rank=4"], "Add --mode lora."),
+        ({}, ["--co-train=1.5"], "--co-train: Input should be less than 1"),
         ({"mode": "lroa"}, [], "Did you mean 'lora'?"),
         ({"config": {"optimizer": {"learning_rat": 1}}}, [], "line 31: finetune.config.optimizer.learning_rat: "),
         ({"config": {"steps": "many"}}, [], "line 30: finetune.config.steps: Input should be a valid integer"),

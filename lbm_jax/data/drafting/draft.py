@@ -28,7 +28,7 @@ embodiment:  # What the policy takes and gives.
 _TAIL = """
 finetune:
   mode: full  # Or head, or lora.
-  # freeze: [vit]  # Patterns of weights that stay as they are.
+  # freeze: [words]  # Patterns of weights that stay as they are. --dry-run lists the weights.
   # co_train: 0.25  # This share of the samples comes from the pretraining mixture.
   # config: {steps: 5000, optimizer: {learning_rate: 1e-4}}"""
 
@@ -42,6 +42,8 @@ def write_draft(place: Location, out: Path, *, partial: bool = False) -> int:
     split, recording = dataset.split(name, partial=partial), read_recording(dataset.folder)
     data = [f"dataset: {on_one_line(_from_file(place, out))}", f"split: {on_one_line(name)}"]
     data.append("held_out: 0.05  # The share of the episodes that is kept for evaluation: at least one of two or more.")
+    for other in (each for each in dataset.splits if each != name):
+        data.append(f"# held_out_split: {on_one_line(other)}  # In place of that share.")
     if recording and f"sim_{recording.embodiment}" in builtin.names("source"):
         body = list(_known(builtin.find("source", f"sim_{recording.embodiment}"), data))
     elif split.shards and (index := Index(split)).episode_starts[-1]:
@@ -107,9 +109,10 @@ def _guessed(guesses: Guesses, name: str, data: list[str], folder: Location) -> 
     if language:
         yield _marked(f"language: {on_one_line(language)}", "by the key")
     else:
-        yield _marked("instructions: []", "the data has no text. Say what the robot does, such as [fold the towel]")
+        yield _marked("instructions: []", "no instruction was found. Say what the robot does, such as [fold the towel]")
     yield "# early_frames: {count: 6, share: 0.4}  # Helps a policy that starts off without looking."
-    yield from _left_out(guesses.left_out)
+    used = [*cameras.values(), *language, *(each.key for fields in parts.values() for each in fields)]
+    yield from _left_out(guesses.unused(used))
 
 
 def _mapping(guess: FieldGuess) -> str:

@@ -18,10 +18,13 @@ from lbm_jax.robot.embodiment import MAX_RATE_HZ
 ASSUMED_RATE_HZ = 10
 
 _SAMPLE_FRAMES = 20_000
-_NOT_SENSED = re.compile(  # robomimic's `states` is the whole simulator's.
-    r"^states$|env(ironment)?_?state|object|goal|embedding|depth|time|index|instruction|reward|success|terminat"
-)
-_WORDS = re.compile(r"instruction|language|prompt|task")
+_BOOKKEEPING = re.compile(r"(^|[/_])index$|timestamp|(^|/)time$|embedding|instruction|reward|success|terminat")
+# What only a simulator or the future knows. robomimic's `states` is the whole simulator's.
+_NOT_SENSED = re.compile(r"^states$|env(ironment)?_?state|object|goal|depth|(^|/)next[_/]")
+_STATE = re.compile(r"^(obs|proprio)|^(?!action).*(state|joint|qpos|qvel|grip|eef|wrench)")
+_OF_RLDS = {"is_first", "is_last", "is_terminal", "reward", "discount"}
+_WORDS = re.compile(r"instruction|language|prompt|task|text|caption")
+_LONGEST_STEP = 2  # Seconds.
 _NEAR = 0.25  # Of an action's spread: the distance to a state that it counts as commanding.
 
 
@@ -46,18 +49,25 @@ class Guesses:
         for key, feature in self._features.items():
             if re.search(r"(^|/)time(stamp)?$", key) and _is_numbers(feature) and feature.size == 1:
                 times = self._index.column(key)[:_SAMPLE_FRAMES, 0].astype(np.float64)
-                if len(times) > 1 and 1 / MAX_RATE_HZ <= (step := float(np.median(np.diff(times)))) < 1:
-                    return float(f"{1 / step:.3g}"), f"from '{key}', taken as seconds"
+                step = float(np.median(np.diff(times))) if len(times) > 1 else 0
+                for units, factor in (("seconds", 1), ("milliseconds", 1e3)):
+                    if 1 / MAX_RATE_HZ <= step / factor <= _LONGEST_STEP:
+                        return float(f"{factor / step:.3g}"), f"from '{key}', taken as {units}"
+                return ASSUMED_RATE_HZ, f"'{key}' GIVES NO USABLE RATE. Put in the robot's steps per second"
         return ASSUMED_RATE_HZ, "THE DATA DOES NOT SAY. Put in the robot's steps per second"
 
     def cameras(self) -> dict[str, str]:
         """Each camera's feature, by its name."""
         keys = []
         for key, feature in self._features.items():
-            if feature.kind == "image" and is_indexed(feature) and feature.shape[-1] != 1:
-                keys.append(key)
-            elif feature.kind == "image":
+            if feature.kind != "image":
+                continue
+            if not is_indexed(feature) or feature.shape[-1] == 1:
                 self.left_out[key] = "no colour picture of 8 bits"
+            elif _NOT_SENSED.search(key.lower()):
+                self.left_out[key] = "by its name, not something that a robot sees"
+            else:
+                keys.append(key)
         return {name: key for key, name in _names(keys).items()}
 
     def language(self) -> list[str]:
@@ -69,7 +79,12 @@ class Guesses:
         return [key for key in filled if re.search("instruction|prompt", key)] or filled[:1]
 
     def state(self) -> list[FieldGuess]:
-        return self._fields([key for key in self._features if re.match(r"obs|state|proprio", key)])
+        return self._fields([key for key in self._features if _STATE.search(key.lower())])
+
+    def unused(self, used: Collection[str]) -> dict[str, str]:
+        """The reason for each feature of the steps."""
+        others = (key for key in self._features if key not in {*used, *_OF_RLDS})
+        return {key: self.left_out.get(key, "not recognised as an input or an action") for key in others}
 
     def action(self, state: Sequence[FieldGuess]) -> list[FieldGuess]:
         keys = [key for key in self._features if key.startswith("action")]
@@ -80,11 +95,10 @@ class Guesses:
         guesses = self._fields(whole[:1] or keys)
         for guess in guesses:
             if anchor := next((each for each in state if self._commands(guess, each)), None):
-                guess.field["relative_to"] = anchor.field["name"]
+                guess.field |= dict.fromkeys(("relative_to", "hold"), anchor.field["name"])
                 guess.why += f"; it stays near state.{anchor.field['name']}, so it is predicted as a change from there"
-            if anchor := anchor or next((each for each in state if self._has_columns_of(guess, each)), None):
-                guess.field["hold"] = anchor.field["name"]
-                guess.why += "; commanding the state holds it still"
+            elif guess.field["kind"] != "gripper":
+                guess.why += "; taken as targets. For steps or velocities, add hold: zero"
         return guesses
 
     def _fields(self, keys: Sequence[str]) -> list[FieldGuess]:
@@ -94,10 +108,10 @@ class Guesses:
                 continue
             if not _is_numbers(feature):
                 self.left_out[key] = f"no vector of 1 to {MAX_COLUMN_VALUES} numbers"
-            elif _NOT_SENSED.search(key.lower()):
+            elif _BOOKKEEPING.search(key.lower()) or (_NOT_SENSED.search(key.lower()) and not key.startswith("action")):
                 self.left_out[key] = "by its name, not something that a robot senses or does"
             elif not np.isfinite(self._values(key)).all():
-                self.left_out[key] = "it has NaN or infinity"
+                self.left_out[key] = "most of it is NaN or infinity"
             else:
                 usable.append(key)
         guesses = [guess for key, name in _names(usable).items() for guess in self._split(key, name)]
@@ -121,13 +135,6 @@ class Guesses:
             named = f"'{labels[start]}'" + f" to '{labels[end - 1]}'" * (end - start > 1)
             yield FieldGuess(field, key, slice(start, end), f"{named}: {why}")
 
-    def _has_columns_of(self, action: FieldGuess, state: FieldGuess) -> bool:
-        """By LeRobot's custom, an action then holds the targets of what the state measures."""
-        names = self._note.column_names if self._note else {}
-        told, sensed = (names.get(each.key, ())[each.columns or slice(None)] for each in (action, state))
-        alike = action.field["kind"] != "gripper" and len(told) == action.field["size"] == state.field["size"]
-        return alike and told == sensed
-
     def _commands(self, action: FieldGuess, state: FieldGuess) -> bool:
         kinds, sizes = ({each.field[key] for each in (action, state)} for key in ("kind", "size"))
         if kinds not in ({"joints"}, {"vector"}) or len(sizes) > 1:
@@ -141,7 +148,11 @@ class Guesses:
         return bool(moving.any() and (near & follows)[moving].mean() >= 0.75)
 
     def _values(self, key: str) -> Float[np.ndarray, "frames size"]:
-        return self._index.column(key)[self._frames].astype(np.float64)
+        """A few frames that are not finite take another's values. `lbm data check` finds their episodes."""
+        values = self._index.column(key)[self._frames].astype(np.float64)
+        if (finite := np.isfinite(values).all(axis=1)).mean() > 0.5:
+            values[~finite] = values[finite][0]
+        return values
 
 
 def _is_numbers(feature: Feature) -> bool:

@@ -1,6 +1,7 @@
 """Predicted chunks over a recorded episode, as PNG."""
 
 import io
+import warnings
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -43,5 +44,7 @@ def episode_plot(replay: Replay, episode: int) -> bytes:
         axes.remove()
     figure.supxlabel(f"Seconds of episode {source.index.episode_numbers(np.array(episode))}", fontsize=9)
     content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=90)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The page's tables show the names that the font lacks.
+        figure.savefig(content, format="png", dpi=90)
     return content.getvalue()

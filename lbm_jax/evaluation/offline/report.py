@@ -49,19 +49,21 @@ def _choose(manifest: Manifest, target: str | None, embodiment: str | None, acce
         raise LbmError(f"{error}{'' if target else ' --source names another source or mixture.'}") from None
     names = {source.embodiment.name for source in sources}
     if embodiment and embodiment not in names:
-        raise LbmError(f"--embodiment: no source is of '{embodiment}'. {suggest(embodiment, names)}")
+        raise LbmError(
+            f"--embodiment: no source is of '{embodiment}'. {suggest(embodiment, names)} Or name a --source."
+        )
     wanted = [source for source in sources if embodiment in (None, source.embodiment.name)]
     if not (chosen := [source for source in wanted if source.frame_count("held_out")]):
-        raise LbmError(f"{wanted[0].path}: held_out: no episode is held out. Raise it, or set held_out_split.")
-    trained = {each.name: each.episodes for each in (*manifest.inherited, *manifest.sources)}
+        raise LbmError(
+            f"{wanted[0].path}: held_out: no episode is held out. Record two or more, and set it or held_out_split."
+        )
+    trained = {(each.embodiment, each.episodes, each.frames) for each in (*manifest.inherited, *manifest.sources)}
     for source in chosen:
         name, known = source.embodiment.name, manifest.layout.names
         if name not in known:
             raise LbmError(f"{source.path}: embodiment: the policy has no '{name}'. {suggest(name, known)}")
         if not source.embodiment.is_same(manifest.layout.embodiment(name)):
             raise LbmError(f"{source.path}: embodiment: '{name}' has changed since training. Restore it, or fine-tune.")
-        if trained.get(source.name, source.episode_count("training")) != source.episode_count("training"):
-            notice(
-                f"Warning: {source.path} has changed since training. The policy may have seen its held-out episodes."
-            )
+        if (name, source.episode_count("training"), source.frame_count("training")) not in trained:
+            notice(f"Warning: {source.path} is not as in training. The policy may have seen its held-out episodes.")
     return chosen

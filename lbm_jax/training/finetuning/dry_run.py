@@ -36,6 +36,8 @@ def dry_run(config: TrainConfig, tuning: Tuning, access: Access) -> dict[str, An
     known = prepared.base.manifest.layout if prepared.base else None
     return {
         "embodiment": robot.name,
+        "chunk_steps": prepared.codec.steps(robot.name),
+        "chunk_seconds": prepared.codec.steps(robot.name) / robot.rate_hz,
         "config": config.model_dump(mode="json"),
         "weights": weights,
         "totals": {kind: sum(each[kind] for each in weights.values()) for kind in next(iter(weights.values()))},

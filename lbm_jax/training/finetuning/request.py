@@ -1,5 +1,7 @@
 """From a robot's file, a policy and the command's options to the config of a fine-tune."""
 
+import contextlib
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -35,15 +37,24 @@ def open_request(
     scratch: bool = False,
 ) -> tuple[TrainConfig, Tuning]:
     """`choices` replace keys of the file's `finetune`, and `overrides` those of its `config`."""
+    if robot not in builtin.names("source") and os.path.isdir(robot):
+        raise LbmError(f"{robot} is a folder. Draft its robot's file with `lbm init`, and name that.")
     path = builtin.find("source", robot)
     written = load_yaml(path, SourceSpec).finetune
     if scratch:  # The same file serves for a fine-tune and for its baseline.
         written = FinetuneSpec(config=written.config)
-    spec = validate("The options", FinetuneSpec, dict(written) | dict(choices))
+    spec = written.model_copy(update=choices)
 
     def where(key: str) -> object:
         return f"--{key.replace('_', '-')}" if key in choices else Key(path, ("finetune", key))
 
+    for key, value in choices.items():
+        with _naming(str(where(key)), key):
+            validate(str(where(key)), FinetuneSpec, {key: value})
+    if "lora_rank" in choices and spec.mode != "lora":
+        raise LbmError(f"--lora-rank: the mode is '{spec.mode}'. Add --mode lora.")
+    if "mixture" in {*spec.config, *overrides} and not spec.co_train and not scratch:
+        raise LbmError(f"{path}: the config's mixture is only for co-training. Add --co-train SHARE, or remove it.")
     for key in choices if scratch else ():
         raise LbmError(f"{where(key)}: --scratch trains all the weights, on this robot alone. Remove one of the two.")
     if spec.co_train and spec.mode == "head":
@@ -88,7 +99,14 @@ def _override(values: dict[str, Any], key: str, value: Any, where: str) -> None:
     if key.startswith("model.") and key.removeprefix("model.") not in _FREE_MODEL_KEYS:
         free = ", ".join(_FREE_MODEL_KEYS)
         raise LbmError(f"{where}: the model is that of --from. Remove the key; only these may change: {free}.")
-    try:
+    with _naming(where, key):
         validate(where, TrainConfig, values)
-    except LbmError as error:  # It would name the key twice.
+
+
+@contextlib.contextmanager
+def _naming(where: str, key: str) -> Iterator[None]:
+    """`where` has the key already."""
+    try:
+        yield
+    except LbmError as error:
         raise LbmError(str(error).replace(f"{where}: {key}", where)) from None

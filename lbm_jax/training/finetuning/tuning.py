@@ -29,12 +29,17 @@ class Tuning:
     def start(self) -> Bundle | None:
         return None if self.scratch else self.base
 
+    @property
+    def _pretrained_steps(self) -> int:
+        manifest = self.base.manifest
+        return manifest.tuning.pretrained_steps if manifest.tuning else manifest.step
+
     def mixture(self, config: TrainConfig) -> Node:
         """The robot's source comes first. A pretraining mixture goes on with the weights that it ended with."""
         if not self.spec.co_train:
             return mixture_around(self.robot)
         try:
-            pretraining = load_mixture(config.mixture).fixed_at(self.base.manifest.step)
+            pretraining = load_mixture(config.mixture).fixed_at(self._pretrained_steps)
         except LbmError as error:
             raise LbmError(f"co_train: {error} --config.mixture names the mixture to train with.") from None
         return mixture_around(self.robot, pretraining, self.spec.co_train)
@@ -48,6 +53,7 @@ class Tuning:
             mode="scratch" if self.scratch else spec.mode,
             freeze=spec.freeze,
             lora_rank=spec.lora_rank if spec.mode == "lora" else None,
+            pretrained_steps=self._pretrained_steps if self.start else 0,
         )
         return trained.model_copy(
             update={
@@ -82,9 +88,10 @@ def matching(pattern: str, paths: Collection[str]) -> list[str]:
 
 def check_pattern(where: object, pattern: str, paths: Collection[str]) -> None:
     if not matching(pattern, paths):
-        groups = {path.partition("/")[0] for path in paths}
-        remedy = suggest(pattern, paths if pattern.partition("/")[0] in groups else groups)
-        raise LbmError(f"{where}: '{pattern}' matches no weight. {remedy} --dry-run lists them all.")
+        groups = sorted({path.partition("/")[0] for path in paths})
+        within = matching(pattern.partition("/")[0], paths)
+        remedy = suggest(pattern, within) if within else f"This policy's groups are: {', '.join(groups)}."
+        raise LbmError(f"{where}: '{pattern}' matches no weight. {remedy}")
 
 
 def _digest(bundle: Bundle) -> str:
