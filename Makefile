@@ -2,6 +2,7 @@ PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
 # Packages are compiled on first import, and every later process would otherwise do that again.
 unexport PYTHONDONTWRITEBYTECODE
+PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: setup demo test test-slow lint
 
@@ -14,11 +15,12 @@ demo: .venv/.ready
 
 # The tests' models are so small that compiling them takes longer than running them.
 test: .venv/.ready-dev
-	JAX_DISABLE_MOST_OPTIMIZATIONS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST)
 
 # The closed-loop learning check, jobs of several processes, faults, Slurm, installation, and TensorFlow's reader.
-test-slow: .venv/.ready-dev build/tensorflow/.ready build/skypilot/.ready
-	LBM_TEST_TENSORFLOW=build/tensorflow/bin/python LBM_TEST_SKYPILOT=build/skypilot/bin/python .venv/bin/pytest -m slow
+test-slow: .venv/.ready-dev build/tensorflow/.ready build/skypilot/.ready build/openpi/.ready
+	LBM_TEST_OPENPI=build/openpi LBM_TEST_TENSORFLOW=build/tensorflow/bin/python LBM_TEST_SKYPILOT=build/skypilot/bin/python \
+	  $(PYTEST) --no-loadscope-reorder -m slow
 
 lint: .venv/.ready-dev
 	.venv/bin/ruff check .
@@ -41,6 +43,11 @@ lint: .venv/.ready-dev
 build/tensorflow/.ready: constraints.txt
 	$(PYTHON) -m venv --clear build/tensorflow
 	build/tensorflow/bin/python $(PIP_INSTALL) tensorflow-cpu tensorflow-datasets importlib-resources
+	@touch $@
+
+# Without its pin of NumPy, so that it can run beside the simulator.
+build/openpi/.ready: .venv/.ready
+	.venv/bin/python $(PIP_INSTALL) --no-deps --upgrade --target build/openpi openpi-client==0.1.2
 	@touch $@
 
 # Its pins disagree with ours.

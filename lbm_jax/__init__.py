@@ -6,16 +6,20 @@ from typing import TYPE_CHECKING, Any
 from lbm_jax.errors import LbmError
 
 if TYPE_CHECKING:
+    from lbm_jax.client.executor import ChunkExecutor
+    from lbm_jax.client.remote import RemotePolicy
     from lbm_jax.data.episode_writer import EpisodeWriter
     from lbm_jax.data.episodes import open_dataset
     from lbm_jax.policy.inference import Policy
 
-__all__ = ["EpisodeWriter", "LbmError", "Policy", "open_dataset"]
+__all__ = ["ChunkExecutor", "EpisodeWriter", "LbmError", "Policy", "RemotePolicy", "open_dataset"]
 __version__ = "0.1.0"
 
 _LAZY = {
+    "ChunkExecutor": "lbm_jax.client.executor",
     "EpisodeWriter": "lbm_jax.data.episode_writer",
     "Policy": "lbm_jax.policy.inference",
+    "RemotePolicy": "lbm_jax.client.remote",
     "open_dataset": "lbm_jax.data.episodes",
 }
 

@@ -9,12 +9,12 @@ from lbm_jax.cli import options
 from lbm_jax.cli.tables import print_table
 from lbm_jax.errors import LbmError
 
-_CLOSED_LOOP_ONLY = "task", "episodes", "swap_instruction", "unseen_wording", "video"
+_CLOSED_LOOP_ONLY = "task", "episodes", "swap_instruction", "unseen_wording", "video", "speed", "latency", "naive"
 _OFFLINE_ONLY = "source", "samples", "out", "data_root", "dataset", "drop", "drop_missing", "partial"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
+    parser.add_argument("run", metavar="RUN", help=f"{options.RUN_HELP}. Or a server: ws://HOST:PORT")
     parser.add_argument("--embodiment", metavar="E", help="default: every robot in the run's own data")
     parser.add_argument("--seed", type=options.seed, default=0, metavar="S", help="of scenes and noise (default: 0)")
     parser.add_argument("--euler-steps", type=options.count, metavar="N", help="default: the policy's own")
@@ -27,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--unseen-wording", action="store_true", help="word the instructions as no recording does")
     group.add_argument("--video", type=options.path, metavar="FILE.mp4", help="film the first episode of each")
+    group.add_argument("--speed", type=options.between(0.1, 10), metavar="X", help="a factor on the recorded pace")
+    group.add_argument("--latency", type=options.between(0, 5), metavar="SECONDS", help="that each request takes")
+    group.add_argument("--naive", action="store_true", help="switch chunks with no prefix or smoothing, to compare")
     group = parser.add_argument_group("offline")
     group.add_argument("--offline", action="store_true", help="compare predicted with recorded actions")
     group.add_argument("--source", metavar="FILE", help="a source or a mixture (default: the run's own)")
@@ -50,7 +53,8 @@ def _closed_loop(arguments: argparse.Namespace) -> None:
     from lbm_jax.evaluation.results import results_table
     from lbm_jax.evaluation.rollout import Protocol
 
-    protocol = Protocol(arguments.seed, arguments.swap_instruction, arguments.unseen_wording)
+    timing = arguments.speed or 1.0, arguments.latency, arguments.naive
+    protocol = Protocol(arguments.seed, arguments.swap_instruction, arguments.unseen_wording, *timing)
     results = evaluate(
         arguments.run,
         protocol,

@@ -1,7 +1,8 @@
 """Options that several commands share."""
 
 import argparse
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lbm_jax.data.access import Access
@@ -37,6 +38,16 @@ def seed(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"give a whole number of at least 0, not '{text}'")
     return int(text)
+
+
+def between(low: float, high: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if low <= float(text) <= high:
+                return float(text)
+        raise argparse.ArgumentTypeError(f"give a number from {low:g} to {high:g}, not '{text}'")
+
+    return number
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

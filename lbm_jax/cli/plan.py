@@ -13,7 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", required=True, metavar="NAME", help="such as v5e-256, v5p-128, v6e-256 or h100-8")
     parser.add_argument("--slices", type=options.count, default=1, metavar="N", help="of that TPU (default: 1)")
     parser.add_argument(
-        "--utilisation", type=_share, default=0.4, metavar="SHARE", help="of the chips' peak rate (default: 0.4)"
+        "--utilisation",
+        type=options.between(0.001, 1),
+        default=0.4,
+        metavar="SHARE",
+        help="of the chips' peak rate (default: 0.4)",
     )
     options.add_drop(parser)
     options.add_json(parser)
@@ -47,12 +51,3 @@ def run(arguments: argparse.Namespace) -> None:
         ("The loaders must give", f"{report['images_per_second']:,.0f} pictures a second"),
     ]
     print_table((arguments.config, f"{report['chips']:,} x {target.chip.kind}"), rows, text_columns=2)
-
-
-def _share(text: str) -> float:
-    try:
-        if 0.001 <= float(text) <= 1:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"give a number from 0.001 to 1, such as 0.4, not '{text}'")

@@ -25,11 +25,17 @@ class Result:
     seconds: float | None  # The mean simulated time of the successes.
     followed: int
     moved_original: int
+    held_steps: int  # At which the executor had no action, in all the episodes.
+    seam_acceleration: dict[str, float]  # The mean over the changes of chunk.
 
     @classmethod
     def of(cls, embodiment: str, task: str, outcomes: Sequence[Outcome]) -> Self:
         times = [outcome.seconds for outcome in outcomes if outcome.succeeded]
         low, high = binomtest(len(times), len(outcomes)).proportion_ci(0.95, "wilson")
+        seams = {
+            name: [each for outcome in outcomes for each in outcome.seam_accelerations[name]]
+            for name in outcomes[0].seam_accelerations
+        }
         return cls(
             embodiment,
             task,
@@ -39,6 +45,8 @@ class Result:
             seconds=statistics.fmean(times) if times else None,
             followed=sum(outcome.followed for outcome in outcomes),
             moved_original=sum(outcome.moved_original for outcome in outcomes),
+            held_steps=sum(outcome.held_steps for outcome in outcomes),
+            seam_acceleration={name: statistics.fmean(each) for name, each in seams.items() if each},
         )
 
 

@@ -16,6 +16,7 @@ from lbm_jax.model.pretrained.text_table import TextTable
 from lbm_jax.model.sampler import Sampler
 from lbm_jax.policy import observation as checks
 from lbm_jax.policy.bundle import Bundle
+from lbm_jax.policy.description import describe
 from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.robot import geometry
 from lbm_jax.robot.batch import Observation
@@ -54,6 +55,11 @@ class Policy:
     def history_steps(self, embodiment: str | None = None) -> list[int]:
         """How many of the robot's steps each entry of `observation["history"]` lies back. Empty if it takes none."""
         return self._codec.history_steps(self._embodiment(embodiment).name)
+
+    def describe(self, embodiment: str | None = None) -> dict[str, Any]:
+        """The robot's rate, cameras, and state and action fields, as plain values."""
+        spec = self._embodiment(embodiment)
+        return describe(self._manifest, self._codec, spec, self._camera_sets(spec))
 
     def example_observation(self, embodiment: str | None = None) -> dict[str, Any]:
         """A valid observation, to show the keys, shapes and types. Real pictures may have any size."""

@@ -48,7 +48,10 @@ def read_images(
     if not complete:
         needed = " or ".join(dict.fromkeys(str(list(cameras)) for cameras in camera_sets))
         raise LbmError(f"{name}['images'] has {list(given)}. {embodiment.name} needs {needed}.")
-    pictures = {camera: np.asarray(given[camera]) for camera in max(complete, key=len)}
+    try:
+        pictures = {camera: np.asarray(given[camera]) for camera in max(complete, key=len)}
+    except ValueError:
+        raise LbmError(f"{name}['images'] has uneven rows. Give uint8 RGB, [height, width, 3].") from None
     for camera, picture in pictures.items():
         if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[-1] != 3 or not picture.size:
             raise LbmError(
@@ -84,7 +87,8 @@ def _part(name: str, observation: Mapping[str, Any], key: str) -> Mapping[str, A
 
 def _numbers(where: str, values: Any) -> Float[np.ndarray, "*shape"]:
     try:
-        numbers = np.asarray(values, np.float32)
+        with np.errstate(over="ignore"):
+            numbers = np.asarray(values, np.float32)
     except (TypeError, ValueError):
         raise LbmError(f"{where} is not an array of numbers. Give floats.") from None
     if not np.isfinite(numbers).all():

@@ -42,6 +42,5 @@ def _distances(
         yield Quantity(field.name, units), factor * np.abs(first - second).mean(axis=1)
         return
     yield Quantity(f"{field.name}/position", units), factor * np.linalg.norm(first[:, :3] - second[:, :3], axis=1)
-    apart = geometry.to_matrix(first[:, 3:], field.rotation) - geometry.to_matrix(second[:, 3:], field.rotation)
-    half_sine = np.linalg.norm(apart, axis=(1, 2)) / np.sqrt(8)  # Unlike the trace, it is exact for small angles.
-    yield Quantity(f"{field.name}/rotation", "deg"), np.degrees(2 * np.arcsin(np.minimum(half_sine, 1)))
+    angles = geometry.angle_between(first[:, 3:], second[:, 3:], field.rotation)
+    yield Quantity(f"{field.name}/rotation", "deg"), np.degrees(angles)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 import pydantic
 
 from lbm_jax.errors import suggest
@@ -15,6 +16,7 @@ Kind = Literal["pose", "delta_pose", "joints", "gripper", "velocity", "wrench", 
 CHUNK_SECONDS = 1.6
 MAX_FIELD_SIZE = 1024
 MAX_RATE_HZ = 1000
+NOT_TRAINED_ON: dict[str, Any] = {"description": True, "client": True, "action": {"__all__": {"limits"}}}
 
 
 def _explain_name(name: Any, check: pydantic.ValidatorFunctionWrapHandler) -> str:
@@ -94,11 +96,42 @@ class Field(Schema):
         return 9 if self.kind == "pose" else self.size
 
 
+class Limits(Schema):
+    """What the executor lets through. A pose's range and step are those of its position."""
+
+    low: float | tuple[float, ...] | None = None
+    high: float | tuple[float, ...] | None = None
+    step: pydantic.PositiveFloat | None = None  # The largest change from one action to the next.
+    turn: pydantic.PositiveFloat | None = None  # The same for a rotation, in radians.
+
+
+class ClientKeys(Schema):
+    """Where the server finds each input in what an existing robot program sends."""
+
+    images: dict[Name, str] = pydantic.Field(default={})
+    state: dict[Name, str] | str = "state"  # Each field's key, or that of one vector.
+    prompt: str = "prompt"
+
+
 class ActionField(Field):
     """A named run of columns in the action."""
 
     relative_to: Name | None = None
     hold: Name | None = None
+    limits: Limits | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        limits, size = self.limits or Limits(), 3 if self.rotation else self.size
+        low, high = (-np.inf if limits.low is None else limits.low), (np.inf if limits.high is None else limits.high)
+        for key, bound in (("low", low), ("high", high)):
+            if isinstance(bound, tuple) and len(bound) != size:
+                raise KeyProblem("limits", key, problem=f"it has {len(bound)} values. Give one, or {size}")
+        if np.greater(low, high).any():
+            raise KeyProblem("limits", "low", problem="it is above 'high'. Exchange them")
+        if limits.turn and not self.rotation:
+            raise KeyProblem("limits", "turn", problem=f"a {self.kind} field has no rotation. Use 'step'")
+        return self
 
     @property
     def holds_by(self) -> str:
@@ -113,6 +146,7 @@ class Embodiment(Document):
     cameras: tuple[Name, ...] = ()
     state: tuple[Field, ...] = ()
     action: tuple[ActionField, ...] = pydantic.Field(min_length=1)
+    client: ClientKeys | None = None
 
     @pydantic.model_validator(mode="after")
     def _check_references(self) -> Self:
@@ -125,6 +159,12 @@ class Embodiment(Document):
         for key, names in groups.items():
             if repeated := [name for name in names if names.count(name) > 1]:
                 raise KeyProblem(key, problem=f"'{repeated[0]}' appears twice. Rename or remove one")
+        for key, known in (("images", self.cameras), ("state", state)):
+            for name in given if isinstance(given := getattr(self.client, key, None), dict) else ():
+                if name not in known:
+                    raise KeyProblem(
+                        "client", key, name, problem=f"the robot has no such input. {suggest(name, known)}"
+                    )
         for field in self.action:
             if field.relative_to:
                 self._check_anchor(field, field.relative_to)
@@ -166,7 +206,7 @@ class Embodiment(Document):
         return sum(field.size for field in self.action)
 
     def is_same(self, other: "Embodiment") -> bool:
-        return self.model_dump(exclude={"description"}) == other.model_dump(exclude={"description"})
+        return self.model_dump(exclude=NOT_TRAINED_ON) == other.model_dump(exclude=NOT_TRAINED_ON)
 
     def chunk_steps(self, horizon: int) -> int:
         return max(1, min(horizon, round(CHUNK_SECONDS * self.rate_hz)))

@@ -1,10 +1,14 @@
 """Rotations and poses as flat vectors. A pose is xyz followed by a rotation in one of the conventions below."""
 
-from typing import Literal
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from jaxtyping import Float
 from scipy.spatial.transform import Rotation
+
+if TYPE_CHECKING:  # A robot's own computer need not have it.
+    from jaxtyping import Float
 
 # `rows` is the first two rows of the matrix. `euler_xyz` is roll, pitch and yaw about the fixed axes, in radians,
 # and `euler_zxy` turns about the fixed z, x and y axes in that order.
@@ -75,6 +79,27 @@ def absolute_poses(
     position = poses[..., :3] @ frame.swapaxes(-1, -2) + reference[..., None, :3]
     turned = frame[..., None, :, :] @ to_matrix(poses[..., 3:], "rows")
     return np.concatenate([position, from_matrix(turned, "rows")], axis=-1)
+
+
+def interpolate_poses(
+    before: Float[np.ndarray, "*batch n"],
+    after: Float[np.ndarray, "*batch n"],
+    share: Float[np.ndarray, "#*batch 1"] | float,
+    convention: Convention,
+) -> Float[np.ndarray, "*batch n"]:
+    """Along a straight line, turning the shortest way at an even rate."""
+    start, end = (to_matrix(each[..., 3:], convention) for each in (before, after))
+    part = share * from_matrix(start.swapaxes(-1, -2) @ end, "rotvec")
+    position = before[..., :3] + share * (after[..., :3] - before[..., :3])
+    return np.concatenate([position, from_matrix(start @ to_matrix(part, "rotvec"), convention)], axis=-1)
+
+
+def angle_between(
+    first: Float[np.ndarray, "*batch n"], second: Float[np.ndarray, "*batch n"], convention: Convention
+) -> Float[np.ndarray, "*batch"]:
+    """Of two rotations, in radians. Unlike the formula with the trace, it is exact for small angles."""
+    apart = np.linalg.norm(to_matrix(first, convention) - to_matrix(second, convention), axis=(-2, -1))
+    return 2 * np.arcsin(np.minimum(apart / np.sqrt(8), 1))
 
 
 def wrap_angle(angle: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:

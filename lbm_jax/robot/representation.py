@@ -83,10 +83,8 @@ def interpolate_actions(
         if field.kind == "gripper":
             between[..., columns] = before[..., columns]
         elif field.rotation:
-            turned = slice(columns.start + 3, columns.stop)
-            start, end = (geometry.to_matrix(each[..., turned], field.rotation) for each in (before, after))
-            part = share * geometry.from_matrix(start.swapaxes(-1, -2) @ end, "rotvec")
-            between[..., turned] = geometry.from_matrix(start @ geometry.to_matrix(part, "rotvec"), field.rotation)
+            ends = before[..., columns], after[..., columns]
+            between[..., columns] = geometry.interpolate_poses(*ends, share, field.rotation)
     return between
 
 

@@ -12,6 +12,7 @@ from lbm_jax.files import atomic
 from lbm_jax.files.documents import Document, Schema, load_json
 from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
 from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TextEncoderReference, TrainedSource, TuningReference
+from lbm_jax.robot.embodiment import NOT_TRAINED_ON
 from lbm_jax.robot.layout import Layout
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.run_folder import CHECKPOINTS_FOLDER, RunFolder
@@ -105,7 +106,8 @@ def check_same_job(lead: RunRecord, own: RunRecord) -> None:
 
 def _differences(first: RunRecord, second: RunRecord, ignored: dict[str, Any], where: str = "now") -> tuple[str, ...]:
     ignored = ignored | dict.fromkeys(_HISTORY, True) | {"mappings": {"__all__": _SOURCE_MAY_CHANGE}}
-    ignored["layout"] = {"state_slots", "action_slots", "cameras"}  # They follow from the embodiments.
+    ignored["layout"] = dict.fromkeys(("state_slots", "action_slots", "cameras"), True)  # They follow from the robots.
+    ignored["layout"]["embodiments"] = {"__all__": NOT_TRAINED_ON}
     ignored["tuning"] = {"base", "robot"}  # Files may move.
     old, new = (record.model_dump(mode="json", exclude=ignored) for record in (first, second))
     if old.pop("data_digest") != new.pop("data_digest") and old == new:

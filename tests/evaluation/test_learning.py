@@ -12,7 +12,17 @@ import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import yaml
+
+from lbm_jax.evaluation.rollout import Protocol, roll_out
+from lbm_jax.files import builtin
+from lbm_jax.sim.robots import STAND_INS
+from lbm_jax.sim.tasks import find_task
+from lbm_jax.sim.world import World
+from tests.support import toys
+from tests.support.clients import serving
 
 pytestmark = pytest.mark.slow
 
@@ -53,6 +63,40 @@ def test_one_policy_learns_three_robots_and_follows_its_instruction(demo):
     for result in swapped:
         assert result["followed"] >= 23, result
         assert result["moved_original"] <= 4, result
+
+
+def test_openpis_own_client_and_ours_drive_a_robot_through_the_server(demo, tmp_path, monkeypatch):
+    if not (folder := os.environ.get("LBM_TEST_OPENPI")):
+        pytest.skip("needs openpi-client: `make test-slow` installs it")
+    monkeypatch.syspath_prepend(folder)
+    from openpi_client.action_chunk_broker import ActionChunkBroker
+    from openpi_client.websocket_client_policy import WebsocketClientPolicy
+
+    keys = {"scene_left": "observation/image", "wrist_right_plus": "observation/wrist_image"}
+    robot = yaml.safe_load(builtin.find("embodiment", "ramen").read_text())
+    file = toys.write_yaml(tmp_path / "ramen.yaml", robot | {"client": {"images": keys, "state": "observation/state"}})
+    with serving(demo[0] / "runs/demo", f"--robot={file}", key="sesame") as server:
+        broker = ActionChunkBroker(WebsocketClientPolicy("127.0.0.1", server.port, api_key="sesame"), 24)
+
+        def act(observation, seed):
+            flat = {keys[name]: picture for name, picture in observation["images"].items()}
+            flat["observation/state"] = np.concatenate(list(observation["state"].values()))
+            return broker.infer(flat | {"prompt": observation["prompt"]})["actions"][None]
+
+        task, successes = find_task("pick_place"), 0
+        for episode in range(3):
+            broker.reset()
+            successes += roll_out(act, World(STAND_INS["ramen"], task.add_scene), task, Protocol(), episode).succeeded
+        assert successes >= 2
+
+        monkeypatch.setenv("LBM_API_KEY", "sesame")
+        smooth, naive, fast = (
+            results(tmp_path, "eval", server.address, "--episodes=10", *flags)[0]
+            for flags in (["--latency=0.2"], ["--latency=0.2", "--naive"], ["--speed=2"])
+        )
+    assert (smooth["held_steps"], smooth["successes"] >= 8, fast["successes"] >= 7) == (0, True, True)
+    assert smooth["seam_acceleration"]["right_hand/position"] < naive["seam_acceleration"]["right_hand/position"] / 2
+    assert fast["seconds"] < 0.75 * smooth["seconds"]
 
 
 def test_a_new_arm_learns_from_50_demonstrations(demo, pytestconfig):

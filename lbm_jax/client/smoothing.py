@@ -1,0 +1,36 @@
+"""Takes the kinks out of a chunk. All of it is known, so this adds no lag."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lbm_jax.client.robot import Robot
+from lbm_jax.robot import geometry
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+def smooth(
+    robot: Robot, actions: Float[np.ndarray, "steps action"], fixed: int, seconds: float
+) -> Float[np.ndarray, "steps action"]:
+    """The nearest path with little acceleration (Whittaker's smoother) that keeps the first `fixed` actions.
+
+    Features shorter than about `seconds` go. Grippers, steps and velocities stay as they are.
+    """
+    bends = np.diff(np.eye(len(actions)), 2, axis=0)
+    stiffness = (seconds * robot.rate_hz) ** 4 * bends.T @ bends
+    system, smoothed = np.eye(len(actions) - fixed) + stiffness[fixed:, fixed:], actions.copy()
+    for part in robot.parts:
+        if not seconds or part.is_step or part.kind in ("gripper", "velocity"):
+            continue
+        values = actions[:, part.columns].astype(np.float64)
+        values = geometry.convert_pose(values, part.rotation, "rows") if part.rotation else values
+        free = np.linalg.solve(system, values[fixed:] - stiffness[fixed:, :fixed] @ values[:fixed])
+        if part.rotation:
+            turns = geometry.from_matrix(geometry.to_matrix(free[:, 3:], "rows"), part.rotation)
+            free = np.concatenate([free[:, :3], turns], axis=1)
+        smoothed[fixed:, part.columns] = free
+    return smoothed

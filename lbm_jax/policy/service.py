@@ -1,0 +1,83 @@
+"""One robot of a policy, as a function from a request's bytes to its answer."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lbm_jax.client import safety, wire
+from lbm_jax.client.robot import Robot
+from lbm_jax.data.source import SourceSpec
+from lbm_jax.errors import LbmError
+from lbm_jax.files import builtin
+from lbm_jax.files.documents import has_key, load_yaml
+from lbm_jax.policy import key_map
+from lbm_jax.policy.bundle import Bundle
+from lbm_jax.policy.inference import Policy
+from lbm_jax.robot.embodiment import Embodiment
+
+# Takes an observation, its chunk, and the request's seed, committed steps and milliseconds.
+Record = Callable[[Mapping[str, Any], np.ndarray, Mapping[str, float]], None]
+
+
+class Service:
+    """`robot_file` may have other limits and client keys than the policy was trained with."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        embodiment: str | None,
+        *,
+        robot_file: str | None = None,
+        prompt: str | None = None,
+        euler_steps: int | None = None,
+    ) -> None:
+        if robot_file:
+            bundle, embodiment = _with_robot(bundle, robot_file, embodiment)
+        self._policy, self._prompt = Policy(bundle, euler_steps), prompt
+        self.description, self._max_tokens = self._policy.describe(embodiment), bundle.manifest.model.text.max_tokens
+        self._fields = Robot.of(self.description)
+        self.robot = bundle.manifest.layout.embodiment(self.description["embodiment"])
+
+    def warm_up(self) -> None:
+        """Compiles all that a request may need: the text encoder at each length, and a chunk with each history."""
+        observation = self._policy.example_observation(self.robot.name)
+        for words in range(1, self._max_tokens, 8):
+            self._policy.infer(observation | {"prompt": "a " * words, "history": []}, self.robot.name)
+        self._policy.infer(observation, self.robot.name)
+
+    def answer(self, content: bytes, record: Record | None = None) -> bytes:
+        message = wire.unpack(content)
+        if not isinstance(message, dict):
+            raise LbmError("The message is no map. Send one with the keys images, state and prompt.")
+        observation = key_map.adapt(message, self.robot, self._prompt)
+        safety.check_rotations(self._fields, observation["state"])
+        seed, prefix, start = message.get("seed", 0), message.get("prefix"), time.perf_counter()
+        actions = self._policy.infer(observation, self.robot.name, seed, prefix=prefix)["actions"]
+        timing = {"infer_ms": 1000 * (time.perf_counter() - start)}
+        if not np.isfinite(actions).all():
+            raise LbmError("The policy's chunk is not finite. Check the state's values and the policy's files.")
+        if record:
+            record(observation, actions, timing | {"seed": seed, "committed": 0 if prefix is None else len(prefix)})
+        return wire.pack({"actions": actions, "server_timing": timing})
+
+
+def _with_robot(bundle: Bundle, file: str, wanted: str | None) -> tuple[Bundle, str]:
+    path = builtin.find("embodiment", file)
+    robot = (
+        load_yaml(path, SourceSpec).load_embodiment(path) if has_key(path, "dataset") else load_yaml(path, Embodiment)
+    )
+    layout = bundle.manifest.layout
+    if wanted not in (None, robot.name):
+        raise LbmError(f"--robot: {path} is of '{robot.name}', and --embodiment is '{wanted}'. Make them agree.")
+    if robot.name not in layout.names or not robot.is_same(layout.embodiment(robot.name)):
+        raise LbmError(f"--robot: the policy has no '{robot.name}' as in {path}. Only limits and client may differ.")
+    robots = tuple(robot if each.name == robot.name else each for each in layout.embodiments)
+    layout = layout.model_copy(update={"embodiments": robots})
+    manifest, codec = (
+        bundle.manifest.model_copy(update={"layout": layout}),
+        dataclasses.replace(bundle.codec, layout=layout),
+    )
+    return dataclasses.replace(bundle, manifest=manifest, codec=codec), robot.name
