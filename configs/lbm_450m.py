@@ -1,4 +1,4 @@
-"""Atlas's size, with the pretraining recipe of TRI's paper (arXiv 2507.05331). docs/training.md explains each key."""
+"""Atlas's size, with the pretraining recipe of TRI's paper (arXiv 2507.05331). docs/configs.md explains each key."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""lbm_450m's design, narrow enough to learn the demo's task on a laptop. docs/training.md explains each key."""
+"""lbm_450m's design, narrow enough to learn the demo's task on a laptop. docs/configs.md explains each key."""
 
 import runpy
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""lbm_450m's design at a size for one consumer GPU. docs/training.md explains each key."""
+"""lbm_450m's design at a size for one consumer GPU. docs/configs.md explains each key."""
 
 import runpy
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The demo's model. It learns the simulated task on a laptop's processor. docs/training.md explains each key."""
+"""The demo's model. It learns the simulated task on a laptop's processor. docs/configs.md explains each key."""
 
 from ml_collections import ConfigDict
 

@@ -3,12 +3,13 @@
 #
 #   [PROCESSES=8] launch/local.sh CONFIG --workdir DIR [any other arguments of lbm train]
 #
+# LBM_COMMAND  finetune or sweep, in place of train
 # RESTARTS     how often to try again (default 3). An hour without a crash starts the count anew
 # PROCESSES    on this machine (default 1). If there are several, each takes one GPU
 # COORDINATOR  for several machines: HOST:PORT of the first. Set HOSTS to their count, and HOST_NUMBER from 0
 set -u
 
-: "${RESTARTS:=3}" "${PROCESSES:=1}" "${HOSTS:=1}" "${HOST_NUMBER:=0}"
+: "${LBM_COMMAND:=train}" "${RESTARTS:=3}" "${PROCESSES:=1}" "${HOSTS:=1}" "${HOST_NUMBER:=0}"
 for name in RESTARTS PROCESSES HOSTS HOST_NUMBER; do
   if [[ ! ${!name} =~ ^[0-9]+$ ]]; then
     echo "local.sh: $name is '${!name}'. Set it to a whole number." >&2
@@ -24,8 +25,8 @@ fi
 start() {
   trap - INT # Bash would have a background process ignore Ctrl-C.
   if ((PROCESSES > 1)); then export JAX_LOCAL_DEVICE_IDS=$place; fi
-  if ((PROCESSES * HOSTS == 1)); then exec lbm train "$@"; fi
-  exec lbm train "$@" --coordinator "$address" --processes $((PROCESSES * HOSTS)) \
+  if ((PROCESSES * HOSTS == 1)); then exec lbm "$LBM_COMMAND" "$@"; fi
+  exec lbm "$LBM_COMMAND" "$@" --coordinator "$address" --processes $((PROCESSES * HOSTS)) \
     --process $((HOST_NUMBER * PROCESSES + place))
 }
 signal() { jobs -pr | xargs -r kill "-$1" 2> /dev/null; }

@@ -3,7 +3,7 @@
 #
 #   LBM_CACHE=s3://... launch/skypilot.sh CONFIG --workdir s3://... [arguments of lbm train]
 #
-# skypilot.yaml chooses the machines. RESTARTS, and the keys of S3, the hub and W&B, are passed on if they are set.
+# skypilot.yaml chooses the machines. RESTARTS, LBM_COMMAND, and the keys of S3, the hub and W&B are passed on if set.
 set -euo pipefail
 
 : "${LBM_CACHE:?Set it to a folder in a bucket, where the hosts share indexes, statistics and text embeddings.}"
@@ -13,7 +13,7 @@ cd "$(dirname "$0")/.."
 arguments=$(printf '%s\0' "$@" | base64 | tr -d '\n')
 export SKYPILOT_DISABLE_USAGE_COLLECTION=${SKYPILOT_DISABLE_USAGE_COLLECTION:-1}
 passed=()
-for name in RESTARTS AWS_REGION AWS_ENDPOINT_URL; do
+for name in RESTARTS LBM_COMMAND AWS_REGION AWS_ENDPOINT_URL; do
   if [[ -n ${!name:-} ]]; then passed+=(--env "$name"); fi
 done
 for name in AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN HF_TOKEN WANDB_API_KEY; do

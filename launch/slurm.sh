@@ -4,6 +4,7 @@
 #   sbatch --nodes=2 --ntasks-per-node=8 --gpus-per-node=8 --cpus-per-task=12 launch/slurm.sh CONFIG --workdir DIR ...
 #
 # RESTARTS is how often to try again after a crash, within one allocation (default 3).
+# LBM_COMMAND may be finetune or sweep, in place of train.
 #SBATCH --job-name=lbm
 #SBATCH --requeue
 #SBATCH --open-mode=append
@@ -30,7 +31,7 @@ if [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then export SRUN_CPUS_PER_TASK=$SLURM_CPUS
 task='if ((SLURM_NTASKS > SLURM_JOB_NUM_NODES)) && [[ -z $SLURM_GPUS_PER_TASK ]]; then
   export JAX_LOCAL_DEVICE_IDS=$SLURM_LOCALID
 fi
-exec lbm train "$@" --processes "$SLURM_NTASKS" --process "$SLURM_PROCID"'
+exec lbm "${LBM_COMMAND:-train}" "$@" --processes "$SLURM_NTASKS" --process "$SLURM_PROCID"'
 
 # The warning above reaches only the tasks. This script gets SIGTERM when Slurm itself ends or requeues the job.
 trap 'exit 143' TERM

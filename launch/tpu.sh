@@ -3,7 +3,7 @@
 #
 #   TPU=NAME ZONE=ZONE LBM_CACHE=gs://... launch/tpu.sh CONFIG --workdir gs://... [arguments of lbm train]
 #
-# PYTHON is the hosts' Python, 3.11 or newer (default python3.11). RESTARTS is as for local.sh.
+# PYTHON is the hosts' Python, 3.11 or newer (default python3.11). RESTARTS and LBM_COMMAND are as for local.sh.
 set -euo pipefail
 
 : "${TPU:?Set it to the name of the pod.}" "${ZONE:?Set it to the zone of the pod.}"
@@ -18,6 +18,7 @@ on_hosts() { gcloud compute tpus tpu-vm "$@" --zone="$ZONE" --worker=all; }
 on_hosts scp "$scratch/lbm-jax.tar.gz" "$TPU:lbm-jax.tar.gz"
 on_hosts ssh "$TPU" --command="mkdir -p lbm-jax && cd lbm-jax && tar -xzf ../lbm-jax.tar.gz &&
   make setup EXTRA=tpu PYTHON=$(printf %q "${PYTHON:-python3.11}")"
-words=$(printf '%q ' "LBM_CACHE=$LBM_CACHE" "RESTARTS=${RESTARTS:-3}" launch/local.sh "$@" --coordinator auto)
+words=$(printf '%q ' "LBM_CACHE=$LBM_CACHE" "RESTARTS=${RESTARTS:-3}" "LBM_COMMAND=${LBM_COMMAND:-train}" \
+  launch/local.sh "$@" --coordinator auto)
 on_hosts ssh "$TPU" --command="cd lbm-jax && . .venv/bin/activate && { nohup env $words &>> train.log < /dev/null & }"
 echo "Sent. Look at lbm-jax/train.log on a host for mistakes; the run's metrics.jsonl shows the progress."

@@ -16,6 +16,10 @@ class BucketOutage(BucketError):
     """The bucket did not answer, or answered that it is failing."""
 
 
+class Diverged(LbmError):
+    """Every process of a job raises it, at the same step."""
+
+
 class JobError(Exception):
     """Nothing that the user gave is wrong, and starting the job again may be all that it needs."""
 

@@ -17,6 +17,12 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def keep_to_cores(part: int, parts: int) -> None:
+    """Call it before any thread starts. Libraries size their pools by the cores that they find."""
+    if hasattr(os, "sched_getaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= parts:
+        os.sched_setaffinity(0, cores[part * len(cores) // parts : (part + 1) * len(cores) // parts])
+
+
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Generator[Result, None, None]:

@@ -9,13 +9,19 @@ from rich import progress
 from rich.console import Console
 
 _LOG_SECONDS = 30
-_quiet = False
+_quiet = _hidden_bars = False
 
 
 def be_quiet() -> None:
     """For all but one of a job's processes, which would each say the same."""
     global _quiet
     _quiet = True
+
+
+def hide_bars() -> None:
+    """For processes that share a terminal, where they would draw over each other."""
+    global _hidden_bars
+    _hidden_bars = True
 
 
 def notice(text: str) -> None:
@@ -26,7 +32,7 @@ def notice(text: str) -> None:
 @contextlib.contextmanager
 def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(done, note=None)`."""
-    console = Console(stderr=True, markup=False, highlight=False, quiet=_quiet)
+    console = Console(stderr=True, markup=False, highlight=False, quiet=_quiet or _hidden_bars)
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),

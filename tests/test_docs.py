@@ -6,6 +6,7 @@ import pytest
 
 from lbm_jax.data.audit.findings import Kind
 from lbm_jax.data.source import Condition, FieldMapping, SourceSpec
+from lbm_jax.sweep import spec
 from lbm_jax.training.config import TrainConfig, config_keys
 
 SHARED = {"errors", "files", "parallel", "progress"}  # Any package may import these, so the diagram leaves them out.
@@ -26,8 +27,18 @@ def test_the_diagram_is_the_import_graph(pytestconfig):
 
 
 def test_every_config_key_is_documented(pytestconfig):
-    page = (pytestconfig.rootpath / "docs/training.md").read_text()
+    page = (pytestconfig.rootpath / "docs/configs.md").read_text()
     assert [key for key in config_keys(TrainConfig) if f"`{key}`" not in page] == []
+
+
+def test_links_to_sections_lead_to_headings(pytestconfig):
+    def anchors(page):
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in re.findall(r"^#+ (.+)", page.read_text(), re.M)}
+
+    pages = [pytestconfig.rootpath / "README.md", *pytestconfig.rootpath.glob("docs/*.md")]
+    links = [(page.parent / (file or page.name), anchor) for page in pages for file, anchor in re.findall(r"\]\(([\w/.-]*)#(.+?)\)", page.read_text())]
+    assert len(links) > 20
+    assert [link for link in links if link[1] not in anchors(link[0])] == []
 
 
 def test_links_lead_to_files_and_the_readme_lists_every_page(pytestconfig):
@@ -44,9 +55,10 @@ def test_links_lead_to_files_and_the_readme_lists_every_page(pytestconfig):
     ("page", "keys"),
     [
         ("data", [*SourceSpec.model_fields, *FieldMapping.model_fields, *Condition.model_fields]),
+        ("sweep-files", [key for each in vars(spec).values() if hasattr(each, "model_fields") for key in each.model_fields if key not in ("format_version", "description")]),
         ("audit", typing.get_args(Kind)),
     ],
 )
-def test_every_key_of_a_source_and_every_finding_is_documented(pytestconfig, page, keys):
+def test_every_key_of_a_file_and_every_finding_is_documented(pytestconfig, page, keys):
     text = (pytestconfig.rootpath / f"docs/{page}.md").read_text()
-    assert [key for key in keys if f"`{key}" not in text] == []
+    assert [key for key in keys if not re.search(rf"`({{[^`]*)?{key}", text)] == []

@@ -48,6 +48,7 @@ def test_an_installed_copy_records_and_trains(repository, environment, t5_folder
     run("lbm", "data", "check", "sim_ramen")  # Its page's template has to be in the wheel.
     run("lbm", "init", "sim_ramen")
     assert Path(re.search(r"file://(.*)", (tmp_path / "robot.yaml").read_text())[1]).is_file()  # So has the schema.
+    run("lbm", "sweep", "planted", "--dry-run")
     overrides = toys.SMALL_MODEL | {"model.text.encoder": t5_folder, "steps": 2}
     run("lbm", "train", "tiny", "--workdir=run", *toys.flags(overrides))
     assert json.loads((tmp_path / "run/policy/policy.json").read_text())["step"] == 2

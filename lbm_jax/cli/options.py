@@ -54,6 +54,12 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else on standard output")
 
 
+def add_utilisation(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--utilisation", type=between(0.001, 1), default=0.4, metavar="SHARE", help="of the chips' peak (default: 0.4)"
+    )
+
+
 def add_dataset(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", type=place, metavar="DATASET", help="an RLDS folder, on a disk or in a bucket")
     _add_partial(parser)

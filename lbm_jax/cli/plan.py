@@ -12,24 +12,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config(parser)
     parser.add_argument("--target", required=True, metavar="NAME", help="such as v5e-256, v5p-128, v6e-256 or h100-8")
     parser.add_argument("--slices", type=options.count, default=1, metavar="N", help="of that TPU (default: 1)")
-    parser.add_argument(
-        "--utilisation",
-        type=options.between(0.001, 1),
-        default=0.4,
-        metavar="SHARE",
-        help="of the chips' peak rate (default: 0.4)",
-    )
+    options.add_utilisation(parser)
     options.add_drop(parser)
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"  # It must not take an accelerator from a job on this machine.
+
     from lbm_jax.training.config import load_config
     from lbm_jax.training.planning.targets import Target
 
     target = Target.parse(arguments.target, arguments.slices)
     config = load_config(arguments.config, arguments.overrides)
-    os.environ["JAX_PLATFORMS"] = "cpu"  # It must not take an accelerator from a job on this machine.
 
     from lbm_jax.training.planning.plan import plan
 

@@ -1,4 +1,4 @@
-"""What `lbm train` and `lbm finetune` share: the options of a run, and starting it on one host or many."""
+"""What the commands that train share: the options of a run, and starting it on one host or many."""
 
 import argparse
 import contextlib
@@ -27,6 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser, *, needs_workdir: bool = True
         "--allow-changes", action="store_true", help="resume although the config, the mixture or the data has changed"
     )
     options.add_access(parser)
+    add_hosts(parser)
+
+
+def add_hosts(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("several hosts", "Run the command once in each process. launch/ does that.")
     group.add_argument("--coordinator", metavar="HOST:PORT", help="process 0 listens there. On a TPU pod: auto")
     group.add_argument("--processes", type=options.count, metavar="N", help="in the whole job")

@@ -1,7 +1,7 @@
 """Where a user keeps the datasets that sources name, and what to do about those that are not all there."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from lbm_jax.files import storage
@@ -16,6 +16,17 @@ class Access:
     partial: bool = False  # Use the shards that are present.
     drop: frozenset[str] = frozenset()  # Sources and nested mixtures.
     drop_missing: bool = False
+
+    def only(self, sources: Collection[str]) -> "Access":
+        """For a mixture of just these, all of which are needed."""
+        return Access(self.root, {name: each for name, each in self.datasets.items() if name in sources}, self.partial)
+
+    def flags(self) -> list[str]:
+        """As a command takes it, from any working directory."""
+        words = [f"--data-root={storage.absolute(self.root)}"] if self.root else []
+        words += [f"--dataset={name}={storage.absolute(folder)}" for name, folder in self.datasets.items()]
+        words += [f"--drop={name}" for name in sorted(self.drop)]
+        return words + ["--partial"] * self.partial + ["--drop-missing"] * self.drop_missing
 
     def find(self, source: Path, dataset: str) -> Location | str:
         """The folder, or the message that it is missing. `./` and `../` start at the source file."""

@@ -31,7 +31,8 @@ _SMALLEST_SHARED = 2**16  # Bytes. Mapping shared memory for a smaller array cos
 class Batches:
     """`shards` is devices times passes. It changes the order of a batch's rows, and not its samples.
 
-    Every host makes the whole draw, which is cheap, and reads only the shards that are its `own`.
+    Every host makes the whole draw, which is cheap, and reads only the shards that are its `own`. The arrays also have
+    room for the pictures of the probabilities in `room`, so that the shapes need not depend on the weights.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Batches:
         shards: int = 1,
         own: Sequence[int] | None = None,
         history_dropout: float = 0,
+        room: Sequence[Float[np.ndarray, " sources"]] = (),
     ) -> None:
         self._mixture, self._codec, self._size, self._seed, self._shards = mixture, codec, size, seed, shards
         self._own = np.array(range(shards) if own is None else own)
@@ -52,7 +54,9 @@ class Batches:
         self._instructions = [Instructions(source.index, source.spec, rows) for source in mixture.sources]
         self.instructions = list(rows)
         self._frames, self._history_dropout = 1 + codec.settings.history, history_dropout
-        capacities = (sampling.image_capacity(phase, self._cameras, size, shards) for phase in mixture.phases)
+        capacities = [sampling.image_capacity(phase, self._cameras, size, shards) for phase in mixture.phases]
+        if len(room):
+            capacities.append(sampling.image_capacity(np.array(room), self._cameras, size, shards))
         self._capacity = self._frames * max(capacities)
 
     def training(self, step: int, pixels: np.ndarray | None = None) -> Batch:

@@ -39,7 +39,7 @@ class Mixture:
 
 def open_mixture(mixture: str | Node, access: Access | None = None) -> Mixture:
     whole, access = load_mixture(mixture) if isinstance(mixture, str) else mixture, access or Access()
-    tree = _present(whole, access)
+    tree = present(whole, access)
     planned = [PlannedSource.load(path, access) for path in tree.sources().values()]
     _check_embodiments(planned)
     sources = tuple(map(Source, planned))
@@ -55,7 +55,19 @@ def open_mixture(mixture: str | Node, access: Access | None = None) -> Mixture:
     return Mixture(sources, starts, phases, dropped)
 
 
-def _present(whole: Node, access: Access) -> Node:
+def mean_probabilities(tree: Node, steps: int, access: Access) -> dict[str, float]:
+    """Over a run, by source. The datasets are opened only if the weights depend on their sizes."""
+    if any(node.size_exponent for node in tree.walk()):
+        mixture = open_mixture(tree, access)
+    else:
+        starts, frames = tree.phase_starts(), dict.fromkeys(tree.sources(), 1)
+        mixture = Mixture((), starts, np.array([_probabilities(tree, frames, step) for step in starts]))
+    if not mixture.phases.any(axis=1).all():
+        raise LbmError(f"{tree.path}: without what is dropped, every weight is zero at some step. Raise one.")
+    return dict(zip(tree.sources(), mixture.mean_probabilities(steps).tolist(), strict=True))
+
+
+def present(whole: Node, access: Access) -> Node:
     """The mixture less what is dropped. Any other source has its folder."""
     wanted = whole.dropping(access.drop)
     for name in sorted(set(access.datasets) - set(whole.sources())):

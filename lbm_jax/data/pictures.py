@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import struct
 
 import numpy as np
 import simplejpeg
@@ -10,6 +11,8 @@ from jaxtyping import Shaped, UInt8
 from PIL import Image
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # The end of the header: eight bits, RGB, and not interlaced.
 _MAX_QUICK_PIXELS = 2**26  # Larger pictures go to Pillow, which has a limit.
 
 
@@ -24,12 +27,29 @@ def decode_picture(content: bytes, channels: int = 3) -> UInt8[np.ndarray, "heig
         with contextlib.suppress(ValueError):
             if math.prod(simplejpeg.decode_jpeg_header(content)[:2]) <= _MAX_QUICK_PIXELS:
                 return simplejpeg.decode_jpeg(content)
+    if channels == 3 and content.startswith(_PNG) and content[24:29] == _PLAIN_RGB:
+        with contextlib.suppress(ValueError, struct.error):
+            return _decode_plain_png(content)
     try:
         image = Image.open(io.BytesIO(content), formats=("PNG", "JPEG"))
         pixels = np.asarray(image if image.mode == _MODES[channels] else image.convert(_MODES[channels]))
     except (Image.DecompressionBombError, SyntaxError, ValueError) as error:
         raise OSError(error) from None
     return pixels.reshape(image.height, image.width, channels)
+
+
+def _decode_plain_png(content: bytes) -> UInt8[np.ndarray, "height width 3"]:
+    """For a small picture, Pillow's `open` takes longer than its decoder."""
+    (width, height), place, parts = struct.unpack_from(">II", content, len(_PNG)), 8, []
+    while place < len(content):
+        length, kind = struct.unpack_from(">I4s", content, place)
+        if kind == b"IDAT":
+            parts.append(content[place + 8 : place + 8 + length])
+        place += length + 12
+    if not 0 < width * height <= _MAX_QUICK_PIXELS:
+        raise ValueError("left to Pillow's own checks")
+    pixels = Image.frombytes("RGB", (width, height), b"".join(parts), "zip", "RGB").tobytes()
+    return np.frombuffer(pixels, np.uint8).reshape(height, width, 3)
 
 
 def decode_stored_image(content: bytes, channels: int, dtype: str) -> Shaped[np.ndarray, "height width channels"]:

@@ -24,11 +24,14 @@ def deal(size: int, shards: int) -> Int[np.ndarray, " size"]:
 
 
 def image_capacity(
-    probabilities: Float[np.ndarray, " sources"], cameras: Int[np.ndarray, " sources"], size: int, shards: int
+    probabilities: Float[np.ndarray, "*cases sources"], cameras: Int[np.ndarray, " sources"], size: int, shards: int
 ) -> int:
-    """The most images that any shard can be dealt. At least 1, so that the arrays are never empty."""
-    capacity = 0
-    for count in range(1, cameras[probabilities > 0].max() + 1):
-        samples = min(size, int(size * probabilities[cameras >= count].sum() + 1e-6) + 1)
+    """The most images that any shard can be dealt. At least 1, so that the arrays are never empty.
+
+    Of several cases, each number of cameras takes its worst.
+    """
+    capacity, cases = 0, np.atleast_2d(probabilities)
+    for count in range(1, cameras[cases.any(axis=0)].max() + 1):
+        samples = min(size, int(size * cases[:, cameras >= count].sum(axis=1).max() + 1e-6) + 1)
         capacity += -(-samples // shards)
     return max(capacity, 1)

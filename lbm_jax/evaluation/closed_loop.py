@@ -1,7 +1,7 @@
 """Evaluates a saved policy on the simulated robots."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,13 @@ from lbm_jax.policy.bundle import Manifest
 from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.policy.inference import Policy
 from lbm_jax.progress import progress_bar
-from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.robot.embodiment import load_embodiment
 from lbm_jax.sim.robots import find_stand_in
 from lbm_jax.sim.tasks import find_task
 from lbm_jax.sim.tasks.task import Task
 from lbm_jax.sim.world import World
 
-_Case = tuple[str, str, str]  # The policy's name for a robot, its stand-in's, and a task.
+Case = tuple[str, str, str]  # The policy's name for a robot, its stand-in's, and a task.
 
 
 def evaluate(
@@ -38,7 +38,6 @@ def evaluate(
     """By default, every simulated robot and task that the run trained on. `video` gets the first episode of each."""
     if video and (video.suffix != ".mp4" or video.is_dir()):
         raise LbmError(f"--video: {video} is not an MP4 file's name. Give one that ends in .mp4.")
-    results = []
     with contextlib.ExitStack() as stack:
         policy: Policy | RemotePolicy
         if str(run).startswith(("ws://", "wss://")):
@@ -51,21 +50,32 @@ def evaluate(
             cases = _select(run, _trained(run, bundle.manifest, embodiment), embodiment, task)
             policy = Policy(bundle, euler_steps)
         watcher = stack.enter_context(open_video(video)) if video else None
-        for name, stand_in, task_name in cases:
-            chosen = find_task(task_name)
-            world, outcomes = World(find_stand_in(stand_in), chosen.add_scene), []
-            _check_fit(run, policy.describe(name), world.embodiment)
-            with progress_bar(f"Evaluating {name}", episodes) as update:
-                for episode in range(episodes):
-                    watch = watcher(world) if watcher and episode == 0 else None
-                    outcomes.append(_episode(policy, name, world, chosen, protocol, episode, watch))
-                    update(episode + 1)
-            results.append(Result.of(name, task_name, outcomes))
-    return results
+        for name, stand_in, _ in cases:
+            if key := misfit(policy.describe(name), stand_in):
+                raise LbmError(f"{run}: the {key} of '{name}' is not the simulated {stand_in}'s. Pass --offline.")
+        return [play(policy, case, protocol, episodes, watcher) for case in cases]
 
 
-def _check_fit(run: str | Path, described: Mapping[str, Any], simulated: Embodiment) -> None:
-    """The robot's file may have been edited since `lbm init` drafted it from a recording."""
+def play(
+    policy: Policy | RemotePolicy,
+    case: Case,
+    protocol: Protocol,
+    episodes: int,
+    watcher: Callable[[World], Watcher] | None = None,
+) -> Result:
+    name, task = case[0], find_task(case[2])
+    world, outcomes = World(find_stand_in(case[1]), task.add_scene), []
+    with progress_bar(f"Evaluating {name}", episodes) as update:
+        for episode in range(episodes):
+            watch = watcher(world) if watcher and episode == 0 else None
+            outcomes.append(_episode(policy, name, world, task, protocol, episode, watch))
+            update(episode + 1)
+    return Result.of(name, task.name, outcomes)
+
+
+def misfit(described: Mapping[str, Any], stand_in: str) -> str | None:
+    """The key in which a robot differs from its stand-in. Its file may have been edited since `lbm init` drafted it."""
+    simulated = load_embodiment(find_stand_in(stand_in).embodiment)
 
     def forms(robot: Mapping[str, Any], part: str) -> list[tuple[Any, ...]]:
         return [tuple(map(each.get, ("name", "size", "rotation", "units", "open", "closed"))) for each in robot[part]]
@@ -76,9 +86,7 @@ def _check_fit(run: str | Path, described: Mapping[str, Any], simulated: Embodim
         "action": forms(described, "action") == forms(own, "action"),
         "state": set(forms(described, "state")) <= set(forms(own, "state")),
     }
-    for key in (key for key in fits if not fits[key]):
-        name = described["embodiment"]
-        raise LbmError(f"{run}: the {key} of '{name}' is not the simulated {simulated.name}'s. Pass --offline.")
+    return next((key for key in fits if not fits[key]), None)
 
 
 def _episode(
@@ -99,18 +107,18 @@ def _episode(
     return roll_out(act, world, task, protocol, episode, watch, policy.describe(name)["history_steps"])
 
 
-def _served(description: Mapping[str, Any]) -> list[_Case]:
+def _served(description: Mapping[str, Any]) -> list[Case]:
     return [(description["embodiment"], each["embodiment"], each["task"]) for each in description["simulated"]]
 
 
-def _trained(run: str | Path, manifest: Manifest, embodiment: str | None) -> list[_Case]:
+def _trained(run: str | Path, manifest: Manifest, embodiment: str | None) -> list[Case]:
     if embodiment and embodiment not in manifest.layout.names:
         raise LbmError(f"--embodiment: {run} has no '{embodiment}'. {suggest(embodiment, manifest.layout.names)}")
     sources = manifest.sources + (manifest.inherited if embodiment else ())
     return [(each.embodiment, each.simulated.embodiment, each.simulated.task) for each in sources if each.simulated]
 
 
-def _select(run: str | Path, known: list[_Case], embodiment: str | None, task: str | None) -> list[_Case]:
+def _select(run: str | Path, known: list[Case], embodiment: str | None, task: str | None) -> list[Case]:
     if task:
         find_task(task)
     trained = dict.fromkeys(each for each in known if embodiment in (None, each[0]))

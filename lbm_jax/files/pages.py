@@ -1,6 +1,8 @@
 """HTML reports that need no other file, run no script, and show users' text as text."""
 
 import base64
+import io
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,15 @@ from lbm_jax.files import atomic
 def check_name(out: Path) -> None:
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise LbmError(f"--out: {out} is not the name of a page. Give one that ends in .html.")
+
+
+def png(figure: Any) -> bytes:
+    """Of a matplotlib figure."""
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The page's tables show the names that the font lacks.
+        figure.savefig(content, format="png", dpi=90)
+    return content.getvalue()
 
 
 def write(out: Path, package: str, **values: Any) -> None:

@@ -1,7 +1,8 @@
 """Inference as one compiled call, on weights that were put in their fastest form once."""
 
+import copy
 import functools
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,19 @@ class Sampler:
     def __init__(
         self, skeleton: Skeleton[Network], weights: Weights, config: ModelConfig, euler_steps: int | None = None
     ) -> None:
-        dtype = compute_dtype(config.dtype)
+        self._paths, self._dtype = list(skeleton.shapes), compute_dtype(config.dtype)
+        sample = functools.partial(flow.sample_chunks, steps=euler_steps)
+        self._sample = jax.jit(lambda weights, *rest: sample(skeleton.bind(weights), *rest))
+        self._weights = self._prepared(weights)
+
+    def with_weights(self, weights: Weights | None) -> Self:
+        """It shares the compiled code. With none, it holds only that."""
+        other = copy.copy(self)
+        other._weights = self._prepared(weights) if weights else {}
+        return other
+
+    def _prepared(self, weights: Weights) -> Weights:
+        dtype = self._dtype
 
         def prepare(path: str, weight: np.ndarray) -> Any:
             if not (path.startswith(("dit/", f"{VIT}transformer/")) and path.endswith("/kernel")):
@@ -31,9 +44,7 @@ class Sampler:
             few_rows = path.startswith("dit/") and jax.default_backend() == "cpu" and dtype == "float32"
             return Apart(OutputFirst(layer.T) if few_rows else layer for layer in layers)
 
-        self._weights = {path: prepare(path, weights[path]) for path in skeleton.shapes}
-        sample = functools.partial(flow.sample_chunks, steps=euler_steps)
-        self._sample = jax.jit(lambda weights, *rest: sample(skeleton.bind(weights), *rest))
+        return {path: prepare(path, weights[path]) for path in self._paths}
 
     def __call__(
         self,

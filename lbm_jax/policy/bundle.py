@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydantic
@@ -79,6 +80,12 @@ class Manifest(Document):
             [each for each in group if each.probability or any(each.schedule.values())] for group in (own, earlier)
         )
         return next(filter(None, drawn), own + earlier)
+
+    @property
+    def architecture(self) -> str:
+        """Equal for networks that differ only in their weights."""
+        parts: Any = {"model": True, "layout": True, "image_encoder": True, "text_encoder": {"features"}}
+        return self.model_dump_json(include=parts)
 
     def skeleton(self) -> Skeleton[Network]:
         vit = self.image_encoder.vit if self.image_encoder else None

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import os
 from collections.abc import Mapping
 from typing import Any, Self
@@ -12,33 +11,28 @@ from jaxtyping import Float
 
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.model.compile_cache import keep_compiled_code
-from lbm_jax.model.pretrained.text_table import TextTable
-from lbm_jax.model.sampler import Sampler
 from lbm_jax.policy import observation as checks
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.policy.description import describe
 from lbm_jax.policy.fetching import open_bundle
+from lbm_jax.policy.parts import Parts
 from lbm_jax.robot import geometry
 from lbm_jax.robot.batch import Observation
 from lbm_jax.robot.embodiment import Embodiment
 
 MAX_EULER_STEPS = 1000
 
-_REMEMBERED_PROMPTS = 256
-
 
 class Policy:
     """Get one from `Policy.load`."""
 
-    def __init__(self, bundle: Bundle, euler_steps: int | None = None) -> None:
+    def __init__(self, bundle: Bundle, euler_steps: int | None = None, parts: Parts | None = None) -> None:
         if euler_steps is not None and not (isinstance(euler_steps, int) and 0 < euler_steps <= MAX_EULER_STEPS):
             raise LbmError(f"The Euler steps are {euler_steps!r}. Give a whole number from 1 to {MAX_EULER_STEPS}.")
         with contextlib.suppress(LbmError):  # Inference needs no cache.
             keep_compiled_code()
-        self._manifest, self._codec = bundle.manifest, bundle.codec
-        encoder, skeleton = bundle.text_encoder(), bundle.manifest.skeleton()
-        self._embed = functools.lru_cache(_REMEMBERED_PROMPTS)(functools.partial(TextTable.of_one, encoder))
-        self._sample = Sampler(skeleton, bundle.weights, bundle.manifest.model, euler_steps)
+        self._manifest, self._codec, parts = bundle.manifest, bundle.codec, parts or Parts()
+        self._embed, self._sample = parts.embedder(bundle), parts.sampler(bundle, euler_steps)
 
     @classmethod
     def load(cls, run: str | os.PathLike[str], *, euler_steps: int | None = None) -> Self:

@@ -58,7 +58,7 @@ class Checkpoints:
         if self._run.bucket:
             name, mark = f"{CHECKPOINTS_FOLDER}/{step}", self._local(step) / COMMIT_FILE
             self._run.push(name, only=lambda path: path != mark and (hosts.is_lead() or _is_chunk(path)))
-            hosts.wait_for_all(f"uploaded/{step}")
+            hosts.wait_for_all("uploaded")
             if hosts.is_lead():
                 self._run.push(f"{name}/{COMMIT_FILE}")
             shutil.rmtree(self._local(step))

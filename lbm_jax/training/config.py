@@ -71,6 +71,15 @@ def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:
     values[leaf] = value
 
 
+def leaves(values: Mapping[Any, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Of nested keys, as a YAML file has them."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from (((str(key), *keys), leaf) for keys, leaf in leaves(value))
+        elif value is not None:
+            yield (str(key),), value
+
+
 def _nearest_key(key: str, known: list[str]) -> str:
     group, _, leaf = key.rpartition(".")
     # A key in the wrong group is more likely than a misspelling of some other key.

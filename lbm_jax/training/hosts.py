@@ -3,6 +3,7 @@
 They talk through the key-value store of JAX's coordinator, since a collective on the devices cannot wait for hours.
 """
 
+import collections
 import contextlib
 import faulthandler
 import itertools
@@ -26,7 +27,8 @@ _FOREVER_MS = 30 * 24 * 3600 * 1000  # Heartbeats and the watchdog end a wait th
 _LINGER_SECONDS = 2  # For the others to read why the job ends, before the coordinator is gone.
 _ENDING = "lbm/ending"
 
-_messages = itertools.count()
+_messages, _questions = itertools.count(), itertools.count()
+_barriers: collections.Counter[str] = collections.Counter()
 _exiting = threading.Lock()
 
 
@@ -82,27 +84,32 @@ def lead_first() -> Iterator[None]:
 
 
 def wait_for_all(name: str) -> None:
-    """Any thread may call it. A name serves once."""
+    """Any thread may call it, with a name of its own."""
     if store := _store():
-        store.wait_at_barrier(f"lbm/{name}", _FOREVER_MS)
+        _barriers[name] += 1
+        store.wait_at_barrier(f"lbm/{name}/{_barriers[name]}", _FOREVER_MS)
 
 
 @contextlib.contextmanager
-def watching_for_sigterm(start: int) -> Iterator[Callable[[int], bool]]:
-    """Yields a test for the steps after `start`, which turns true everywhere at once, whoever got the signal."""
+def watching_for_sigterm() -> Iterator[Callable[[], bool]]:
+    """Yields a test that all must ask equally often. It turns true everywhere at once, whoever got the signal."""
     if _store():
-        jax.config.update("jax_enable_preemption_service", True)
-        global_state.initialize_preemption_sync_manager()
-        # The agreed step is the one after the last that was asked about, and JAX stops only at exactly that one.
-        multihost_utils.reached_preemption_sync_point(start)
-        yield multihost_utils.reached_preemption_sync_point
+
+        def ask() -> bool:
+            return multihost_utils.reached_preemption_sync_point(next(_questions))
+
+        if not global_state.preemption_sync_manager:
+            jax.config.update("jax_enable_preemption_service", True)
+            global_state.initialize_preemption_sync_manager()
+            ask()  # The agreed question is the one after the last, and JAX stops only at exactly that one.
+        yield ask
         return
     received: list[int] = []
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
             stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-        yield lambda _: bool(received)
+        yield lambda: bool(received)
 
 
 def abort(error: BaseException) -> NoReturn:

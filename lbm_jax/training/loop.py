@@ -14,7 +14,7 @@ from lbm_jax.progress import notice, progress_bar
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.meter import Meter
 from lbm_jax.training.metrics import Log
-from lbm_jax.training.step import Inputs, Metrics, Outcome, Trainer, TrainState
+from lbm_jax.training.step import Dials, Inputs, Metrics, Outcome, Trainer, TrainState
 
 _STEPS_IN_FLIGHT = 2  # The host prepares the next batch while the device works, and runs no further ahead.
 _TRACED_STEPS = 3
@@ -61,7 +61,7 @@ def run_loop(
             if trace and step == traced[0]:
                 tracing.enter_context(jax.profiler.trace(trace))
             with jax.profiler.StepTraceAnnotation("train", step_num=step):
-                state, outcome = trainer.step(state, *trainer.place(*inputs), frozen)
+                state, outcome = trainer.step(state, *trainer.place(*inputs), frozen, Dials.of(config))
             in_flight.append((step, outcome))
             if step in traced[-1:]:
                 collect(0)

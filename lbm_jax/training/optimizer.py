@@ -1,15 +1,17 @@
 """AdamW with warm-up and cosine decay."""
 
 import optax
+from jaxtyping import Array, Float
 
 from lbm_jax.model.weights import Weights
 from lbm_jax.training.config import OptimizerConfig
 
 
-def make_schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:
+def make_schedule(config: OptimizerConfig, steps: int, peak: float | Float[Array, ""]) -> optax.Schedule:
     """Warm-up takes at most a tenth of the run, so that a short trial still learns."""
-    peak, warmup = config.learning_rate, min(config.warmup_steps, steps // 10)
-    return optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps or 1, peak * config.final_factor)
+    warmup = min(config.warmup_steps, steps // 10)
+    shape = optax.warmup_cosine_decay_schedule(1 / (warmup + 1), 1, warmup, steps or 1, config.final_factor)
+    return lambda step: peak * shape(step)
 
 
 def make_optimizer(config: OptimizerConfig, schedule: optax.Schedule) -> optax.GradientTransformation:

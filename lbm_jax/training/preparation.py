@@ -4,9 +4,12 @@ import dataclasses
 import hashlib
 import json
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Float
 
 from lbm_jax.data.access import Access
 from lbm_jax.data.batches import Batches
@@ -61,7 +64,12 @@ class Prepared:
 
 
 def prepare(
-    config: TrainConfig, access: Access | None, mesh: Mesh, before: RunRecord | None, tuning: Tuning | None
+    config: TrainConfig,
+    access: Access | None,
+    mesh: Mesh,
+    before: RunRecord | None,
+    tuning: Tuning | None,
+    room: Sequence[Float[np.ndarray, " sources"]] = (),
 ) -> Prepared:
     passes = count_passes(mesh.size, config.batch_size, config.microbatch)
     if passes > 1 and 2 * (rows := config.batch_size // mesh.size // passes) < config.microbatch:
@@ -85,6 +93,7 @@ def prepare(
         shards=mesh.size * passes,
         own=own_shards(mesh, passes),
         history_dropout=config.flow.history_dropout,
+        room=room,
     )
     manifest = _describe(config, mixture, codec, encoder, image)
     if not tuning:

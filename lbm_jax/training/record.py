@@ -1,7 +1,6 @@
 """A run's `config.json`, which makes sure that a folder only ever continues the run that it began."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import pydantic
@@ -9,6 +8,7 @@ import pydantic
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
+from lbm_jax.files.differences import compare, listed
 from lbm_jax.files.documents import Document, Schema, load_json
 from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
 from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TextEncoderReference, TrainedSource, TuningReference
@@ -21,14 +21,13 @@ from lbm_jax.training.versions import Start
 CONFIG_FILE = "config.json"
 
 # These leave the samples and the model as they are. `steps` also stretches the learning rate's decay.
-_MAY_CHANGE = {"steps", "log_every", "save_every", "held_out_batches", "workers", "fsdp", "mixture", "microbatch"}
-_MAY_CHANGE |= {"keep_last", "keep_every", "stall_seconds", "skip_limit", "wandb", "held_out_errors"}
+MAY_CHANGE = {"steps", "log_every", "save_every", "held_out_batches", "workers", "fsdp", "mixture", "microbatch"}
+MAY_CHANGE |= {"keep_last", "keep_every", "stall_seconds", "skip_limit", "wandb", "held_out_errors"}
 MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
-_SOURCE_MAY_CHANGE = {"dataset", "embodiment", "checked", "expect"}  # Files may move, and notes do not train.
+SOURCE_MAY_CHANGE = {"dataset", "embodiment", "checked", "expect"}  # Files may move, and notes do not train.
 _MAY_DIFFER_BETWEEN_HOSTS = {"workers", "mixture"}
 _HISTORY = {"id", "starts", "changes"}
 _FIXED_IN_A_FINETUNE = re.compile(r"(no )?(tuning|layout|model)\b")  # Its checkpoints hold only a part of the model.
-_SHOWN = 12
 
 
 class Change(Schema):
@@ -77,16 +76,16 @@ def write_record(run: RunFolder, record: RunRecord) -> None:
 
 def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allow_changes: bool) -> RunRecord:
     """`now` with the history of `before`, for a resume from `step`."""
-    ignored: dict[str, Any] = dict.fromkeys(_MAY_CHANGE if before.data else _MAY_CHANGE | {"data"}, True)
+    ignored: dict[str, Any] = dict.fromkeys(MAY_CHANGE if before.data else MAY_CHANGE | {"data"}, True)
     found = _differences(before, now, ignored | {"model": MODEL_MAY_CHANGE})
     if (before.tuning or now.tuning) and (fixed := tuple(each for each in found if _FIXED_IN_A_FINETUNE.match(each))):
         raise LbmError(
-            f"{run.place / CONFIG_FILE}: the run began with {_listed(fixed)}\nRepeat the first command to resume, or "
+            f"{run.place / CONFIG_FILE}: the run began with {listed(fixed)}\nRepeat the first command to resume, or "
             "name a new --workdir."
         )
     if found and not allow_changes:
         raise LbmError(
-            f"{run.place / CONFIG_FILE}: the run began with {_listed(found)}\nRepeat the first command on the same "
+            f"{run.place / CONFIG_FILE}: the run began with {listed(found)}\nRepeat the first command on the same "
             "data to resume, pass --allow-changes to go on with these, or name a new --workdir."
         )
     # Later checkpoints may have been taken away, and those that replace them will be of the new kind.
@@ -100,12 +99,12 @@ def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allo
 def check_same_job(lead: RunRecord, own: RunRecord) -> None:
     found = _differences(lead, own, dict.fromkeys(_MAY_DIFFER_BETWEEN_HOSTS, True), "here")
     versions = ({name: each.starts[-1].versions[name] for name in ("code", "jax")} for each in (lead, own))
-    if found := (*found, *_compare(next(versions), next(versions), "versions", "here")):
-        raise LbmError(f"The first process has {_listed(found)}\nGive every host the same command, code and data.")
+    if found := (*found, *compare(next(versions), next(versions), "versions", "here")):
+        raise LbmError(f"The first process has {listed(found)}\nGive every host the same command, code and data.")
 
 
 def _differences(first: RunRecord, second: RunRecord, ignored: dict[str, Any], where: str = "now") -> tuple[str, ...]:
-    ignored = ignored | dict.fromkeys(_HISTORY, True) | {"mappings": {"__all__": _SOURCE_MAY_CHANGE}}
+    ignored = ignored | dict.fromkeys(_HISTORY, True) | {"mappings": {"__all__": SOURCE_MAY_CHANGE}}
     ignored["layout"] = dict.fromkeys(("state_slots", "action_slots", "cameras"), True)  # They follow from the robots.
     ignored["layout"]["embodiments"] = {"__all__": NOT_TRAINED_ON}
     ignored["tuning"] = {"base", "robot"}  # Files may move.
@@ -120,35 +119,4 @@ def _differences(first: RunRecord, second: RunRecord, ignored: dict[str, Any], w
             }
         del values["mappings"]
         values.pop("data", None)
-    return tuple(_compare(old, new, "", where))
-
-
-def _compare(old: Any, new: Any, key: str, where: str) -> Iterator[str]:
-    if _are_named(old) and _are_named(new):
-        old, new = ({each["name"]: each for each in items} for items in (old, new))
-        if (order := [name for name in old if name in new]) != (other := [name for name in new if name in old]):
-            yield f"{key} in the order {', '.join(order)} ({where} {', '.join(other)})"
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        if old != new:
-            yield f"{key}={_short(old)} ({where} {_short(new)})"
-        return
-    for name in {**old, **new}:
-        inner = f"{key}.{name}" if key else name
-        if name not in old or name not in new:
-            yield f"{inner} ({where} absent)" if name in old else f"no {inner} ({where} present)"
-        elif name != "description":
-            yield from _compare(old[name], new[name], inner, where)
-
-
-def _are_named(items: Any) -> bool:
-    return isinstance(items, list) and all(isinstance(each, dict) and "name" in each for each in items)
-
-
-def _short(value: Any) -> str:
-    text = f"{value:.10g}" if isinstance(value, float) else str(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
-
-
-def _listed(differences: tuple[str, ...]) -> str:
-    more = [f"and {len(differences) - _SHOWN} more"] * (len(differences) > _SHOWN)
-    return ",\n  ".join([*differences[:_SHOWN], *more]) + "."
+    return tuple(compare(old, new, "", where))

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 
 import jax
-from jax.sharding import Mesh
 
 from lbm_jax.data.access import Access
 from lbm_jax.errors import BucketError, BucketOutage, JobError, LbmError, Preempted
@@ -32,6 +31,7 @@ from lbm_jax.training.outputs import open_outputs
 from lbm_jax.training.preparation import Prepared, prepare
 from lbm_jax.training.record import CONFIG_FILE, RunRecord, check_same_job, continued, read_record, write_record
 from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.series import Series
 from lbm_jax.training.sharding import make_mesh
 from lbm_jax.training.skips import Skips
 from lbm_jax.training.starting_state import starting_state
@@ -50,9 +50,11 @@ def train(
     profile: bool = False,
     allow_changes: bool = False,
     tuning: Tuning | None = None,
+    until: int | None = None,
+    series: Series | None = None,
 ) -> Location:
-    """Starts the run in `workdir`, or resumes it. Returns the policy folder."""
-    run = RunFolder(workdir, jax.process_index())
+    """Starts the run in `workdir`, or resumes it, and pauses it at the step `until`. Returns the policy folder."""
+    run, series, stop = RunFolder(workdir, jax.process_index()), series or Series(), until or config.steps
     keep_compiled_code()
     mesh = make_mesh(config.fsdp, config.batch_size)
     if config.wandb and hosts.is_lead():
@@ -61,7 +63,7 @@ def train(
         before, start = _find_start(run, config)
         with run.staging():
             with hosts.lead_first():
-                prepared = prepare(config, access, mesh, before, tuning)
+                prepared = prepare(config, access, mesh, before, tuning, () if tuning else series.room)
                 record = prepared.record(config, start)
                 if before:
                     record = continued(run, before, record, start, allow_changes)
@@ -72,8 +74,9 @@ def train(
                 save_bundle(run.local / START_FOLDER, prepared.base)
                 run.push(START_FOLDER)
             with _retryable(BucketError), _explaining_memory():
-                reached = _run(run, record, prepared, table, mesh, start, profile)
-    if reached < config.steps:
+                trainer = series.trainer(prepared, config, mesh)
+                reached = _run(run, record, prepared, table, trainer, range(start, stop), profile)
+    if reached < stop:
         raise Preempted(f"Stopped by SIGTERM, with step {reached} saved. Run the same command again to go on.")
     return workdir / POLICY_FOLDER
 
@@ -115,11 +118,16 @@ def _agree(run: RunFolder, own: RunRecord) -> RunRecord:
 
 
 def _run(
-    run: RunFolder, config: RunRecord, prepared: Prepared, table: TextTable, mesh: Mesh, start: int, profile: bool
+    run: RunFolder,
+    config: RunRecord,
+    prepared: Prepared,
+    table: TextTable,
+    trainer: Trainer,
+    steps: range,
+    profile: bool,
 ) -> int:
     """Returns the step that it reached."""
-    skeleton, batches, checkpoints = prepared.manifest.skeleton(), prepared.batches, Checkpoints(run)
-    trainer = Trainer(skeleton, config, mesh, prepared.partition)
+    start, batches, checkpoints = steps.start, prepared.batches, Checkpoints(run)
 
     def with_text(batch: Batch) -> Inputs:
         return batch, table.lookup(batch.instruction)
@@ -127,7 +135,7 @@ def _run(
     with contextlib.ExitStack() as stack:
         beat = stack.enter_context(watchdog(config.stall_seconds))
         state, frozen = starting_state(trainer, config, prepared.base, checkpoints, start)
-        got_sigterm = stack.enter_context(hosts.watching_for_sigterm(start))
+        got_sigterm = stack.enter_context(hosts.watching_for_sigterm())
         outputs = stack.enter_context(open_outputs(run, config, prepared, checkpoints, start))
 
         def policy(state: TrainState) -> Weights:
@@ -141,18 +149,18 @@ def _run(
         def should_stop(step: int) -> bool:
             beat(step)
             outputs.check()
-            return got_sigterm(step)
+            return got_sigterm()
 
         # JAX lets go of the last batches only in a collection. Python would report their shared memory as leaked.
         stack.callback(gc.collect)
-        stream = stack.enter_context(contextlib.closing(batches.stream(start, config.steps, config.workers)))
-        peak = mesh.size * hardware.peak_flops(hardware.compute_dtype(config.model.dtype))
-        flops = Flops.of(config.model, skeleton.shapes, config.flow.draws)
+        stream = stack.enter_context(contextlib.closing(batches.stream(start, steps.stop, config.workers)))
+        peak = jax.device_count() * hardware.peak_flops(hardware.compute_dtype(config.model.dtype))
+        flops = Flops.of(config.model, trainer.skeleton.shapes, config.flow.draws)
         state = run_loop(
             trainer,
             state,
             map(with_text, itertools.repeat(batches.training(0)) if config.one_batch else stream),
-            config,
+            config.model_copy(update={"steps": steps.stop}),
             meter=Meter([source.name for source in config.sources], flops, peak),
             frozen=frozen,
             validate=lambda state: validate(trainer, policy(state), prepared, config, with_text),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import Diverged
 from lbm_jax.progress import notice
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.metrics import SKIPPED_FILE
@@ -36,7 +36,7 @@ class Skips:
         notice(f"Step {step} was skipped: its {cause} is not finite, on {shown}{more}.")
         self._recent.append(step)
         if len(self._recent) == self._limit and step - self._recent[0] < _WINDOW:
-            raise LbmError(
+            raise Diverged(
                 f"Training diverged: {self._limit} of steps {self._recent[0]} to {step} were not finite, and none of "
                 f"those was applied. The run's {SKIPPED_FILE} lists their samples. Exclude those episodes, or lower "
                 "--config.optimizer.learning_rate, and go on with --allow-changes."

@@ -11,25 +11,26 @@ from lbm_jax.model.pretrained import hub, image_encoder
 from lbm_jax.model.weights import Weights
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.progress import notice
-from lbm_jax.robot.layout import Layout
 from lbm_jax.training import sharding
 from lbm_jax.training.checkpoints import Checkpoints, Stored
 from lbm_jax.training.record import Change, RunRecord
-from lbm_jax.training.step import Trainer, TrainState
+from lbm_jax.training.step import Dials, Trainer, TrainState
 
 
 def starting_state(
     trainer: Trainer, record: RunRecord, base: Bundle | None, checkpoints: Checkpoints, step: int
 ) -> tuple[TrainState, Weights]:
     """With the frozen weights. `base` is the policy whose weights a fine-tune starts from."""
-    weights = _extended(trainer, base, record.layout) if base else {} if step else _pretrained(record)
+    weights = _extended(trainer, base, record) if base else {} if step else _pretrained(record)
     frozen = sharding.from_host(trainer.partition.frozen(weights), trainer.abstract_frozen)
-    return _restored(trainer, record, checkpoints, step) if step else trainer.initial_state(weights), frozen
+    if step:
+        return _restored(trainer, record, checkpoints, step), frozen
+    return trainer.initial_state(weights, Dials.of(record)), frozen
 
 
-def _extended(trainer: Trainer, base: Bundle, layout: Layout) -> Weights:
-    fresh = jax.jit(lambda: {path: each for path, each in trainer.random_weights().items() if transfer.has_rows(path)})
-    return base.weights | transfer.carry_over(base.weights, base.manifest.layout, jax.device_get(fresh()), layout)
+def _extended(trainer: Trainer, base: Bundle, record: RunRecord) -> Weights:
+    fresh = jax.device_get(trainer.random_rows(record.seed))
+    return base.weights | transfer.carry_over(base.weights, base.manifest.layout, fresh, record.layout)
 
 
 def _restored(trainer: Trainer, record: RunRecord, checkpoints: Checkpoints, step: int) -> TrainState:
@@ -46,7 +47,7 @@ def _carried_over(trainer: Trainer, record: RunRecord, stored: Stored, change: C
     shapes = {path: jax.ShapeDtypeStruct(shape, np.float32) for path, shape in stored.weight_shapes().items()}
     like = jax.tree.map(lambda each: np.empty(each.shape, each.dtype), jax.eval_shape(trainer.state_of, shapes))
     trained = stored.restore(like)
-    fresh = sharding.to_host(trainer.initial_state(_pretrained(record)))
+    fresh = sharding.to_host(trainer.initial_state(_pretrained(record), Dials.of(record)))
 
     def kept(weights: Weights) -> Weights:
         replaced = change.image_encoder != record.image_encoder

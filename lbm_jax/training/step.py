@@ -1,7 +1,7 @@
 """The training state, and the one jitted, sharded step that advances it."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from lbm_jax.model import flow
+from lbm_jax.model import flow, transfer
 from lbm_jax.model.augmentation import augment
 from lbm_jax.model.network import VIT, Network
 from lbm_jax.model.weights import Skeleton, Weights
@@ -42,6 +42,17 @@ class Outcome(NamedTuple):
     non_finite: Bool[Array, " batch"]  # The sample's own loss.
 
 
+class Dials(NamedTuple):
+    """The keys of the config that are arguments of the compiled code, so that runs which differ in them share it."""
+
+    seed: int
+    learning_rate: float
+
+    @classmethod
+    def of(cls, config: TrainConfig) -> Self:
+        return cls(config.seed, config.optimizer.learning_rate)
+
+
 class Trainer:
     """The frozen weights stay out of the state, and so out of the optimizer and the checkpoints."""
 
@@ -49,8 +60,6 @@ class Trainer:
         self, skeleton: Skeleton[Network], config: TrainConfig, mesh: Mesh, partition: Partition = ALL_TRAINED
     ) -> None:
         self.skeleton, self._config, self._mesh, self.partition = skeleton, config, mesh, partition
-        self._schedule = make_schedule(config.optimizer, config.steps)
-        self._optimizer = make_optimizer(config.optimizer, self._schedule)
         self.passes = sharding.count_passes(mesh.size, config.batch_size, config.microbatch)
         whole = {path: jax.ShapeDtypeStruct(shape, jnp.float32) for path, shape in skeleton.shapes.items()}
         shapes = jax.eval_shape(self._initial_state), partition.frozen(whole)
@@ -58,6 +67,7 @@ class Trainer:
         self.abstract_state, self.abstract_frozen = jax.tree.map(lambda a, b: a.update(sharding=b), shapes, places)
         shardings = places[0]
         self.initial_state = jax.jit(self._initial_state, out_shardings=shardings)
+        self.random_rows = jax.jit(self._random_rows)
         everywhere = NamedSharding(mesh, PartitionSpec())
         self.step = jax.jit(self._step, out_shardings=(shardings, everywhere), donate_argnums=0)
         self.held_out_loss = jax.jit(self._held_out_loss)
@@ -68,21 +78,31 @@ class Trainer:
         return jax.make_array_from_process_local_data(sharding.batch_sharding(self._mesh), (batch, text))
 
     def state_of(self, weights: Weights) -> TrainState:
-        return TrainState(jnp.zeros((), jnp.int32), weights, weights, self._optimizer.init(weights))
+        optimizer = make_optimizer(self._config.optimizer, optax.constant_schedule(0))
+        return TrainState(jnp.zeros((), jnp.int32), weights, weights, optimizer.init(weights))
 
-    def random_weights(self) -> Weights:
-        return self.skeleton.initial_weights(jax.random.split(jax.random.key(self._config.seed))[0])
+    def _random_weights(self, seed: int) -> Weights:
+        return self.skeleton.initial_weights(jax.random.split(jax.random.key(seed))[0])
 
-    def _initial_state(self, pretrained: Weights | None = None) -> TrainState:
-        return self.state_of(self.partition.trained(self.random_weights() | (pretrained or {}), self._config.seed))
+    def _random_rows(self, seed: int) -> Weights:
+        """The arrays that a new robot adds to."""
+        return {path: each for path, each in self._random_weights(seed).items() if transfer.has_rows(path)}
+
+    def _initial_state(self, pretrained: Weights | None = None, dials: Dials | None = None) -> TrainState:
+        seed = (dials or Dials.of(self._config)).seed
+        return self.state_of(self.partition.trained(self._random_weights(seed) | (pretrained or {}), seed))
 
     def _step(
-        self, state: TrainState, batch: Batch, text: Text, frozen: Weights | None = None
+        self, state: TrainState, batch: Batch, text: Text, frozen: Weights | None = None, dials: Dials | None = None
     ) -> tuple[TrainState, Outcome]:
-        key = jax.random.fold_in(jax.random.split(jax.random.key(self._config.seed))[1], state.step)
+        seed, learning_rate = dials or Dials.of(self._config)
+        key = jax.random.fold_in(jax.random.split(jax.random.key(seed))[1], state.step)
+        schedule = make_schedule(self._config.optimizer, self._config.steps, learning_rate)
         compute = sharding.mean_over_devices(self._mesh, self.gradients)
         (loss, non_finite), gradients = compute((state.weights, frozen or {}, key), (batch, text))
-        updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.weights)
+        updates, optimizer = make_optimizer(self._config.optimizer, schedule).update(
+            gradients, state.optimizer, state.weights
+        )
         if self._config.model.image.encoder:
             factor = self._config.optimizer.encoder_factor
             updates = {path: update * factor if path.startswith(VIT) else update for path, update in updates.items()}
@@ -93,7 +113,7 @@ class Trainer:
         metrics = {
             "loss": loss,
             "gradient_norm": optax.tree.norm(gradients),
-            "learning_rate": self._schedule(state.step),
+            "learning_rate": schedule(state.step),
         }
         applied = jnp.isfinite(loss + metrics["gradient_norm"])
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import hashlib
 import importlib.metadata
 import platform
@@ -29,19 +30,24 @@ class Start(Schema):
 
 
 def describe_start(step: int) -> Start:
+    return Start(
+        step=step,
+        time=datetime.datetime.now(datetime.UTC).isoformat(),
+        processes=jax.process_count(),
+        devices=f"{jax.device_count()} x {jax.devices()[0].device_kind}",
+        versions=_versions(),
+    )
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
     versions = {"lbm-jax": lbm_jax.__version__, "code": _source_digest(), "python": platform.python_version()}
     if commit := _commit():
         versions["commit"] = commit
     for name in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
-    return Start(
-        step=step,
-        time=datetime.datetime.now(datetime.UTC).isoformat(),
-        processes=jax.process_count(),
-        devices=f"{jax.device_count()} x {jax.devices()[0].device_kind}",
-        versions=versions,
-    )
+    return versions
 
 
 def _source_digest() -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import json
 import os
 import shutil
 import socket
@@ -99,3 +100,27 @@ def test_a_job_of_two_tasks_is_warned_saves_is_requeued_and_finishes(
     assert {"step": stopped, "resumed_from": stopped} in jobs.lines(run)
     assert [line["step"] for line in jobs.lines(run) if "loss" in line] == list(range(1, 21))
     assert load_bundle(run).manifest.step == 20
+
+
+@pytest.mark.usefixtures("cluster")
+def test_a_sweeps_trials_span_two_tasks_and_one_that_diverges_stops_no_other(toy_overrides, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    content = {
+        "base": "tiny",
+        "config": toy_overrides | {"held_out_batches": 0},
+        "strategy": "list",
+        "trials": [{"config": {"optimizer.learning_rate": 1e30}}, {"weights": {"arm": 1}}],
+        "objective": {"sources": "arm", "samples": 2},
+        "confirmation": {"seeds": 0},
+        "slurm": {"ntasks_per_node": 2, "time": "10:00"},
+    }
+    workdir = tmp_path / "it's a $(sweep)"
+    command = ["sweep", str(toys.write_yaml(tmp_path / "a sweep.yaml", content)), f"--workdir={workdir}", "--json"]
+    subprocess.run([sys.executable, "-m", "lbm_jax", *command, "--slurm"], check=True)
+    jobs.wait_until(lambda: not slurm("squeue", "--noheader"))
+    logs = "".join(path.read_text() for path in workdir.glob("slurm/*.out"))
+    assert (workdir / "best_mixture.yaml").exists(), logs
+    assert "Restart" not in logs
+    results = json.loads((workdir / "results.json").read_text())
+    assert [row["state"] for row in results["ranking"]] == ["complete", "complete", "failed"]
+    assert json.loads((workdir / "trials/search-2/seed-0/config.json").read_text())["starts"][0]["processes"] == 2

@@ -113,16 +113,16 @@ def test_hosts_that_share_only_a_bucket_prepare_once_and_resume(unbroken, overri
 WARNED_WHILE_COMPILING = """
 import os, signal, sys, time
 from lbm_jax.training import hosts
-with hosts.joined(sys.argv[1], 2, int(sys.argv[2])), hosts.watching_for_sigterm(1000) as got_sigterm:
+with hosts.joined(sys.argv[1], 2, int(sys.argv[2])), hosts.watching_for_sigterm() as got_sigterm:
     hosts.wait_for_all("watching")
     if not hosts.is_lead():
         os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(3)
-    print(next((step for step in range(1001, 1050) if time.sleep(0.1) or got_sigterm(step)), None))
+    print(next((step for step in range(1, 50) if time.sleep(0.1) or got_sigterm()), None))
 """
 
 
-def test_a_resumed_job_heeds_a_sigterm_that_comes_before_its_first_step():
+def test_a_job_heeds_a_sigterm_that_comes_before_its_first_step():
     command = [sys.executable, "-c", WARNED_WHILE_COMPILING, f"127.0.0.1:{jobs.free_port()}"]
     processes = [subprocess.Popen([*command, number], stdout=subprocess.PIPE) for number in "01"]
-    assert [each.communicate(timeout=jobs.TIMEOUT)[0].split()[-1] for each in processes] == [b"1001"] * 2
+    assert [each.communicate(timeout=jobs.TIMEOUT)[0].split()[-1] for each in processes] == [b"1"] * 2

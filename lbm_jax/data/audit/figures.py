@@ -1,7 +1,5 @@
 """The report's pictures, as PNG."""
 
-import io
-
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -10,6 +8,7 @@ from lbm_jax.data.fetching import Pictures
 from lbm_jax.data.frames import Source
 from lbm_jax.data.language import Instructions
 from lbm_jax.data.pictures import encode_png
+from lbm_jax.files import pages
 from lbm_jax.robot.codec import CodecSettings, resize
 
 _SAMPLES, _EPISODES, _ROWS, _LEGEND = 8, 3, 16, 8
@@ -76,6 +75,4 @@ def action_plot(source: Source, steps: Steps) -> bytes:
                     lines, names, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1.1), frameon=False, labelspacing=0.1
                 )
         grid[-1, column].set_xlabel(f"Seconds of episode {source.index.episode_numbers(episode)}", fontsize=9)
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=90)
-    return content.getvalue()
+    return pages.png(figure)

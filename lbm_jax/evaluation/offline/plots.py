@@ -1,13 +1,11 @@
 """Predicted chunks over a recorded episode, as PNG."""
 
-import io
-import warnings
-
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from lbm_jax.evaluation.offline.replay import Replay
+from lbm_jax.files import pages
 
 MAX_PANELS = 48
 
@@ -43,8 +41,4 @@ def episode_plot(replay: Replay, episode: int) -> bytes:
     for axes in grid[len(shown) :]:
         axes.remove()
     figure.supxlabel(f"Seconds of episode {source.index.episode_numbers(np.array(episode))}", fontsize=9)
-    content = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The page's tables show the names that the font lacks.
-        figure.savefig(content, format="png", dpi=90)
-    return content.getvalue()
+    return pages.png(figure)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from lbm_jax.data.source import FinetuneSpec, SourceSpec
@@ -10,9 +11,10 @@ from lbm_jax.errors import LbmError
 from lbm_jax.files import builtin
 from lbm_jax.files.documents import Key, load_yaml, validate
 from lbm_jax.files.paths import Location
+from lbm_jax.model.config import ModelConfig
 from lbm_jax.policy import fetching
-from lbm_jax.policy.bundle import Bundle, Manifest
-from lbm_jax.training.config import TrainConfig, load_config, set_key
+from lbm_jax.policy.bundle import Bundle
+from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning, check_pattern
 from lbm_jax.training.record import MODEL_MAY_CHANGE, read_record
 from lbm_jax.training.run_folder import RunFolder
@@ -65,12 +67,21 @@ def open_request(
     tuning = Tuning(path, spec, _open_base(address, workdir), address, scratch)
     for pattern in spec.freeze:
         check_pattern(where("freeze"), pattern, tuning.base.weights)
-    values = _recipe(tuning.base.manifest, "scratch" if scratch else spec.mode)
-    for keys, value in _leaves(spec.config):
-        _override(values, ".".join(keys), value, str(Key(path, ("finetune", "config", *keys))))
+    manifest = tuning.base.manifest
+    values = _recipe(manifest.model, manifest.mixture, "scratch" if scratch else spec.mode)
+    _override_nested(values, spec.config, Key(path, ("finetune", "config")))
     for key, value in overrides.items():
         _override(values, key, value, f"--config.{key}")
     return TrainConfig.model_validate(values), tuning
+
+
+def foreseen_config(robot: Path, pretraining: TrainConfig, changes: Mapping[str, Any], where: Key) -> TrainConfig:
+    """That of a fine-tune from a policy which is yet to be trained. `changes` are the nested keys at `where`."""
+    spec = load_yaml(robot, SourceSpec).finetune
+    values = _recipe(pretraining.model, pretraining.mixture, spec.mode)
+    _override_nested(values, spec.config, Key(robot, ("finetune", "config")))
+    _override_nested(values, changes, where)
+    return TrainConfig.model_validate(values)
 
 
 def _open_base(address: str, workdir: Location | None) -> Bundle:
@@ -80,18 +91,15 @@ def _open_base(address: str, workdir: Location | None) -> Bundle:
     return fetching.open_bundle(address)
 
 
-def _recipe(base: Manifest, mode: str) -> dict[str, Any]:
-    name, changes, rates = ("lbm_450m", _LARGE, _LARGE_RATES) if base.image_encoder else ("tiny", _SMALL, _SMALL_RATES)
+def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:
+    name, changes, rates = ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.encoder else ("tiny", _SMALL, _SMALL_RATES)
     changes = changes | {"optimizer.learning_rate": rates[mode], "optimizer.final_factor": 0, "held_out_errors": True}
-    return load_config(name, changes).model_dump() | {"mixture": base.mixture, "model": base.model.model_dump()}
+    return load_config(name, changes).model_dump() | {"mixture": mixture, "model": model.model_dump()}
 
 
-def _leaves(values: Mapping[Any, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from (((str(key), *keys), leaf) for keys, leaf in _leaves(value))
-        elif value is not None:
-            yield (str(key),), value
+def _override_nested(values: dict[str, Any], changes: Mapping[str, Any], where: Key) -> None:
+    for keys, value in leaves(changes):
+        _override(values, ".".join(keys), value, str(Key(where.path, (*where.keys, *keys))))
 
 
 def _override(values: dict[str, Any], key: str, value: Any, where: str) -> None:

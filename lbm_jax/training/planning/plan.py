@@ -14,7 +14,7 @@ def plan(config: TrainConfig, target: Target, utilisation: float, drop: frozense
     with hardware.assuming(target.chip.platform):
         work = Workload.of(config, target.chips, drop)
         memory = find_memory(work, target)
-    seconds = work.flops_per_step() / (utilisation * target.chips * hardware.PEAKS[target.chip.kind])
+    seconds = target.seconds(work.flops_per_step(), utilisation)
     return {
         "chips": target.chips,
         "trainable_params": count_parameters(work.skeleton.shapes),

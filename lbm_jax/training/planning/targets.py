@@ -5,6 +5,7 @@ import re
 from typing import Literal, NamedTuple, Self
 
 from lbm_jax.errors import LbmError
+from lbm_jax.model.hardware import PEAKS
 
 MAX_SLICES, MAX_CHIPS = 16, 4096
 
@@ -65,6 +66,9 @@ class Target:
     @property
     def bytes_per_chip(self) -> int:
         return int(self.chip.gibibytes * 2**30 * (_GPU_SHARE if self.chip.platform == "gpu" else 1))
+
+    def seconds(self, flops: float, utilisation: float) -> float:
+        return flops / (utilisation * self.chips * PEAKS[self.chip.kind])
 
     @property
     def topology(self) -> str:

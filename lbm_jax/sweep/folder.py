@@ -1,0 +1,108 @@
+"""A sweep's folder. Its `sweep.json` makes sure that trials on any machine have the same settings and data."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pydantic
+
+from lbm_jax.data.frames import Source
+from lbm_jax.data.mixture import open_mixture
+from lbm_jax.errors import LbmError
+from lbm_jax.files import atomic, builtin, cache, differences
+from lbm_jax.files.documents import Document, load_json, on_one_line
+from lbm_jax.sweep.objective import open_targets
+from lbm_jax.sweep.plan import Plan
+from lbm_jax.sweep.space import Candidate
+from lbm_jax.sweep.study import JOURNAL_FILE
+from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.record import MAY_CHANGE, SOURCE_MAY_CHANGE
+
+SWEEP_FILE, REPORT_FILE, RESULTS_FILE, BEST_FILE = "sweep.json", "report.html", "results.json", "best_mixture.yaml"
+
+
+class SweepRecord(Document):
+    settings: dict[str, Any]
+    configs: dict[str, TrainConfig]
+    data: dict[str, dict[str, Any]] = pydantic.Field(default={})  # By source.
+
+
+def set_up(plan: Plan) -> dict[str, Source]:
+    """Records and indexes the data, which it returns, and starts the sweep or checks that this is the one."""
+    workdir = plan.request.workdir
+    if workdir.exists() and not workdir.is_dir():
+        raise LbmError(f"--workdir: {workdir} is a file. Name a folder.")
+    workdir.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(workdir / ".set-up.lock"):
+        before = check_same(plan)
+        if not before:
+            plan.recordings.write_sources()
+        plan.recordings.record()
+        opened = {source.name: source for source in open_mixture(plan.tree, plan.access).sources}
+        targets = [each for stage in (plan.search, plan.confirmation) for each in open_targets(plan, stage, opened)]
+        data = {source.name: _describe(source) for source in (*opened.values(), *targets)}
+        if before:
+            _refuse_differences(workdir, before.data, data)
+        else:
+            atomic.write_json(
+                workdir / SWEEP_FILE, _record(plan).model_copy(update={"data": data}).model_dump(mode="json")
+            )
+    return opened
+
+
+def check_same(plan: Plan) -> SweepRecord | None:
+    """In all but the data. None if the sweep has not begun."""
+    workdir = plan.request.workdir
+    if not (workdir / SWEEP_FILE).exists():
+        for name in (
+            each for each in (JOURNAL_FILE, REPORT_FILE, RESULTS_FILE, BEST_FILE) if (workdir / each).exists()
+        ):
+            raise LbmError(
+                f"--workdir: {workdir} has '{name}' but no {SWEEP_FILE}. Restore that, or name a new folder."
+            )
+        return None
+    before = load_json(workdir / SWEEP_FILE, SweepRecord)
+    free: Any = {"configs": {"__all__": MAY_CHANGE - {"steps"} | {"seed"}}, "data": True}
+    old, new = (each.model_dump(mode="json", exclude=free) for each in (before, _record(plan)))
+    _refuse_differences(workdir, old["settings"] | old["configs"], new["settings"] | new["configs"])
+    return before
+
+
+def write_mixture(path: Path, plan: Plan, candidate: Candidate, description: str) -> None:
+    """It has every source, in the same order. So the layout, the statistics and the instructions never differ."""
+    lines, files = ["format_version: 1", f"description: {on_one_line(description)}", "sources:"], plan.tree.sources()
+    for name, weight in plan.space.weights(candidate).items():
+        file, beside = files[name].absolute(), path.absolute().parent
+        source = f"./{file.relative_to(beside)}" if file.is_relative_to(beside) else builtin.reference("source", file)
+        lines.append(f"  - {on_one_line({'source': source, 'weight': float(f'{weight:.7g}')})}")
+    atomic.write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
+
+
+def _record(plan: Plan) -> SweepRecord:
+    stages, spec = {"search": plan.search, "confirm": plan.confirmation}, plan.spec
+    settings = spec.model_dump(
+        mode="json", exclude_defaults=True, include={"record", "weights", "keys", "strategy", "trials", "budget"}
+    )
+    settings["baseline"] = {name: round(weight, 7) for name, weight in plan.space.weights(plan.space.baseline).items()}
+    settings["seeds"] = {name: list(stage.seeds) for name, stage in stages.items()}
+    settings["objective"] = {
+        name: each.objective.model_dump(mode="json", exclude_defaults=True) for name, each in stages.items()
+    }
+    return SweepRecord(settings=settings, configs={name: stage.config for name, stage in stages.items()})
+
+
+def _describe(source: Source) -> dict[str, Any]:
+    """Defaults are left out, so that a later release's new keys are no change."""
+    mapping = source.spec.model_dump(mode="json", exclude=SOURCE_MAY_CHANGE | {"description"}, exclude_defaults=True)
+    finetune = source.spec.finetune.model_dump(mode="json", exclude_defaults=True)
+    robot = source.embodiment.model_dump(mode="json", exclude_defaults=True, exclude={"description"})
+    return mapping | {"finetune": finetune, "embodiment": cache.digest(robot), "data": source.index.digest()}
+
+
+def _refuse_differences(workdir: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    if found := tuple(differences.compare(old, new)):
+        raise LbmError(
+            f"{workdir / SWEEP_FILE}: the sweep began with {differences.listed(found)}\nIts trials could not be "
+            "compared with new ones. Repeat the first command on the same data, or name a new --workdir."
+        )

@@ -1,0 +1,74 @@
+"""A leg is the part of a trial that all of a job's processes do together: one seed's training, up to a step."""
+
+import json
+from collections.abc import Mapping
+
+import numpy as np
+
+from lbm_jax.data.frames import Source
+from lbm_jax.files import storage
+from lbm_jax.files.documents import Schema
+from lbm_jax.files.paths import Location
+from lbm_jax.sweep import folder
+from lbm_jax.sweep.plan import Plan
+from lbm_jax.sweep.space import Candidate
+from lbm_jax.sweep.stage import Stage
+from lbm_jax.sweep.study import TRIALS_FOLDER
+from lbm_jax.training import hosts
+from lbm_jax.training.config import leaves
+from lbm_jax.training.finetuning.request import open_request
+from lbm_jax.training.metrics import METRICS_FILE
+from lbm_jax.training.run import train
+from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.series import Series
+
+
+class Leg(Schema):
+    folder_name: str
+    candidate: Candidate
+    confirming: bool
+    seed: int
+    until: int
+
+
+class Legs:
+    def __init__(self, plan: Plan, sources: Mapping[str, Source]) -> None:
+        cameras, space = np.array([len(each.spec.cameras) for each in sources.values()]), plan.space
+        room = [space.most_of((cameras >= count).astype(float)) for count in np.unique(cameras)]
+        self._plan, self._series = plan, Series([space.base_shares @ space.parts, *room])
+
+    def stage(self, confirming: bool) -> Stage:
+        return self._plan.confirmation if confirming else self._plan.search
+
+    def runs(self, leg: Leg) -> list[RunFolder]:
+        """Its training, and its fine-tune if there is one. The last has the policy to score."""
+        root: Location = self._plan.request.run_root or self._plan.request.workdir / TRIALS_FOLDER
+        names = [f"seed-{leg.seed}", f"seed-{leg.seed}-tuned-at-{leg.until}"]
+        count = 2 if self.stage(leg.confirming).objective.finetune else 1
+        return [RunFolder(root / leg.folder_name / name) for name in names[:count]]
+
+    def train(self, leg: Leg) -> None:
+        plan, stage, (run, *tuned) = self._plan, self.stage(leg.confirming), self.runs(leg)
+        mixture = (plan.request.workdir / TRIALS_FOLDER / leg.folder_name / "mixture.yaml").absolute()
+        folder.write_mixture(mixture, plan, leg.candidate, f"A trial of the sweep {plan.path.stem}.")
+        config = stage.with_keys(leg.candidate.keys | {"mixture": str(mixture), "seed": leg.seed})
+        train(config, run.place, plan.access, until=leg.until, series=self._series)
+        if stage.objective.finetune and (robot := plan.robot(stage)):
+            hosts.wait_for_all("trained")
+            changes = {".".join(keys): value for keys, value in leaves(stage.objective.finetune.config)}
+            config, tuning = open_request(str(robot), str(run.place), tuned[0].place, {}, changes | {"seed": leg.seed})
+            access = plan.request.access.only(tuning.mixture(config).sources())
+            train(config, tuned[0].place, access, tuning=tuning, series=self._series)
+
+
+def realised_shares(run: RunFolder) -> dict[str, float]:
+    """Each line of the metrics has those of the steps since the line before."""
+    with storage.open_stream(run.place / METRICS_FILE) as file:
+        lines = [line for line in map(json.loads, file.read().splitlines()) if "samples_per_second" in line]
+    steps, names = (
+        np.diff([0, *(line["step"] for line in lines)]),
+        [key for key in lines[0] if key.startswith("share/")],
+    )
+    return {
+        key.removeprefix("share/"): float(np.average([line[key] for line in lines], weights=steps)) for key in names
+    }

@@ -1,0 +1,62 @@
+"""Scores a trial's saved policy through `Policy.infer`, so that no setting of training changes what is measured."""
+
+import statistics
+from collections.abc import Mapping
+
+import numpy as np
+
+from lbm_jax.data.frames import Source, open_source
+from lbm_jax.errors import LbmError
+from lbm_jax.evaluation.closed_loop import misfit, play
+from lbm_jax.evaluation.offline.replay import Replay
+from lbm_jax.evaluation.rollout import Protocol
+from lbm_jax.files.paths import Location
+from lbm_jax.policy.fetching import open_bundle
+from lbm_jax.policy.inference import Policy
+from lbm_jax.policy.parts import Parts
+from lbm_jax.robot.codec import Codec
+from lbm_jax.sweep.plan import Plan
+from lbm_jax.sweep.spec import Objective
+from lbm_jax.sweep.stage import Stage
+
+_EVALUATION_SEEDS = 10_000  # Added to a run's seed. The scenes of `lbm eval`'s usual seeds stay unseen.
+
+
+def open_targets(plan: Plan, stage: Stage, opened: Mapping[str, Source]) -> list[Source]:
+    """`opened` has the mixture's sources."""
+    robot = plan.robot(stage)
+    targets = [open_source(robot, plan.request.access)] if robot else [opened[name] for name in stage.objective.sources]
+    for source in targets:
+        if stage.objective.measure == "action_error":
+            if not source.frame_count("held_out"):
+                raise LbmError(f"{stage.where}: '{source.name}' holds out no episode. Raise held_out in {source.path}.")
+        elif not source.recording:
+            raise LbmError(f"{stage.where}: '{source.name}' is not from `lbm record`. Use the measure action_error.")
+        elif key := misfit(source.embodiment.model_dump(), source.recording.embodiment):
+            raise LbmError(f"{stage.where}: the {key} of '{source.name}' is not its stand-in's. Use action_error.")
+    return targets
+
+
+def score(run: Location, objective: Objective, targets: list[Source], seed: int, parts: Parts) -> float:
+    """The mean over the targets. Runs with the same `seed` get the same frames or scenes, and the same noise."""
+    bundle, seed = open_bundle(str(run)), seed + _EVALUATION_SEEDS
+    policy, values = Policy(bundle, parts=parts), []
+    for source in targets:
+        if source.recording and objective.measure == "success":
+            case = source.embodiment.name, source.recording.embodiment, source.recording.task
+            values.append(play(policy, case, Protocol(seed), objective.episodes).successes / objective.episodes)
+        else:
+            values.append(_action_error(Replay(policy, source, seed), bundle.codec, objective.samples, seed))
+    return statistics.fmean(values)
+
+
+def _action_error(replay: Replay, codec: Codec, samples: int, seed: int) -> float:
+    """The mean absolute error of the normalised values, on frames that are drawn as training draws its own."""
+    source, name, errors = replay.source, replay.source.embodiment.name, []
+    steps, width = codec.statistics[name].action.centre.shape
+    for frame in source.draw("held_out", samples, np.random.default_rng(seed)).tolist():
+        state, actions, recorded = source.chunks(np.array([frame]), steps)
+        predicted = replay.predict(frame, replay.observe(frame))[None]
+        difference = codec.encode_actions(name, predicted, state) - codec.encode_actions(name, actions, state)
+        errors.append(np.abs(difference[0, :steps, :width][recorded[0]]).mean())
+    return float(np.mean(errors))

@@ -1,0 +1,132 @@
+"""A sweep's file and the command's options, checked as far as they can be without opening a dataset."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lbm_jax.data.access import Access
+from lbm_jax.data.mixture import mean_probabilities, present
+from lbm_jax.data.mixture_file import Node, load_mixture
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.files import builtin
+from lbm_jax.files.documents import Key, load_yaml
+from lbm_jax.files.paths import Location
+from lbm_jax.sweep.recorded import Recordings
+from lbm_jax.sweep.space import Candidate, Space
+from lbm_jax.sweep.spec import Bounds, SweepSpec
+from lbm_jax.sweep.stage import Stage, check_varied
+from lbm_jax.sweep.strategies import planned_trials
+from lbm_jax.training.config import TrainConfig, config_keys
+from lbm_jax.training.finetuning.request import foreseen_config
+
+DATA_FOLDER = "data"
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    file: str
+    workdir: Path
+    overrides: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    access: Access = dataclasses.field(default_factory=Access)
+    run_root: Location | None = None  # Holds the trials' runs, in place of the workdir.
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    request: Request
+    path: Path
+    spec: SweepSpec
+    recordings: Recordings
+    tree: Node  # Less what is dropped.
+    space: Space
+    search: Stage
+    confirmation: Stage
+    trials: tuple[Candidate | None, ...]  # The baseline is the first. None depends on the results before it.
+
+    @property
+    def access(self) -> Access:
+        """For a trial's mixture."""
+        return self.request.access.only(self.space.sources)
+
+    def robot(self, stage: Stage) -> Path | None:
+        """The file of its objective's fine-tune."""
+        return _robot(self.path, stage)
+
+    def finetune_config(self, stage: Stage, config: TrainConfig) -> TrainConfig | None:
+        robot, finetune = self.robot(stage), stage.objective.finetune
+        return (
+            foreseen_config(robot, config, finetune.config, stage.where / "finetune" / "config")
+            if robot and finetune
+            else None
+        )
+
+
+def make_plan(request: Request) -> Plan:
+    path = builtin.find("sweep", request.file)
+    spec, file = load_yaml(path, SweepSpec), Key(path)
+    search = Stage.search(path, spec, request.overrides)
+    stages = search, search.confirmation(path, spec, request.overrides)
+    if spec.record and "mixture" in search.changes:
+        raise LbmError(f"{file / 'record'}: these sources are the mixture, and the config names another. Remove one.")
+    recordings = Recordings(file / "record", spec.record, request.workdir / DATA_FOLDER)
+    whole = recordings.mixture(path) if spec.record else load_mixture(search.config.mixture)
+    tree = _kept(
+        whole, request.access, {robot.stem for each in stages if (robot := _robot(path, each))}, not spec.record
+    )
+    for stage in stages:
+        for name in (name for name in stage.objective.sources if name not in tree.sources()):
+            remedy = "Keep it" if name in whole.sources() else "A source with weight 0 may be a target"
+            raise LbmError(
+                f"{stage.where / 'sources'}: the mixture has no '{name}'. {remedy}. {suggest(name, tree.sources())}"
+            )
+
+    values = {key: functools.reduce(getattr, key.split("."), search.config) for key in config_keys(TrainConfig)}
+    for key, span in spec.keys.items():
+        check_varied(file / "keys" / key, key, span.values or (span.min, span.max), stages)
+        if not span.values and isinstance(values[key], str | bool):
+            raise LbmError(f"{file / 'keys' / key}: it is no number. Give its 'values'.")
+    keys = {
+        key: span.model_copy(update={"values": _typed(search, key, span.values)}) for key, span in spec.keys.items()
+    }
+    groups = _without_dropped(spec.weights, whole, tree) or dict.fromkeys(() if spec.keys else tree.sources(), Bounds())
+    baseline = mean_probabilities(tree, search.config.steps, request.access.only(tree.sources()))
+    space = Space.of(file / "weights", groups, tree, baseline, keys, values)
+    plan = Plan(request, path, spec, recordings, tree, space, *stages, planned_trials(file, spec, space, stages))
+    for stage in stages:
+        plan.finetune_config(stage, stage.config)
+    return plan
+
+
+def _robot(path: Path, stage: Stage) -> Path | None:
+    return builtin.find("source", stage.objective.finetune.robot, named_in=path) if stage.objective.finetune else None
+
+
+def _kept(whole: Node, access: Access, robots: set[str], may_miss: bool) -> Node:
+    known = {*whole.sources(), *robots}
+    for name in sorted(set(access.datasets) - known):
+        raise LbmError(f"--dataset: the sweep has no '{name}'. {suggest(name, known)}")
+    if access.drop_missing and may_miss:
+        return present(whole, dataclasses.replace(access, datasets=access.only(whole.sources()).datasets))
+    return whole.dropping(access.drop)
+
+
+def _typed(stage: Stage, key: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """YAML reads `1e-4` as text."""
+    return tuple(
+        dict.fromkeys(functools.reduce(getattr, key.split("."), stage.with_keys({key: each})) for each in values)
+    )
+
+
+def _without_dropped(groups: Mapping[str, Bounds], whole: Node, kept: Node) -> dict[str, Bounds]:
+    """A group goes with its last source."""
+    dropped = {node.path.stem for node in whole.walk()} - {node.path.stem for node in kept.walk()}
+    left = {
+        name: tuple(each for each in bounds.sources or [name] if each not in dropped) for name, bounds in groups.items()
+    }
+    return {
+        name: bounds.model_copy(update={"sources": left[name] if bounds.sources else ()})
+        for name, bounds in groups.items()
+        if left[name]
+    }

@@ -1,0 +1,144 @@
+"""Which trial comes next: those of the search, and then the winner and the baseline on each fresh seed."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import optuna
+
+from lbm_jax.sweep.plan import Plan
+from lbm_jax.sweep.regression import Fit
+from lbm_jax.sweep.space import Candidate
+from lbm_jax.sweep.strategies import drawn, suggested
+from lbm_jax.sweep.study import Journal, Study, Taken, Trial
+
+_MOST_RANDOM_TRIALS = 10  # Before the Bayesian sampler has enough to go on.
+_UNPRUNED_TRIALS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Assignment:
+    taken: Taken
+    candidate: Candidate
+    folder_name: str
+    title: str
+    confirming: bool
+    seeds: tuple[int, ...]
+    checks: int
+
+
+class Schedule:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._journal = plan, Journal(plan.request.workdir)
+        self.search = Study(self._journal, "search", plan.search.objective.sign)
+        self.search.optuna.pruner = optuna.pruners.MedianPruner(_UNPRUNED_TRIALS)
+        self.lock = self._journal.lock
+        self._fit = functools.lru_cache(1)(self._fit_to)
+
+    def fit(self) -> Fit | None:
+        """Without the fit's own optimum, which is its test."""
+        complete = (each for each in self.search.trials() if each.state == "complete")
+        return self._fit(
+            tuple(each.number for each in complete if each.candidate and each.candidate.label != "optimum")
+        )
+
+    def winner(self) -> Trial | None:
+        """The best so far within the bounds. A good fit's optimum rests on all the trials, and so wins a near tie."""
+        sign, allowed = self._plan.search.objective.sign, []
+        for trial in self.search.trials():
+            if trial.state == "complete" and trial.candidate and self._plan.space.allows(trial.candidate):
+                allowed.append((trial, trial.candidate.label))
+        fit = self.fit() if self._plan.spec.strategy == "regression" else None
+        margin = 2 * fit.error if fit and fit.r_squared > 0 else 0
+        return max(allowed, key=lambda each: sign * each[0].score + margin * (each[1] == "optimum"), default=[None])[0]
+
+    def confirmation(self) -> tuple[Study, Trial] | None:
+        """With the winner, once the search has one that is not the baseline. Odd trials are the baseline's."""
+        if not _all_ended(self.search.trials(), len(self._plan.trials)) or not self._plan.confirmation.seeds:
+            return None
+        if not (winner := self.winner()) or not winner.number:
+            return None
+        return Study(self._journal, f"confirm-{winner.number}", self._plan.confirmation.objective.sign), winner
+
+    def has_ended(self) -> bool:
+        if not _all_ended(self.search.trials(), len(self._plan.trials)):
+            return False
+        confirmation = self.confirmation()
+        return not confirmation or _all_ended(confirmation[0].trials(), 2 * len(self._plan.confirmation.seeds))
+
+    def studies(self) -> list[Study]:
+        return [self.search, *(self.confirmation() or ())[:1]]
+
+    @contextlib.contextmanager
+    def taking(self) -> Iterator[Assignment | None]:
+        """An interrupted trial, or else a new one. None if all that can start now are in other workers' hands."""
+        with contextlib.ExitStack() as stack:
+            with self.lock:
+                confirmation = self.confirmation()
+                assignment = self._confirm(stack, *confirmation) if confirmation else self._search(stack)
+            yield assignment
+
+    def _search(self, stack: contextlib.ExitStack) -> Assignment | None:
+        plan, trials = self._plan, self.search.trials()
+        is_bayesian, count = plan.spec.strategy == "bayesian", len(plan.trials)
+        waits = not is_bayesian and len(trials) < count and not plan.trials[len(trials)] and not _all_ended(trials, 0)
+        if not (taken := _take(stack, self.search, () if waits else plan.trials)):
+            return None
+        number = taken.trial.number
+        if not (candidate := taken.trial.candidate):
+            taken.note(candidate=(candidate := self._suggest(taken) if is_bayesian else self._optimum(number)))
+        name, title = self.search.folder_name(number), f"Trial {number} ({number + 1} of {count}, {candidate.label})"
+        return Assignment(
+            taken, candidate, name, title, False, plan.search.seeds, plan.spec.budget.checks * is_bayesian
+        )
+
+    def _confirm(self, stack: contextlib.ExitStack, study: Study, winner: Trial) -> Assignment | None:
+        seeds = self._plan.confirmation.seeds
+        taken = _take(stack, study, [winner.candidate, self._plan.space.baseline] * len(seeds))
+        if not taken or not taken.trial.candidate:
+            return None
+        number = taken.trial.number
+        title = (
+            f"Confirmation {number + 1} of {2 * len(seeds)} ({'baseline' if number % 2 else f'trial {winner.number}'})"
+        )
+        return Assignment(
+            taken, taken.trial.candidate, study.folder_name(number), title, True, (seeds[number // 2],), 0
+        )
+
+    def _suggest(self, taken: Taken) -> Candidate:
+        # With one seed for all, every worker and every restart would make the same first suggestion.
+        seed = int(np.random.default_rng([self._plan.search.seeds[0], taken.trial.number]).integers(2**31))
+        random_trials = min(_MOST_RANDOM_TRIALS, max(2, len(self._plan.trials) // 3))
+        self.search.optuna.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=random_trials)
+        return suggested(self._plan.space, taken.optuna)
+
+    def _optimum(self, number: int) -> Candidate:
+        space, fit = self._plan.space, self.fit()
+        return (
+            fit.optimum(space, self._plan.search.objective.sign)
+            if fit
+            else drawn(space, np.random.default_rng(number), 1)[0]
+        )
+
+    def _fit_to(self, numbers: tuple[int, ...]) -> Fit | None:
+        known = [
+            (each.candidate, each.score) for each in self.search.trials() if each.number in numbers and each.candidate
+        ]
+        return Fit.of(self._plan.space, [each[0] for each in known], [each[1] for each in known])
+
+
+def _all_ended(trials: Sequence[Trial], count: int) -> bool:
+    return len(trials) >= count and all(each.state != "running" for each in trials)
+
+
+def _take(stack: contextlib.ExitStack, study: Study, planned: Sequence[Candidate | None]) -> Taken | None:
+    trials = study.trials()
+    for trial in trials:
+        if trial.state == "running" and (taken := stack.enter_context(study.taking(trial.number))):
+            return taken
+    if len(trials) >= len(planned):
+        return None
+    study.add(len(trials), planned[len(trials)])
+    return stack.enter_context(study.taking(len(trials)))

@@ -1,0 +1,94 @@
+"""The search and the confirmation each have a config, an objective and seeds of their own."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from lbm_jax.errors import LbmError
+from lbm_jax.files import builtin
+from lbm_jax.files.documents import Key, validate
+from lbm_jax.sweep.spec import Objective, SweepSpec
+from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key
+
+_FRESH_SEEDS = 1000  # From the search's first seed to the confirmation's. A search has fewer.
+_NOT_VARIED = {
+    "mixture": "Vary 'weights' in its place",
+    "seed": "Raise budget.seeds in its place",
+    "model.horizon": "Errors over different horizons cannot be compared",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    base: str  # As `lbm train` takes it.
+    changes: dict[str, Any]  # To the base, by dotted key.
+    config: TrainConfig
+    objective: Objective
+    where: Key  # The objective's.
+    seeds: tuple[int, ...]
+
+    @classmethod
+    def search(cls, path: Path, spec: SweepSpec, overrides: Mapping[str, str]) -> Self:
+        """`overrides` are the command's, and replace the file's."""
+        base, changes = _base(path, spec.base), dotted(Key(path) / "config", spec.config)
+        if "mixture" in changes:
+            changes["mixture"] = str(builtin.find("mixture", str(changes["mixture"]), named_in=path))
+        config = _config(Key(path) / "config", base, changes, overrides)
+        seeds = tuple(range(config.seed, config.seed + spec.budget.seeds))
+        if config.seed + 2 * _FRESH_SEEDS >= 2**31:
+            raise LbmError(f"{path}: the config's seed leaves no room for those after it. Lower it.")
+        return cls(base, changes | dict(overrides), config, spec.objective, Key(path) / "objective", seeds)
+
+    def confirmation(self, path: Path, spec: SweepSpec, overrides: Mapping[str, str]) -> "Stage":
+        """With a base of its own, it takes none of the search's changes."""
+        own, where = spec.confirmation, Key(path) / "confirmation"
+        changes = dotted(where / "config", own.config)
+        for key in {"mixture", "seed"} & set(changes):
+            raise LbmError(f"{where / 'config' / key}: the search's config sets this. Remove it.")
+        base, changes = (_base(path, own.base), changes) if own.base else (self.base, self.changes | changes)
+        config = _config(where / "config", base, changes, overrides)
+        seeds = tuple(self.seeds[0] + _FRESH_SEEDS + number for number in range(own.seeds))
+        objective, place = (own.objective, where / "objective") if own.objective else (self.objective, self.where)
+        return Stage(base, changes | dict(overrides), config, objective, place, seeds)
+
+    def with_keys(self, keys: Mapping[str, Any], where: object = "The trial's config") -> TrainConfig:
+        return _changed(self.config, keys, where)
+
+
+def dotted(where: Key, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested keys and dotted ones mean the same."""
+    changes = {}
+    for keys, value in leaves(values):
+        set_key({}, ".".join(keys), value, f"{Key(where.path, (*where.keys, *keys))}: the config")
+        changes[".".join(keys)] = value
+    return changes
+
+
+def check_varied(where: Key, key: str, values: Iterable[Any], stages: Iterable[Stage]) -> None:
+    if key in _NOT_VARIED:
+        raise LbmError(f"{where}: a sweep cannot vary '{key}'. {_NOT_VARIED[key]}.")
+    for value in values:
+        for stage in stages:
+            stage.with_keys({key: value}, where)
+
+
+def _base(path: Path, name: str) -> str:
+    return builtin.reference("config", builtin.find("config", name, named_in=path))
+
+
+def _config(where: Key, base: str, changes: Mapping[str, Any], overrides: Mapping[str, str]) -> TrainConfig:
+    for key, value in overrides.items():
+        set_key({}, key, value, f"--config.{key}: the config")
+    place = f"{where} with the command's overrides" if overrides else where
+    return _changed(load_config(base), {**changes, **overrides}, place)
+
+
+def _changed(config: TrainConfig, changes: Mapping[str, Any], where: object) -> TrainConfig:
+    values = config.model_dump()
+    for key, value in changes.items():
+        set_key(values, key, value, f"{where}: the config")
+    changed = validate(str(where), TrainConfig, values)
+    if not changed.steps:
+        raise LbmError(f"{where}: steps: with none, the mixture makes no difference. Raise it.")
+    return changed

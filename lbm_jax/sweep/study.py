@@ -1,0 +1,170 @@
+"""Trials in Optuna's journal, which any number of workers share through one folder.
+
+A worker holds a lock on its trial's folder, which ends with its process. So a trial that is running and not locked was
+interrupted, and the next worker takes it up.
+"""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+import optuna
+import pydantic
+from optuna.storages import journal
+from optuna.trial import FrozenTrial, TrialState
+
+from lbm_jax.errors import LbmError
+from lbm_jax.files.documents import Schema
+from lbm_jax.sweep.space import Candidate
+
+JOURNAL_FILE, TRIALS_FOLDER = "study.journal", "trials"
+
+State = Literal["running", "complete", "pruned", "failed"]
+_STATES: dict[TrialState, State] = {
+    TrialState.RUNNING: "running",
+    TrialState.COMPLETE: "complete",
+    TrialState.PRUNED: "pruned",
+    TrialState.FAIL: "failed",
+}
+
+
+class Run(Schema):
+    """One seed of a trial."""
+
+    seed: int
+    score: float
+    shares: dict[str, float]  # Of the samples that it really drew, by source.
+    seconds: dict[str, float]  # Of `all` of it and of its `evaluation`, in the process that finished it.
+
+
+class Trial(Schema):
+    """What a trial's attributes hold. A retry has the number of the one that failed."""
+
+    number: int
+    state: State = "running"
+    candidate: Candidate | None = None
+    runs: tuple[Run, ...] = ()
+    checks: tuple[float, ...] = ()  # Scores on the way.
+    error: str = ""
+    progress: str = ""  # How far it was at its last start.
+    starts: pydantic.NonNegativeInt = 0  # In a row that got no further, and did not end in order.
+
+    @property
+    def score(self) -> float:
+        return sum(run.score for run in self.runs) / len(self.runs)
+
+
+class Journal:
+    def __init__(self, workdir: Path) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.folder, self.path = workdir / TRIALS_FOLDER, workdir / JOURNAL_FILE
+        self.lock = filelock.FileLock(workdir / ".lock")  # Hold it from reading the trials to adding one.
+        backend = journal.JournalFileBackend(str(self.path), _AppendLock(self.path, self.lock))
+        try:
+            self.storage = optuna.storages.JournalStorage(backend)
+        except (ValueError, KeyError, TypeError):
+            raise LbmError(f"{self.path} is damaged. Restore it, or name a new --workdir.") from None
+
+
+class Study:
+    def __init__(self, store: Journal, name: str, sign: int) -> None:
+        self._store, self._name = store, name
+        with store.lock:
+            if name not in optuna.get_all_study_names(store.storage):
+                optuna.create_study(
+                    storage=store.storage, study_name=name, direction="maximize" if sign > 0 else "minimize"
+                )
+        self.optuna = optuna.load_study(
+            storage=store.storage, study_name=name, sampler=optuna.samplers.RandomSampler(0)
+        )
+
+    def trials(self) -> list[Trial]:
+        return list(map(_read, self._latest().values()))
+
+    def folder_name(self, number: int) -> str:
+        return f"{self._name}-{number}"
+
+    def add(self, number: int, candidate: Candidate | None) -> None:
+        self._add(Trial(number=number, candidate=candidate))
+
+    def retry_failed(self) -> None:
+        with self._store.lock:
+            for frozen in self._latest().values():
+                if frozen.state == TrialState.FAIL:
+                    fresh = _read(frozen).model_copy(update={"error": "", "starts": 0})
+                    self._add(fresh, params=frozen.params, distributions=frozen.distributions)
+
+    @contextlib.contextmanager
+    def taking(self, number: int) -> Iterator["Taken | None"]:
+        """None if another worker has the trial, or has just finished it."""
+        folder = self._store.folder / self.folder_name(number)
+        folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+            except filelock.Timeout:
+                yield None
+                return
+            frozen, storage = self._latest()[number], self._store.storage
+            identifier = storage.get_trial_id_from_study_id_trial_number(
+                storage.get_study_id_from_name(self._name), frozen.number
+            )
+            yield Taken(optuna.Trial(self.optuna, identifier)) if frozen.state == TrialState.RUNNING else None
+
+    def _add(self, trial: Trial, **others: Any) -> None:
+        self.optuna.add_trial(optuna.create_trial(state=TrialState.RUNNING, user_attrs=_attributes(trial), **others))
+
+    def _latest(self) -> dict[int, FrozenTrial]:
+        return {each.user_attrs["trial"]["number"]: each for each in self.optuna.get_trials(deepcopy=False)}
+
+
+class Taken:
+    def __init__(self, trial: optuna.Trial) -> None:
+        self.optuna, self.trial = trial, Trial.model_validate(trial.user_attrs["trial"])
+
+    def note(self, **changes: Any) -> None:
+        self.trial = self.trial.model_copy(update=changes)
+        self.optuna.set_user_attr("trial", _attributes(self.trial)["trial"])
+
+    def is_hopeless(self) -> bool:
+        """By the study's pruner, at a check of the first seed. The baseline is always finished."""
+        if not self.trial.checks or self.trial.runs:
+            return False
+        with warnings.catch_warnings(action="ignore"):  # After a restart, it has the value already.
+            self.optuna.report(self.trial.checks[-1], len(self.trial.checks))
+        return self.trial.number > 0 and self.optuna.should_prune()
+
+    def finish(self, state: State) -> None:
+        code = next(each for each in _STATES if _STATES[each] == state)
+        self.optuna.study.tell(self.optuna, self.trial.score if state == "complete" else None, code)
+
+
+class _AppendLock(journal._file.BaseJournalFileLock):
+    """Optuna's own outlives a killed worker by 30 s, and would append to a line that a full disk has cut short."""
+
+    def __init__(self, path: Path, lock: filelock.BaseFileLock) -> None:
+        self._path, self._lock = path, lock
+
+    def acquire(self) -> bool:
+        self._lock.acquire()
+        with self._path.open("rb+") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - 1))
+            if file.read() not in (b"", b"\n"):
+                file.truncate(self._path.read_bytes().rfind(b"\n") + 1)
+        return True
+
+    def release(self) -> None:
+        self._lock.release()
+
+
+def _attributes(trial: Trial) -> dict[str, Any]:
+    """One attribute, so that a change is one line of the journal."""
+    return {"trial": trial.model_dump(mode="json", exclude={"state"})}
+
+
+def _read(frozen: FrozenTrial) -> Trial:
+    return Trial.model_validate(frozen.user_attrs["trial"] | {"state": _STATES[frozen.state]})
