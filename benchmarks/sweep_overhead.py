@@ -22,12 +22,25 @@ def seconds_in_steps(run: Path) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workdir", type=Path, help="of a sweep that one process ran unbroken, with no pruning or fine-tune")
+    parser.add_argument(
+        "workdir", type=Path, help="of a sweep that one process ran unbroken, with no pruning or fine-tune"
+    )
     journal = Journal(parser.parse_args().workdir)
     study = Study(journal, "search", 1)
     first, *later = (
-        run.seconds["all"] - run.seconds["evaluation"] - seconds_in_steps(journal.folder / study.folder_name(trial.number) / f"seed-{run.seed}")
+        run.seconds["all"]
+        - run.seconds["evaluation"]
+        - seconds_in_steps(journal.folder / study.folder_name(trial.number) / f"seed-{run.seed}")
         for trial in study.trials()
         for run in trial.runs
     )
-    print(json.dumps({"first": first, "median": statistics.median(later), "most": max(later), "of_target": max(later) / TARGET_SECONDS}))
+    print(
+        json.dumps(
+            {
+                "first": first,
+                "median": statistics.median(later),
+                "most": max(later),
+                "of_target": max(later) / TARGET_SECONDS,
+            }
+        )
+    )

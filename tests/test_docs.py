@@ -33,10 +33,17 @@ def test_every_config_key_is_documented(pytestconfig):
 
 def test_links_to_sections_lead_to_headings(pytestconfig):
     def anchors(page):
-        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in re.findall(r"^#+ (.+)", page.read_text(), re.M)}
+        return {
+            re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-")
+            for each in re.findall(r"^#+ (.+)", page.read_text(), re.M)
+        }
 
     pages = [pytestconfig.rootpath / "README.md", *pytestconfig.rootpath.glob("docs/*.md")]
-    links = [(page.parent / (file or page.name), anchor) for page in pages for file, anchor in re.findall(r"\]\(([\w/.-]*)#(.+?)\)", page.read_text())]
+    links = [
+        (page.parent / (file or page.name), anchor)
+        for page in pages
+        for file, anchor in re.findall(r"\]\(([\w/.-]*)#(.+?)\)", page.read_text())
+    ]
     assert len(links) > 20
     assert [link for link in links if link[1] not in anchors(link[0])] == []
 
@@ -55,7 +62,16 @@ def test_links_lead_to_files_and_the_readme_lists_every_page(pytestconfig):
     ("page", "keys"),
     [
         ("data", [*SourceSpec.model_fields, *FieldMapping.model_fields, *Condition.model_fields]),
-        ("sweep-files", [key for each in vars(spec).values() if hasattr(each, "model_fields") for key in each.model_fields if key not in ("format_version", "description")]),
+        (
+            "sweep-files",
+            [
+                key
+                for each in vars(spec).values()
+                if hasattr(each, "model_fields")
+                for key in each.model_fields
+                if key not in ("format_version", "description")
+            ],
+        ),
         ("audit", typing.get_args(Kind)),
     ],
 )

@@ -42,10 +42,8 @@ def joined(arguments: argparse.Namespace) -> Iterator[None]:
     """Nothing may use JAX's devices before it."""
     _check_hosts(arguments.coordinator, arguments.processes, arguments.process)
 
-    from lbm_jax.model.allocator import keep_freed_memory
     from lbm_jax.training import hosts
 
-    keep_freed_memory()
     with hosts.joined(arguments.coordinator, arguments.processes, arguments.process):
         yield
 

@@ -10,7 +10,6 @@ from multiprocessing.process import BaseProcess
 import jax
 
 from lbm_jax.errors import JobError, LbmError, Preempted, explain
-from lbm_jax.model.allocator import keep_freed_memory
 from lbm_jax.parallel import follow_parent, keep_to_cores
 from lbm_jax.progress import hide_bars, notice
 from lbm_jax.sweep.plan import Plan, Request, make_plan
@@ -66,7 +65,6 @@ def _work(request: Request, number: int, count: int) -> None:
     keep_to_cores(number, count)
     follow_parent()
     hide_bars()
-    keep_freed_memory()
     jax.config.update("jax_cuda_visible_devices", str(number))
     try:
         work(make_plan(request))
