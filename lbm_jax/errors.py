@@ -1,6 +1,7 @@
 """The exceptions that end a command with a short message."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -8,7 +9,11 @@ class LbmError(ValueError):
     """Bad input. The message names the file, the key and the remedy; `lbm` prints it and exits with status 2."""
 
 
-class BucketError(LbmError):
+class StorageError(LbmError):
+    """A disk or a bucket failed, whatever was being done with it."""
+
+
+class BucketError(StorageError):
     """A request failed. Where earlier ones succeeded, the cause is likely to pass."""
 
 
@@ -40,6 +45,12 @@ def explain(error: BaseException) -> tuple[int, str] | None:
     if isinstance(error, KeyboardInterrupt):
         return 130, "interrupted. Run the same command again to go on."
     return None
+
+
+def in_users_code(path: object, error: Exception) -> str:
+    """The start of a message, with the last line of that file which was running."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    return f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

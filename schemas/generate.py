@@ -12,8 +12,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 SECTIONS = {
     "SourceSpec": ("data", "Source", "Filters"),
     "FieldMapping": ("data", "Fields"),
-    "Field": ("data", "Embodiment"),
-    "ActionField": ("data", "Embodiment"),
+    "Embodiment": ("data", "Embodiment"),
+    "Field": ("data", "Its fields"),
+    "ActionField": ("data", "Its fields"),
     "FinetuneSpec": ("finetuning", "What is trained"),
 }
 

@@ -26,7 +26,7 @@ def test_the_page_runs_as_written(pytestconfig, rlds_root, t5_folder, tmp_path, 
                 subprocess.run([sys.executable, *arguments], check=True)
             else:
                 assert main(arguments + small * (arguments[0] == "train")) == 0
-    last = json.loads((tmp_path / "runs/mine/metrics.jsonl").read_text().splitlines()[-1])
+    last = json.loads((tmp_path / "runs/my_arm/metrics.jsonl").read_text().splitlines()[-1])
     assert (last["step"], last["share/my_arm"], last["share/bridge"]) == (20, 0.2, 0.8)
-    policy = Policy.load("runs/mine")
+    policy = Policy.load("runs/my_arm")
     assert policy.infer(policy.example_observation("my_arm"), embodiment="my_arm")["actions"].shape == (8, 7)

@@ -5,6 +5,7 @@ import dataclasses
 import json
 
 from lbm_jax.cli import options
+from lbm_jax.cli.tables import print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import rich
-
     from lbm_jax.demo import run_demo
     from lbm_jax.evaluation.results import results_table
 
@@ -29,5 +28,5 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps({"results": list(map(dataclasses.asdict, results)), "video": str(video)}))
     else:
-        rich.print(results_table(results))
+        print_table(*results_table(results), text_columns=2)
         print(f"Run:   {arguments.workdir}\nVideo: {video}")

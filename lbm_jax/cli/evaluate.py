@@ -16,7 +16,9 @@ _OFFLINE_ONLY = "source", "samples", "out", "data_root", "dataset", "drop", "dro
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=f"{options.RUN_HELP}. Or a server: ws://HOST:PORT")
     parser.add_argument("--embodiment", metavar="E", help="default: every robot in the run's own data")
-    parser.add_argument("--seed", type=options.seed, default=0, metavar="S", help="of scenes and noise (default: 0)")
+    parser.add_argument(
+        "--seed", type=options.whole_number, default=0, metavar="S", help="of scenes and noise (default: 0)"
+    )
     parser.add_argument("--euler-steps", type=options.count, metavar="N", help="default: the policy's own")
     options.add_json(parser)
     group = parser.add_argument_group("in closed loop")
@@ -32,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--naive", action="store_true", help="switch chunks with no prefix or smoothing, to compare")
     group = parser.add_argument_group("offline")
     group.add_argument("--offline", action="store_true", help="compare predicted with recorded actions")
-    group.add_argument("--source", metavar="FILE", help="a source or a mixture (default: the run's own)")
+    group.add_argument("--source", metavar="SOURCE", help="a source or a mixture (default: the run's own)")
     group.add_argument("--samples", type=options.count, metavar="N", help="frames of each source (default: 200)")
     group.add_argument("--out", type=options.path, metavar="FILE", help="the report (default: offline.html)")
     options.add_access(parser)
@@ -47,8 +49,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _closed_loop(arguments: argparse.Namespace) -> None:
-    import rich
-
     from lbm_jax.evaluation.closed_loop import evaluate
     from lbm_jax.evaluation.results import results_table
     from lbm_jax.evaluation.rollout import Protocol
@@ -67,7 +67,7 @@ def _closed_loop(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps({"results": list(map(dataclasses.asdict, results))}))
     else:
-        rich.print(results_table(results, swapped=protocol.swap_instruction))
+        print_table(*results_table(results, swapped=protocol.swap_instruction), text_columns=2)
 
 
 def _offline(arguments: argparse.Namespace) -> None:

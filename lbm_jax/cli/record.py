@@ -16,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=options.path, required=True, metavar="DIR", help="a new folder, or one to continue"
     )
-    parser.add_argument("--seed", type=options.seed, default=0, metavar="S", help="chooses the scenes (default: 0)")
+    parser.add_argument(
+        "--seed", type=options.whole_number, default=0, metavar="S", help="chooses the scenes (default: 0)"
+    )
     options.add_json(parser)
 
 

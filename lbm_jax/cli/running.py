@@ -34,7 +34,7 @@ def add_hosts(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("several hosts", "Run the command once in each process. launch/ does that.")
     group.add_argument("--coordinator", metavar="HOST:PORT", help="process 0 listens there. On a TPU pod: auto")
     group.add_argument("--processes", type=options.count, metavar="N", help="in the whole job")
-    group.add_argument("--process", type=options.seed, metavar="I", help="this one's number, from 0")
+    group.add_argument("--process", type=options.whole_number, metavar="I", help="this one's number, from 0")
 
 
 @contextlib.contextmanager

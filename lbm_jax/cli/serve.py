@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
     parser.add_argument("--embodiment", metavar="E", help="default: the policy's own, if it has one")
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs LBM_API_KEY (default: 127.0.0.1)")
-    parser.add_argument("--port", type=options.seed, default=8000, help="0 takes a free one (default: 8000)")
+    parser.add_argument("--port", type=options.whole_number, default=8000, help="0 takes a free one (default: 8000)")
     parser.add_argument("--no-key", action="store_true", help="let anyone who can reach --host connect")
     parser.add_argument("--robot", metavar="FILE", help="take the limits and the client's keys from this file")
     parser.add_argument("--prompt", metavar="TEXT", help="the instruction for requests that have none")

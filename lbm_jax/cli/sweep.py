@@ -115,7 +115,7 @@ def _dry_run(arguments: argparse.Namespace) -> None:
         )
         for row in planned
     ]
-    print_table(("Trial", "Kind", *groups, *keys, "Runs", "Steps", "Hours"), rows, text_columns=2)
+    print_table(("Trial", "Label", *groups, *keys, "Runs", "Steps", "Hours"), rows, text_columns=2)
     print(
         f"\n{cost['runs']:,} runs, {cost['steps']:,} steps, {cost['samples']:,} samples and {cost['flops']:.2g} "
         f"operations.\nThat is an estimated {cost['hours']:,.3g} hours on {arguments.target}, if the chips reach "

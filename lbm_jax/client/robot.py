@@ -31,9 +31,7 @@ class Part:
         return self.kind == "delta_pose" or (self.hold == "zero" and self.kind in ("joints", "vector"))
 
     def no_motion(self) -> Float[np.ndarray, " size"]:
-        if self.rotation:
-            return np.concatenate([np.zeros(3), geometry.from_matrix(np.eye(3), self.rotation)])
-        return np.zeros(self.columns.stop - self.columns.start)
+        return geometry.no_motion(self.columns.stop - self.columns.start, self.rotation)
 
 
 @dataclasses.dataclass(frozen=True)

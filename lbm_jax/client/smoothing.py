@@ -29,8 +29,5 @@ def smooth(
         values = actions[:, part.columns].astype(np.float64)
         values = geometry.convert_pose(values, part.rotation, "rows") if part.rotation else values
         free = np.linalg.solve(system, values[fixed:] - stiffness[fixed:, :fixed] @ values[:fixed])
-        if part.rotation:
-            turns = geometry.from_matrix(geometry.to_matrix(free[:, 3:], "rows"), part.rotation)
-            free = np.concatenate([free[:, :3], turns], axis=1)
-        smoothed[fixed:, part.columns] = free
+        smoothed[fixed:, part.columns] = geometry.from_rows(free, part.rotation) if part.rotation else free
     return smoothed

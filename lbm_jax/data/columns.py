@@ -3,7 +3,6 @@
 import hashlib
 import importlib.util
 import runpy
-import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from lbm_jax.data.index import Index
 from lbm_jax.data.indexing import is_indexed
 from lbm_jax.data.metadata import Feature
 from lbm_jax.data.table import Rows, Table
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import LbmError, in_users_code
 from lbm_jax.files import cache
 from lbm_jax.files.paths import local_path
 
@@ -35,8 +34,9 @@ class Columns:
         """Adds the `[steps, values]` arrays that `compute` gives for each episode's frames. `recipe` stands for it."""
 
         def episodes() -> Iterator[Rows]:
-            starts = self.index.episode_starts
-            return (compute(np.arange(starts[each], starts[each + 1])) for each in np.flatnonzero(np.diff(starts)))
+            return (
+                compute(self.index.frames_of(each)) for each in np.diff(self.index.episode_starts).nonzero()[0].tolist()
+            )
 
         self.key = cache.digest([_VERSION, self.key, recipe])
         table = Table.cached("derived", self.key, episodes)
@@ -62,9 +62,8 @@ def apply_transform(columns: Columns, name: str, source: Path) -> None:
                 )
             result = {key: np.asarray(values, np.float32) for key, values in loaded[function_name](episode).items()}
         except Exception as error:  # The function is the user's own code.
-            lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)]
             raise LbmError(
-                f"{where}: {path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}. "
+                f"{where}: {in_users_code(path, error)}. "
                 f"It needs a function '{function_name}' that takes and returns a dict of an episode's arrays."
             ) from None
         found = {key: values[0].size for key, values in result.items() if values.shape[:1] == frames.shape}

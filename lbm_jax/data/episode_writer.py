@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from lbm_jax.data.importers.appender import Appender, appending, foreign_files
 from lbm_jax.data.importers.encoding import encode_episode
-from lbm_jax.data.importers.note import IMPORT_FILE
+from lbm_jax.data.provenance import IMPORT_FILE
 from lbm_jax.errors import LbmError
 from lbm_jax.files.paths import local_path
 

@@ -13,11 +13,10 @@ from lbm_jax.data.access import Access
 from lbm_jax.data.columns import Columns, apply_transform
 from lbm_jax.data.fetching import StoredPicture
 from lbm_jax.data.filters import Filters
-from lbm_jax.data.importers.note import read_import_note
 from lbm_jax.data.index import Index
 from lbm_jax.data.language import with_coded_text
 from lbm_jax.data.metadata import Feature, Split, read_dataset
-from lbm_jax.data.provenance import read_recording
+from lbm_jax.data.provenance import read_import_note, read_recording
 from lbm_jax.data.selection import Selection, Subset
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError, suggest
@@ -122,6 +121,7 @@ class Source:
     def __init__(self, planned: PlannedSource) -> None:
         path, spec = planned.path, planned.spec
         self.name, self.path, self.spec, self.embodiment = path.stem, path, spec, planned.embodiment
+        self.rate_hz = spec.rate_hz or self.embodiment.rate_hz  # The data's.
         self.recording = read_recording(planned.split.folder)
         self.index = Index(planned.split)
         if not self.index.episode_starts[-1]:
@@ -137,7 +137,7 @@ class Source:
         self.filters = Filters(path, spec, self.embodiment, self.columns, self.action)
         self.selection = Selection(self.index, spec, self.filters)
         if not self.frame_count("training"):
-            causes = ", ".join([*self.selection.dropped, "held_out"])
+            causes = ", ".join([*self.selection.filtered_frames, "held_out"])
             raise LbmError(f"{path}: no frame is left to train on. Loosen one of: {causes}.")
         if not planned.split.missing:
             kept = self.episode_count("training") + (0 if spec.held_out_split else self.episode_count("held_out"))
@@ -156,7 +156,7 @@ class Source:
         """At the embodiment's rate. A chunk may run on through frames that no chunk starts at."""
         episodes = self.index.episode_of(frames)
         last = self.index.episode_starts[episodes + 1] - 1
-        times = np.round(np.arange(steps) * (self.spec.rate_hz or self.embodiment.rate_hz) / self.embodiment.rate_hz, 6)
+        times = np.round(np.arange(steps) * self.rate_hz / self.embodiment.rate_hz, 6)
         before, after = (frames[:, None] + rounded(times).astype(int) for rounded in (np.floor, np.ceil))
         recorded = after <= last[:, None]
         state, last_state = self._finite(
@@ -182,7 +182,7 @@ class Source:
 
     def history(self, frames: Int[np.ndarray, " batch"], steps: Sequence[int]) -> History:
         """The frames that lie so many of the embodiment's steps back."""
-        ratio = (self.spec.rate_hz or self.embodiment.rate_hz) / self.embodiment.rate_hz
+        ratio = self.rate_hz / self.embodiment.rate_hz
         wanted = frames[:, None] - np.maximum(1, np.round(np.multiply(steps, ratio))).astype(int)
         earlier = np.maximum(wanted, self.index.episode_starts[self.index.episode_of(frames), None])
         states = self.state.read(self.columns, earlier)

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from lbm_jax.robot import geometry, representation
+from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import Embodiment
 
 _TOP_SPEED_PERCENTILE = 98
@@ -17,7 +17,7 @@ def motion(
     for field in embodiment.action:
         now, then = (np.nan_to_num(each[:, embodiment.action_columns[field.name]]) for each in (actions, following))
         if field.holds_by == "zero":
-            then = np.broadcast_to(representation.no_motion(field), now.shape).astype(now.dtype)
+            then = np.broadcast_to(geometry.no_motion(field.size, field.rotation), now.shape).astype(now.dtype)
         if field.rotation:
             change = np.subtract(*(geometry.convert_pose(each, field.rotation, "rows") for each in (now, then)))
             parts += [change[:, :3], change[:, 3:]]

@@ -38,6 +38,9 @@ class Index:
     def episode_of(self, frames: Int[np.ndarray, "*batch"]) -> Int[np.ndarray, "*batch"]:
         return np.searchsorted(self.episode_starts, frames, side="right") - 1
 
+    def frames_of(self, episode: int) -> Int[np.ndarray, " steps"]:
+        return np.arange(self.episode_starts[episode], self.episode_starts[episode + 1])
+
     def shard_of(self, episodes: Int[np.ndarray, "*batch"]) -> Int[np.ndarray, "*batch"]:
         return np.searchsorted(self._shard_starts, episodes, side="right") - 1
 

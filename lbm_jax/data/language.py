@@ -1,6 +1,7 @@
 """A source's instructions."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,8 +25,9 @@ def with_coded_text(split: Split, keys: Sequence[str]) -> Split:
 class Instructions:
     """Maps frames to rows of a table that a mixture's sources share. Its row 0 is no text."""
 
-    def __init__(self, index: Index, spec: SourceSpec, rows: dict[str, int]) -> None:
-        """Adds the source's instructions to `rows`."""
+    def __init__(self, index: Index, spec: SourceSpec, rows: dict[str, int] | None = None) -> None:
+        """Adds the source's instructions to `rows`, or to a table of its own."""
+        self._rows = rows = rows or {"": 0}
         self._index, self._row_of = index, {}
         for key in spec.language:
             texts = index.texts(key)
@@ -33,6 +35,11 @@ class Instructions:
             for own in index.used_texts(key):
                 self._row_of[key][own] = rows.setdefault(texts[own].strip(), len(rows))
         self._fallbacks = np.array([rows.setdefault(text.strip(), len(rows)) for text in spec.instructions], np.int32)
+
+    @functools.cached_property
+    def texts(self) -> list[str]:
+        """By row."""
+        return list(self._rows)
 
     def alternatives(self, frames: Int[np.ndarray, " batch"]) -> Int[np.ndarray, "batch alternatives"]:
         index, columns = self._index, [np.zeros(len(frames), np.int32)]

@@ -100,6 +100,10 @@ class Dataset:
     version: str
     splits: dict[str, Split]
 
+    @property
+    def main_split(self) -> str:
+        return "train" if "train" in self.splits else next(iter(self.splits), "train")
+
     def split(self, name: str, *, partial: bool = False) -> Split:
         if name not in self.splits:
             raise LbmError(f"{self.folder / INFO_FILE} has no split '{name}'. {suggest(name, self.splits)}")

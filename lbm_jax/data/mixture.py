@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from lbm_jax.data.access import Access
 from lbm_jax.data.frames import PlannedSource, Source
-from lbm_jax.data.mixture_file import Node, load_mixture
+from lbm_jax.data.mixture_file import Node, load_mixture, phase_shares
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files.documents import load_yaml
@@ -33,8 +33,7 @@ class Mixture:
         return self.phases[bisect.bisect_right(self.phase_starts, step) - 1]
 
     def mean_probabilities(self, steps: int) -> Float[np.ndarray, " sources"]:
-        steps = steps or 1
-        return np.diff(np.minimum([*self.phase_starts, steps], steps)) @ self.phases / steps
+        return phase_shares(self.phase_starts, steps) @ self.phases
 
 
 def open_mixture(mixture: str | Node, access: Access | None = None) -> Mixture:
@@ -47,8 +46,7 @@ def open_mixture(mixture: str | Node, access: Access | None = None) -> Mixture:
     starts = tree.phase_starts()
     phases = np.array([_probabilities(tree, frames, step) for step in starts])
     dropped = tuple(name for name in whole.sources() if name not in frames)
-    if not phases.any(axis=1).all():
-        raise LbmError(f"{tree.path}: without {', '.join(dropped)}, every weight is zero at some step. Raise one.")
+    tree.check_drawable(phases.sum(axis=1))
     if dropped:
         shares = ", ".join(f"{name} {share:.4g}" for name, share in zip(frames, phases[0], strict=True))
         notice(f"Dropped {', '.join(dropped)}. The probabilities are now: {shares}.")
@@ -62,8 +60,7 @@ def mean_probabilities(tree: Node, steps: int, access: Access) -> dict[str, floa
     else:
         starts, frames = tree.phase_starts(), dict.fromkeys(tree.sources(), 1)
         mixture = Mixture((), starts, np.array([_probabilities(tree, frames, step) for step in starts]))
-    if not mixture.phases.any(axis=1).all():
-        raise LbmError(f"{tree.path}: without what is dropped, every weight is zero at some step. Raise one.")
+    tree.check_drawable(mixture.phases.sum(axis=1))
     return dict(zip(tree.sources(), mixture.mean_probabilities(steps).tolist(), strict=True))
 
 

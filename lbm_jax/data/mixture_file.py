@@ -1,11 +1,13 @@
 """A mixture file: sources and other mixtures, with weights that may change at given steps."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import numpy as np
 import pydantic
+from jaxtyping import Float
 
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import builtin
@@ -69,6 +71,11 @@ class Node:
     def phase_starts(self) -> tuple[int, ...]:
         return tuple(sorted({0}.union(*(entry.schedule for node in self.walk() for entry, _ in node.entries))))
 
+    def check_drawable(self, totals: Iterable[float]) -> None:
+        """`totals` are each phase's probabilities, added up. Only dropping sources can leave none."""
+        if not all(totals):
+            raise LbmError(f"{self.path}: without what is dropped, every weight is zero at some step. Raise one.")
+
     def fixed_at(self, step: int) -> "Node":
         """With that step's weights throughout."""
         entries = tuple(
@@ -91,6 +98,12 @@ class Node:
         left = [(entry, node.without(names)) for entry, node in self.entries if node.path.stem not in names]
         entries = tuple((entry, node) for entry, node in left if node)
         return dataclasses.replace(self, entries=entries) if entries or not self.entries else None
+
+
+def phase_shares(starts: Sequence[int], steps: int) -> Float[np.ndarray, " phases"]:
+    """Of a run's steps."""
+    steps = steps or 1
+    return np.diff(np.minimum([*starts, steps], steps)) / steps
 
 
 def load_mixture(name: str) -> Node:

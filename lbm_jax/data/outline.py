@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from lbm_jax.data import sampling
-from lbm_jax.data.mixture_file import Node, load_mixture
+from lbm_jax.data.mixture_file import Node, load_mixture, phase_shares
 from lbm_jax.data.source import SourceSpec
-from lbm_jax.errors import LbmError
 from lbm_jax.files.documents import load_yaml
 from lbm_jax.robot.layout import Layout
 
@@ -30,8 +29,7 @@ class Outline:
         robots = [spec.load_embodiment(path) for path, spec in specs.items()]
         cameras = {path.stem: len(spec.cameras) for path, spec in specs.items()}
         at_least = np.array([_at_least(tree, cameras, step) for step in tree.phase_starts()])
-        if not at_least[:, 0].all():
-            raise LbmError(f"{tree.path}: without {', '.join(drop)}, every weight is zero at some step. Raise one.")
+        tree.check_drawable(at_least[:, 0])
         return cls(Layout.of(list({robot.name: robot for robot in robots}.values())), tree.phase_starts(), at_least)
 
     @property
@@ -39,9 +37,7 @@ class Outline:
         return max(1, self.at_least.shape[1] - 1)
 
     def mean_cameras(self, steps: int) -> float:
-        steps = steps or 1
-        lengths = np.diff(np.minimum([*self.phase_starts, steps], steps))
-        return float(lengths @ self.at_least[:, 1:].sum(axis=1) / steps)
+        return float(phase_shares(self.phase_starts, steps) @ self.at_least[:, 1:].sum(axis=1))
 
     def image_capacity(self, size: int, shards: int) -> int:
         exactly, counts = -np.diff(self.at_least, append=0), np.arange(self.at_least.shape[1])

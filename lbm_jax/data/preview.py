@@ -16,7 +16,7 @@ def preview(mixture: Mixture, steps: int, batch_size: int) -> dict[str, Any]:
             "episodes": source.episode_count("training"),
             "frames": source.frame_count("training"),
             "held_out_frames": source.frame_count("held_out"),
-            "filtered_frames": source.selection.dropped,
+            "filtered_frames": source.selection.filtered_frames,
             "epochs": mean * steps * batch_size / source.frame_count("training"),
         }
         for source, mean, phases in zip(

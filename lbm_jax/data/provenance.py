@@ -1,11 +1,19 @@
-"""The note that a simulated recording keeps beside its shards, saying how it was made."""
+"""The notes that recordings and imports keep beside their shards: their origin, and what RLDS has no place for."""
 
-from lbm_jax.files import storage
+from pathlib import Path
+from typing import TypeVar
+
+import pydantic
+
+from lbm_jax.errors import LbmError
+from lbm_jax.files import builtin, storage
 from lbm_jax.files.documents import Document, load_json
 from lbm_jax.files.paths import Location
 
-RECORDING_FILE = "lbm_recording.json"
+RECORDING_FILE, IMPORT_FILE = "lbm_recording.json", "lbm_import.json"
 RESIZE_FILE = "lbm_resize.json"  # Marks a resized copy, which keeps its origin's notes.
+
+Note = TypeVar("Note", bound=Document)
 
 
 class Recording(Document):
@@ -15,7 +23,41 @@ class Recording(Document):
     seed: int
 
 
+class ImportNote(Document):
+    format: str
+    origin: str
+    images: str
+    left_out: tuple[str, ...] = ()
+    rate_hz: pydantic.PositiveFloat | None = None
+    column_names: dict[str, tuple[str, ...]] = pydantic.Field({})  # By step feature.
+    # The steps of each episode, by its id and in the dataset's order. An unfinished import holds the first of them.
+    episodes: dict[str, int] = pydantic.Field({})
+
+
 def read_recording(folder: Location) -> Recording | None:
     """None for a dataset that `lbm record` did not write."""
+    return _read(folder, RECORDING_FILE, Recording)
+
+
+def read_import_note(folder: Location) -> ImportNote | None:
+    """None for a dataset that `lbm data import` did not write."""
+    return _read(folder, IMPORT_FILE, ImportNote)
+
+
+def stand_in_source(folder: Location) -> Path | None:
+    """The built-in source that reads this dataset, if `lbm record` wrote it."""
+    name = f"sim_{recording.embodiment}" if (recording := read_recording(folder)) else ""
+    return builtin.find("source", name) if name in builtin.names("source") else None
+
+
+def check_out(out: Path, note: str) -> None:
+    """A command writes into a new folder, or into one that has its own note."""
+    if out.exists() and not out.is_dir():
+        raise LbmError(f"--out: {out} is a file. Name a new folder.")
+    if not (out / note).exists() and (others := sorted(each.name for each in out.glob("[!.]*"))):
+        raise LbmError(f"--out: {out} already holds other files, such as {others[0]}. Name a new folder.")
+
+
+def _read(folder: Location, name: str, schema: type[Note]) -> Note | None:
     listing = storage.list_folder(folder)
-    return load_json(folder / RECORDING_FILE, Recording) if listing and RECORDING_FILE in listing.files else None
+    return load_json(folder / name, schema) if listing and name in listing.files else None

@@ -15,10 +15,9 @@ from PIL import Image
 
 from lbm_jax.data import tfrecord
 from lbm_jax.data.examples import StoredEpisode
-from lbm_jax.data.importers.note import IMPORT_FILE
 from lbm_jax.data.metadata import FEATURES_FILE, INFO_FILE, STEPS, Dataset, Feature, Shard, Split, read_dataset
 from lbm_jax.data.pictures import decode_picture, encode_jpeg, is_jpeg
-from lbm_jax.data.provenance import RECORDING_FILE, RESIZE_FILE
+from lbm_jax.data.provenance import IMPORT_FILE, RECORDING_FILE, RESIZE_FILE, check_out
 from lbm_jax.data.records import damaged
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic, storage
@@ -77,11 +76,8 @@ def resize_dataset(path: Location, out: Path, size: int, quality: int, *, partia
 
 @contextlib.contextmanager
 def _claimed(out: Path, note: Resizing) -> Iterator[dict[str, storage.Stamp]]:
-    if out.exists() and not out.is_dir():
-        raise LbmError(f"--out: {out} is a file. Name a new folder.")
+    check_out(out, RESIZE_FILE)
     before = load_json(out / RESIZE_FILE, Resizing) if (out / RESIZE_FILE).exists() else note
-    if before is note and any(not path.name.startswith(".") for path in out.glob("*")):
-        raise LbmError(f"--out: {out} already holds other files. Name a new folder.")
     if before.model_copy(update={"done": {}}) != note:
         raise LbmError(
             f"--out: {out} is a copy of {before.origin} with --size {before.size} --quality {before.quality}. "

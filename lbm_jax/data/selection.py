@@ -30,7 +30,7 @@ class Selection:
         return self._table.key
 
     @property
-    def dropped(self) -> dict[str, int]:
+    def filtered_frames(self) -> dict[str, int]:
         """The frames that each filter removed, of those that the filters before it left."""
         names = [name for name in self._table if name.startswith("dropped/")]
         return {name.removeprefix("dropped/"): count for name in names if (count := int(self._table[name].sum()))}

@@ -5,9 +5,6 @@ import statistics
 from collections.abc import Sequence
 from typing import Self
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
 from scipy.stats import binomtest
 
 from lbm_jax.evaluation.rollout import Outcome
@@ -50,9 +47,9 @@ class Result:
         )
 
 
-def results_table(results: Sequence[Result], *, swapped: bool = False) -> Table:
-    last = ("Moved original", "Did as told") if swapped else ("Time",)
-    table = Table("Simulated robot", "Task", "Success", "95% interval", *last, box=box.SIMPLE_HEAD, pad_edge=False)
+def results_table(results: Sequence[Result], *, swapped: bool = False) -> tuple[list[str], list[list[str]]]:
+    """Its headings and rows."""
+    last, rows = ("Moved original", "Did as told") if swapped else ("Time",), []
     for result in results:
         total, (low, high) = result.episodes, result.interval
         cells = [result.embodiment, result.task, f"{result.successes}/{total}", f"{low:.0%} to {high:.0%}"]
@@ -60,5 +57,5 @@ def results_table(results: Sequence[Result], *, swapped: bool = False) -> Table:
             cells += [f"{result.moved_original}/{total}", f"{result.followed}/{total}"]
         else:
             cells.append("-" if result.seconds is None else f"{result.seconds:.1f} s")
-        table.add_row(*map(Text, cells))
-    return table
+        rows.append(cells)
+    return ["Simulated robot", "Task", "Success", "95% interval", *last], rows

@@ -112,10 +112,7 @@ def save_bundle(folder: Path, bundle: Bundle) -> None:
         for name in hub.files(bundle.text_folder, "text"):
             with atomic.replacing(folder / TEXT_FOLDER / name) as scratch:
                 shutil.copyfile(bundle.text_folder / name, scratch)
-    statistics: dict[str, np.ndarray] = {}
-    for name, each in bundle.codec.statistics.items():
-        statistics |= each.to_arrays(f"{name}/")
-    for file, arrays in ((STATISTICS_FILE, statistics), (WEIGHTS_FILE, bundle.weights)):
+    for file, arrays in ((STATISTICS_FILE, bundle.codec.statistics_arrays()), (WEIGHTS_FILE, bundle.weights)):
         contiguous = {path: np.ascontiguousarray(array) for path, array in arrays.items()}
         atomic.write_bytes(folder / file, safetensors.numpy.save(contiguous))
     atomic.write_json(folder / MANIFEST_FILE, bundle.manifest.model_dump(mode="json"))

@@ -30,12 +30,12 @@ _unheard.disabled = True
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    host: str = "127.0.0.1"
-    port: int = 8000
-    api_key: str = ""
-    open_to_all: bool = False
-    max_message_bytes: int = 32 * 2**20
-    max_queue: int = 16  # Requests that wait or run.
+    host: str
+    port: int
+    api_key: str
+    open_to_all: bool
+    max_message_bytes: int
+    max_queue: int  # Requests that wait or run.
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -58,7 +58,7 @@ class Server:
         self,
         service: Service,
         settings: Settings,
-        log: Callable[[], contextlib.AbstractContextManager[Record | None]] = contextlib.nullcontext,
+        log: Callable[[], contextlib.AbstractContextManager[Record | None]],
     ) -> None:
         self._service, self._settings, self._log = service, settings, log
         self._greeting = wire.pack(service.description | {"max_message_bytes": settings.max_message_bytes})

@@ -71,6 +71,12 @@ class Codec:
             column_mask=leading(statistics.action.centre.shape[-1], self.layout.width("action")),
         )
 
+    def statistics_arrays(self) -> dict[str, np.ndarray]:
+        """As a policy stores them. Runs hold a digest of them in this order."""
+        return {
+            key: array for name, each in self.statistics.items() for key, array in each.to_arrays(f"{name}/").items()
+        }
+
     def encode_actions(
         self, name: str, actions: Float[np.ndarray, "batch steps action"], state: Float[np.ndarray, "batch state"]
     ) -> Float[np.ndarray, "batch horizon padded"]:

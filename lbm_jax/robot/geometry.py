@@ -59,6 +59,16 @@ def convert_pose(
     return np.concatenate([pose[..., :3], from_matrix(to_matrix(pose[..., 3:], old), new)], axis=-1)
 
 
+def from_rows(pose: Float[np.ndarray, "*batch 9"], convention: Convention) -> Float[np.ndarray, "*batch size"]:
+    """A valid pose, from rows that may be only nearly orthonormal."""
+    return np.concatenate([pose[..., :3], from_matrix(to_matrix(pose[..., 3:], "rows"), convention)], axis=-1)
+
+
+def no_motion(size: int, rotation: Convention | None) -> Float[np.ndarray, " size"]:
+    """Of a step or a velocity."""
+    return np.concatenate([np.zeros(3), from_matrix(np.eye(3), rotation)]) if rotation else np.zeros(size)
+
+
 def relative_poses(
     poses: Float[np.ndarray, "*batch time 9"], reference: Float[np.ndarray, "*batch 9"]
 ) -> Float[np.ndarray, "*batch time 9"]:

@@ -40,8 +40,7 @@ def restore_actions(
             reference = _reference(embodiment, field.relative_to, state)
             values = geometry.absolute_poses(values, reference) if field.rotation else values + reference[:, None]
         if field.kind == "pose" and field.rotation:
-            rotation = geometry.from_matrix(geometry.to_matrix(values[..., 3:], "rows"), field.rotation)
-            values = np.concatenate([values[..., :3], rotation], axis=-1)
+            values = geometry.from_rows(values, field.rotation)
         parts.append(values)
     return np.concatenate(parts, axis=-1)
 
@@ -63,7 +62,7 @@ def hold_still(
     hold, columns = last_action.copy(), embodiment.action_columns
     for field in embodiment.action:
         if field.holds_by == "zero":
-            hold[:, columns[field.name]] = no_motion(field)
+            hold[:, columns[field.name]] = geometry.no_motion(field.size, field.rotation)
         elif field.holds_by != "last":
             hold[:, columns[field.name]] = state[:, embodiment.state_columns[field.holds_by]]
     return hold
@@ -86,12 +85,6 @@ def interpolate_actions(
             ends = before[..., columns], after[..., columns]
             between[..., columns] = geometry.interpolate_poses(*ends, share, field.rotation)
     return between
-
-
-def no_motion(field: Field) -> Float[np.ndarray, " size"]:
-    if field.rotation:
-        return np.concatenate([np.zeros(3), geometry.from_matrix(np.eye(3), field.rotation)])
-    return np.zeros(field.size)
 
 
 def _represent(field: Field, values: Float[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch encoded"]:

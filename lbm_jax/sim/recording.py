@@ -10,7 +10,7 @@ import numpy as np
 
 from lbm_jax.data.episodes import open_dataset
 from lbm_jax.data.metadata import Feature
-from lbm_jax.data.provenance import RECORDING_FILE, Recording, read_recording
+from lbm_jax.data.provenance import RECORDING_FILE, Recording, check_out, read_recording
 from lbm_jax.data.writer import DatasetWriter
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
@@ -73,11 +73,8 @@ def record(embodiment: str, task: str, episodes: int, out: Path, seed: int = 0) 
 
 
 def _claim(out: Path, recording: Recording) -> None:
-    if out.exists() and not out.is_dir():
-        raise LbmError(f"--out: {out} is a file. Name a new folder.")
+    check_out(out, RECORDING_FILE)
     existing = read_recording(out)
-    if existing is None and any(not path.name.startswith(".") for path in out.glob("*")):
-        raise LbmError(f"--out: {out} already holds other files. Name a new folder.")
     if existing and existing.renderer != recording.renderer:
         raise LbmError(f"--out: {out} was drawn by another renderer, '{existing.renderer}'. Name a new folder.")
     if existing and existing != recording:

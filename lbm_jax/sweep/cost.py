@@ -8,7 +8,7 @@ from lbm_jax.files import atomic, builtin
 from lbm_jax.files.documents import on_one_line
 from lbm_jax.sweep import folder
 from lbm_jax.sweep.plan import Plan
-from lbm_jax.sweep.space import Candidate
+from lbm_jax.sweep.space import OPTIMUM, SUGGESTED, Candidate
 from lbm_jax.sweep.stage import Stage
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.planning.targets import Target
@@ -49,7 +49,7 @@ def estimate(plan: Plan, target: Target, utilisation: float) -> dict[str, Any]:
             "hours": target.seconds(runs * operations, utilisation) / 3600,
         }
 
-    later = "optimum" if plan.spec.strategy == "regression" else "suggested"
+    later = OPTIMUM if plan.spec.strategy == "regression" else SUGGESTED
     rows = [row(plan.search, number, each.label if each else later, each) for number, each in enumerate(plan.trials)]
     if plan.confirmation.seeds:
         rows.append(row(plan.confirmation, None, "confirm winner", None))

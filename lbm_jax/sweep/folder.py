@@ -1,5 +1,6 @@
 """A sweep's folder. Its `sweep.json` makes sure that trials on any machine have the same settings and data."""
 
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,13 +24,14 @@ SWEEP_FILE, REPORT_FILE, RESULTS_FILE, BEST_FILE = "sweep.json", "report.html", 
 
 
 class SweepRecord(Document):
+    id: str = ""
     settings: dict[str, Any]
     configs: dict[str, TrainConfig]
     data: dict[str, dict[str, Any]] = pydantic.Field(default={})  # By source.
 
 
-def set_up(plan: Plan) -> dict[str, Source]:
-    """Records and indexes the data, which it returns, and starts the sweep or checks that this is the one."""
+def set_up(plan: Plan) -> tuple[SweepRecord, dict[str, Source]]:
+    """Records and opens the data, and starts the sweep or checks that this is the one."""
     workdir = plan.request.workdir
     if workdir.exists() and not workdir.is_dir():
         raise LbmError(f"--workdir: {workdir} is a file. Name a folder.")
@@ -44,11 +46,10 @@ def set_up(plan: Plan) -> dict[str, Source]:
         data = {source.name: _describe(source) for source in (*opened.values(), *targets)}
         if before:
             _refuse_differences(workdir, before.data, data)
-        else:
-            atomic.write_json(
-                workdir / SWEEP_FILE, _record(plan).model_copy(update={"data": data}).model_dump(mode="json")
-            )
-    return opened
+            return before, opened
+        record = _record(plan).model_copy(update={"id": uuid.uuid4().hex[:16], "data": data})
+        atomic.write_json(workdir / SWEEP_FILE, record.model_dump(mode="json"))
+    return record, opened
 
 
 def check_same(plan: Plan) -> SweepRecord | None:
@@ -85,6 +86,11 @@ def _record(plan: Plan) -> SweepRecord:
         mode="json", exclude_defaults=True, include={"record", "weights", "keys", "strategy", "trials", "budget"}
     )
     settings["baseline"] = {name: round(weight, 7) for name, weight in plan.space.weights(plan.space.baseline).items()}
+    settings["order"] = {
+        "weights": list(plan.space.groups),
+        "keys": list(spec.keys),
+        "sources": list(plan.space.sources),
+    }
     settings["seeds"] = {name: list(stage.seeds) for name, stage in stages.items()}
     settings["objective"] = {
         name: each.objective.model_dump(mode="json", exclude_defaults=True) for name, each in stages.items()

@@ -8,7 +8,6 @@ import numpy as np
 from lbm_jax.data.frames import Source
 from lbm_jax.files import storage
 from lbm_jax.files.documents import Schema
-from lbm_jax.files.paths import Location
 from lbm_jax.sweep import folder
 from lbm_jax.sweep.plan import Plan
 from lbm_jax.sweep.space import Candidate
@@ -32,7 +31,9 @@ class Leg(Schema):
 
 
 class Legs:
-    def __init__(self, plan: Plan, sources: Mapping[str, Source]) -> None:
+    def __init__(self, plan: Plan, sources: Mapping[str, Source], identity: str) -> None:
+        request = plan.request
+        self._root = request.run_root / f"sweep-{identity}" if request.run_root else request.workdir / TRIALS_FOLDER
         cameras, space = np.array([len(each.spec.cameras) for each in sources.values()]), plan.space
         room = [space.most_of((cameras >= count).astype(float)) for count in np.unique(cameras)]
         self._plan, self._series = plan, Series([space.base_shares @ space.parts, *room])
@@ -42,10 +43,9 @@ class Legs:
 
     def runs(self, leg: Leg) -> list[RunFolder]:
         """Its training, and its fine-tune if there is one. The last has the policy to score."""
-        root: Location = self._plan.request.run_root or self._plan.request.workdir / TRIALS_FOLDER
         names = [f"seed-{leg.seed}", f"seed-{leg.seed}-tuned-at-{leg.until}"]
         count = 2 if self.stage(leg.confirming).objective.finetune else 1
-        return [RunFolder(root / leg.folder_name / name) for name in names[:count]]
+        return [RunFolder(self._root / leg.folder_name / name) for name in names[:count]]
 
     def train(self, leg: Leg) -> None:
         plan, stage, (run, *tuned) = self._plan, self.stage(leg.confirming), self.runs(leg)

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lbm_jax.data.access import Access
 from lbm_jax.data.mixture import mean_probabilities, present
 from lbm_jax.data.mixture_file import Node, load_mixture
@@ -17,11 +19,13 @@ from lbm_jax.sweep.recorded import Recordings
 from lbm_jax.sweep.space import Candidate, Space
 from lbm_jax.sweep.spec import Bounds, SweepSpec
 from lbm_jax.sweep.stage import Stage, check_varied
-from lbm_jax.sweep.strategies import planned_trials
+from lbm_jax.sweep.strategies import drawn, planned_trials
 from lbm_jax.training.config import TrainConfig, config_keys
 from lbm_jax.training.finetuning.request import foreseen_config
 
 DATA_FOLDER = "data"
+
+_PROBES = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,12 +94,20 @@ def make_plan(request: Request) -> Plan:
     keys = {
         key: span.model_copy(update={"values": _typed(search, key, span.values)}) for key, span in spec.keys.items()
     }
-    groups = _without_dropped(spec.weights, whole, tree) or dict.fromkeys(() if spec.keys else tree.sources(), Bounds())
+    groups = (
+        _without_dropped(spec.weights, whole, tree)
+        if spec.weights or spec.keys
+        else dict.fromkeys(tree.sources(), Bounds())
+    )
     baseline = mean_probabilities(tree, search.config.steps, request.access.only(tree.sources()))
     space = Space.of(file / "weights", groups, tree, baseline, keys, values)
     plan = Plan(request, path, spec, recordings, tree, space, *stages, planned_trials(file, spec, space, stages))
     for stage in stages:
         plan.finetune_config(stage, stage.config)
+        # A range may hold values that the config refuses, and two keys may not go together.
+        for each in (*plan.trials, *drawn(space, np.random.default_rng(0), _PROBES * (None in plan.trials))):
+            if each and each.keys:
+                stage.with_keys(each.keys, file / "keys")
     return plan
 
 

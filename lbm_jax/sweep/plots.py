@@ -49,12 +49,7 @@ def effect_plot(
         if is_group:
             axes.xaxis.set_major_formatter(PercentFormatter(1))
         if is_group and fit:
-            along = [
-                each
-                for share in np.linspace(*space.reach(name), 60)
-                if (each := space.completed({name: share})) is not None
-            ]
-            curve = [space.candidate("", each) for each in along]
+            curve = [space.candidate("", space.moved(name, share)) for share in np.linspace(*space.reach(name), 60)]
             axes.plot([each.shares[name] for each in curve], fit.predict(curve), color=_ACCENT, linewidth=1.2)
         axes.set_title(_plain(name), fontsize=10, loc="left")
     for axes in grid[len(names) :]:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import stats
 
-from lbm_jax.sweep.space import Candidate, Space
+from lbm_jax.sweep.space import OPTIMUM, Candidate, Space
 from lbm_jax.sweep.strategies import SPARE_TRIALS, drawn
 
 _Matrix = Float[np.ndarray, "trials features"]
@@ -59,7 +59,7 @@ class Fit:
         """As in RegMix, the mean of the best of many draws, which is steadier than the very best."""
         draws = drawn(space, np.random.default_rng(0), _SEARCHED)
         best = [draws[each] for each in np.argsort(-sign * self.predict(draws), kind="stable")[:_AVERAGED]]
-        return space.candidate("optimum", space.bounded(np.mean(list(map(space.shares, best)), axis=0)), best[0].keys)
+        return space.candidate(OPTIMUM, space.bounded(np.mean(list(map(space.shares, best)), axis=0)), best[0].keys)
 
 
 def _forms(space: Space, candidates: Sequence[Candidate]) -> list[_Matrix]:

@@ -11,7 +11,7 @@ from lbm_jax.sweep.schedule import Schedule
 
 
 def write_report(plan: Plan) -> dict[str, Any]:
-    """Returns the results. The best mixture is written once the sweep has ended."""
+    """Returns the results. There is a best mixture only when the sweep has ended."""
     workdir = plan.request.workdir
     if not folder.check_same(plan):
         raise LbmError(f"--workdir: no sweep has begun in {workdir}. Check the path, or leave out --report.")
@@ -24,6 +24,8 @@ def write_report(plan: Plan) -> dict[str, Any]:
             folder.write_mixture(
                 workdir / folder.BEST_FILE, plan, best, f"From the sweep {plan.path.stem}. {results['verdict']}"
             )
+        else:
+            (workdir / folder.BEST_FILE).unlink(missing_ok=True)
         atomic.write_json(workdir / folder.RESULTS_FILE, results)
         pages.write(
             workdir / folder.REPORT_FILE,

@@ -26,6 +26,7 @@ def collect(plan: Plan, schedule: Schedule) -> dict[str, Any]:
     keeps_baseline = differs and gain < 0 and plan.space.allows(plan.space.baseline)
     best = trials[0] if keeps_baseline else winner
     candidate = best.candidate if best else None
+    failed = sum(each.state == "failed" for each in trials)
     sign, folder = plan.search.objective.sign, plan.request.workdir
     ranked = sorted(
         trials, key=lambda each: (_STATE_ORDER.index(each.state), -sign * each.score if each.state == "complete" else 0)
@@ -40,7 +41,8 @@ def collect(plan: Plan, schedule: Schedule) -> dict[str, Any]:
         "best_config": candidate.keys if candidate else {},
         "baseline_weights": plan.space.weights(plan.space.baseline),
         "significant": differs and gain > 0,
-        "verdict": _verdict(plan, winner, confirmation, has_ended, keeps_baseline),
+        "verdict": _verdict(plan, winner, confirmation, has_ended, keeps_baseline)
+        + f" {failed} of the search's {len(trials)} trials failed." * bool(failed),
         "measure": plan.search.objective.measure,
         "seed_noise": seed_noise([[run.score for run in each.runs] for each in trials]),
         "ranking": [_row(plan, each) for each in ranked],
@@ -142,8 +144,7 @@ def _effect(plan: Plan, group: str, trials: list[Trial], fit: Fit | None) -> dic
         return next(same, None)
 
     for end, share in zip(("least", "most"), space.reach(group), strict=True):
-        shares = space.completed({group: share})
-        assert shares is not None
+        shares = space.moved(group, share)
         there, start = measured(shares), measured(space.base_shares)
         effect[end] = {"share": share, "change": None, "method": None}
         if there is not None and start is not None:
@@ -156,6 +157,7 @@ def _effect(plan: Plan, group: str, trials: list[Trial], fit: Fit | None) -> dic
 
 def _command(plan: Plan, best: Candidate) -> str:
     stage = plan.confirmation
-    changes = stage.changes | best.keys | {"mixture": plan.request.workdir / BEST_FILE}
+    changes = {} if plan.spec.confirmation.base else stage.changes  # They would only shorten a full-size run.
+    changes = changes | best.keys | {"mixture": plan.request.workdir / BEST_FILE}
     flags = (f"--config.{key}={value}" for key, value in changes.items())
     return shlex.join(["lbm", "train", stage.base, "--workdir", "runs/best", *flags, *plan.access.flags()])

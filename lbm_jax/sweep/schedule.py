@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,8 +11,8 @@ import optuna
 
 from lbm_jax.sweep.plan import Plan
 from lbm_jax.sweep.regression import Fit
-from lbm_jax.sweep.space import Candidate
-from lbm_jax.sweep.strategies import drawn, suggested
+from lbm_jax.sweep.space import OPTIMUM, Candidate
+from lbm_jax.sweep.strategies import suggested
 from lbm_jax.sweep.study import Journal, Study, Taken, Trial
 
 _MOST_RANDOM_TRIALS = 10  # Before the Bayesian sampler has enough to go on.
@@ -38,10 +39,13 @@ class Schedule:
         self._fit = functools.lru_cache(1)(self._fit_to)
 
     def fit(self) -> Fit | None:
-        """Without the fit's own optimum, which is its test."""
-        complete = (each for each in self.search.trials() if each.state == "complete")
+        """Without its own optimum, which is its test, and without listed trials that have a config of their own."""
+        complete = {
+            each.number: each.candidate for each in self.search.trials() if each.state == "complete" and each.candidate
+        }
+        keys = self._plan.space.keys.keys()
         return self._fit(
-            tuple(each.number for each in complete if each.candidate and each.candidate.label != "optimum")
+            tuple(number for number, each in complete.items() if each.label != OPTIMUM and each.keys.keys() <= keys)
         )
 
     def winner(self) -> Trial | None:
@@ -52,7 +56,7 @@ class Schedule:
                 allowed.append((trial, trial.candidate.label))
         fit = self.fit() if self._plan.spec.strategy == "regression" else None
         margin = 2 * fit.error if fit and fit.r_squared > 0 else 0
-        return max(allowed, key=lambda each: sign * each[0].score + margin * (each[1] == "optimum"), default=[None])[0]
+        return max(allowed, key=lambda each: sign * each[0].score + margin * (each[1] == OPTIMUM), default=[None])[0]
 
     def confirmation(self) -> tuple[Study, Trial] | None:
         """With the winner, once the search has one that is not the baseline. Odd trials are the baseline's."""
@@ -83,16 +87,21 @@ class Schedule:
     def _search(self, stack: contextlib.ExitStack) -> Assignment | None:
         plan, trials = self._plan, self.search.trials()
         is_bayesian, count = plan.spec.strategy == "bayesian", len(plan.trials)
-        waits = not is_bayesian and len(trials) < count and not plan.trials[len(trials)] and not _all_ended(trials, 0)
-        if not (taken := _take(stack, self.search, () if waits else plan.trials)):
-            return None
-        number = taken.trial.number
-        if not (candidate := taken.trial.candidate):
-            taken.note(candidate=(candidate := self._suggest(taken) if is_bayesian else self._optimum(number)))
-        name, title = self.search.folder_name(number), f"Trial {number} ({number + 1} of {count}, {candidate.label})"
-        return Assignment(
-            taken, candidate, name, title, False, plan.search.seeds, plan.spec.budget.checks * is_bayesian
+        waiting = (
+            count - 1 if plan.spec.strategy == "regression" and not _all_ended(trials[: count - 1], count - 1) else None
         )
+        if not (taken := _take(stack, self.search, plan.trials, waiting)):
+            return None
+        if not (candidate := taken.trial.candidate):
+            if not (candidate := self._suggest(taken) if is_bayesian else self._optimum()):
+                taken.note(error="Too few of the other trials finished for a fit.")
+                taken.finish("failed")
+                return None
+            taken.note(candidate=candidate)
+        number, redrawn, checks = taken.trial.number, taken.trial.redrawn, plan.spec.budget.checks * is_bayesian
+        name = self.search.folder_name(number) + f"-retry-{redrawn}" * bool(redrawn)
+        title = f"Trial {number} ({number + 1} of {count}, {candidate.label})"
+        return Assignment(taken, candidate, name, title, False, plan.search.seeds, checks)
 
     def _confirm(self, stack: contextlib.ExitStack, study: Study, winner: Trial) -> Assignment | None:
         seeds = self._plan.confirmation.seeds
@@ -111,16 +120,15 @@ class Schedule:
         # With one seed for all, every worker and every restart would make the same first suggestion.
         seed = int(np.random.default_rng([self._plan.search.seeds[0], taken.trial.number]).integers(2**31))
         random_trials = min(_MOST_RANDOM_TRIALS, max(2, len(self._plan.trials) // 3))
-        self.search.optuna.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=random_trials)
+        # Without `group`, the baseline, which has no parameters, would keep the others from being drawn jointly.
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            self.search.optuna.sampler = optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=random_trials, multivariate=True, group=True
+            )
         return suggested(self._plan.space, taken.optuna)
 
-    def _optimum(self, number: int) -> Candidate:
-        space, fit = self._plan.space, self.fit()
-        return (
-            fit.optimum(space, self._plan.search.objective.sign)
-            if fit
-            else drawn(space, np.random.default_rng(number), 1)[0]
-        )
+    def _optimum(self) -> Candidate | None:
+        return fit.optimum(self._plan.space, self._plan.search.objective.sign) if (fit := self.fit()) else None
 
     def _fit_to(self, numbers: tuple[int, ...]) -> Fit | None:
         known = [
@@ -133,12 +141,19 @@ def _all_ended(trials: Sequence[Trial], count: int) -> bool:
     return len(trials) >= count and all(each.state != "running" for each in trials)
 
 
-def _take(stack: contextlib.ExitStack, study: Study, planned: Sequence[Candidate | None]) -> Taken | None:
+def _take(
+    stack: contextlib.ExitStack, study: Study, planned: Sequence[Candidate | None], waiting: int | None = None
+) -> Taken | None:
+    """`waiting` is a trial that cannot start yet."""
     trials = study.trials()
     for trial in trials:
-        if trial.state == "running" and (taken := stack.enter_context(study.taking(trial.number))):
+        if (
+            trial.state == "running"
+            and trial.number != waiting
+            and (taken := stack.enter_context(study.taking(trial.number)))
+        ):
             return taken
-    if len(trials) >= len(planned):
+    if len(trials) in (len(planned), waiting):
         return None
     study.add(len(trials), planned[len(trials)])
     return stack.enter_context(study.taking(len(trials)))

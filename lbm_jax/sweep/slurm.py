@@ -11,6 +11,7 @@ from lbm_jax.errors import LbmError
 from lbm_jax.files import builtin, storage
 from lbm_jax.files.documents import Key
 from lbm_jax.sweep.plan import Plan
+from lbm_jax.sweep.worker import MOST_STARTS
 
 LOGS_FOLDER = "slurm"
 
@@ -36,7 +37,10 @@ def executor(plan: Plan) -> _Executor:
         wckey=None,
         use_srun=False,
         stderr_to_stdout=True,
-        setup=[f"export LBM_COMMAND=sweep PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH"],
+        setup=[
+            f"export LBM_COMMAND=sweep PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH",
+            f"export RESTARTS=${{RESTARTS:-{max(MOST_STARTS, len(plan.trials))}}}",  # A failed trial may need one.
+        ],
         additional_parameters={key: value for key, value in options.items() if value is not False},
     )
     return found
@@ -45,6 +49,7 @@ def executor(plan: Plan) -> _Executor:
 def submit(plan: Plan, slurm: _Executor, count: int) -> list[str]:
     """Returns the jobs' numbers. They start in this working directory, with this environment."""
     request = plan.request
+    slurm.folder.mkdir(exist_ok=True)
     words = [builtin.reference("sweep", plan.path), f"--workdir={request.workdir.absolute()}", *request.access.flags()]
     words += [f"--config.{key}={value}" for key, value in request.overrides.items()]
     words += [f"--run-root={storage.absolute(request.run_root)}"] if request.run_root else []

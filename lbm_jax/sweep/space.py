@@ -15,6 +15,7 @@ from lbm_jax.files.documents import Key, Schema
 from lbm_jax.sweep.spec import Bounds, Range
 
 OTHERS = "others"  # The group of the sources that no other has.
+OPTIMUM, SUGGESTED = "optimum", "suggested"  # The labels of candidates that depend on earlier results.
 
 _TOLERANCE = 1e-6
 _TRACE = 1e-9  # Of a weight, so that a group can take what the others' bounds leave.
@@ -50,9 +51,11 @@ class Space:
         """`baseline` has each source's probability."""
         owners = _owners(where, groups, tree)
         owner = [owners.get(name, OTHERS) for name in baseline]
-        groups = {**groups, OTHERS: groups.get(OTHERS, Bounds())} if OTHERS in owner else dict(groups)
-        if OTHERS in groups and OTHERS not in owner:
-            raise LbmError(f"{where / OTHERS}: every source is in another group. Remove this one.")
+        groups = (
+            {**groups, OTHERS: groups.get(OTHERS, Bounds())}
+            if OTHERS in owner
+            else {name: groups[name] for name in groups if name != OTHERS}
+        )
         for key, total in (
             ("min", sum(each.min for each in groups.values())),
             ("max", sum(each.max for each in groups.values())),
@@ -105,7 +108,8 @@ class Space:
     def reach(self, group: str) -> tuple[float, float]:
         """Its least and greatest share, given the others' bounds too."""
         own = self.groups[group]
-        return float(max(own.min, 1 - self.high.sum() + own.max)), float(min(own.max, 1 - self.low.sum() + own.min))
+        least, most = np.round([1 - self.high.sum() + own.max, 1 - self.low.sum() + own.min], 9).clip(own.min, own.max)
+        return float(least), float(most)
 
     def bounded(self, weights: Float[np.ndarray, "*rows groups"]) -> Float[np.ndarray, "*rows groups"]:
         """Shares in the proportions of `weights`, but for those that a bound stops."""
@@ -120,6 +124,12 @@ class Space:
         if max(low.sum() - 1, 1 - high.sum(), *(self.low - low), *(high - self.high)) > _TOLERANCE:
             return None
         return _scaled(self.base_shares, low, high)
+
+    def moved(self, group: str, share: float) -> Float[np.ndarray, " groups"]:
+        """The baseline, with one group at a share within its `reach`."""
+        shares = self.completed({group: share})
+        assert shares is not None
+        return shares
 
     def draw_shares(self, rng: np.random.Generator, count: int) -> Float[np.ndarray, "count groups"]:
         """Dirichlet draws, as in RegMix: some near the middle, and some with nearly all on one group."""

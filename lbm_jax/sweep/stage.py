@@ -1,7 +1,8 @@
 """The search and the confirmation each have a config, an objective and seeds of their own."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import fnmatch
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +28,7 @@ class Stage:
     objective: Objective
     where: Key  # The objective's.
     seeds: tuple[int, ...]
+    pinned: tuple[str, ...] = ()  # Patterns of the keys in which the winner and the baseline must not differ.
 
     @classmethod
     def search(cls, path: Path, spec: SweepSpec, overrides: Mapping[str, str]) -> Self:
@@ -46,11 +48,12 @@ class Stage:
         changes = dotted(where / "config", own.config)
         for key in {"mixture", "seed"} & set(changes):
             raise LbmError(f"{where / 'config' / key}: the search's config sets this. Remove it.")
+        pinned = (*changes, *(("steps", "batch_size", "model.*") if own.base else ()))
         base, changes = (_base(path, own.base), changes) if own.base else (self.base, self.changes | changes)
         config = _config(where / "config", base, changes, overrides)
         seeds = tuple(self.seeds[0] + _FRESH_SEEDS + number for number in range(own.seeds))
         objective, place = (own.objective, where / "objective") if own.objective else (self.objective, self.where)
-        return Stage(base, changes | dict(overrides), config, objective, place, seeds)
+        return Stage(base, changes | dict(overrides), config, objective, place, seeds, pinned if seeds else ())
 
     def with_keys(self, keys: Mapping[str, Any], where: object = "The trial's config") -> TrainConfig:
         return _changed(self.config, keys, where)
@@ -65,9 +68,11 @@ def dotted(where: Key, values: Mapping[str, Any]) -> dict[str, Any]:
     return changes
 
 
-def check_varied(where: Key, key: str, values: Iterable[Any], stages: Iterable[Stage]) -> None:
+def check_varied(where: Key, key: str, values: Iterable[Any], stages: Sequence[Stage]) -> None:
     if key in _NOT_VARIED:
         raise LbmError(f"{where}: a sweep cannot vary '{key}'. {_NOT_VARIED[key]}.")
+    if any(fnmatch.fnmatchcase(key, pattern) for stage in stages for pattern in stage.pinned):
+        raise LbmError(f"{where}: the confirmation's config or base sets '{key}' too. Remove one of the two.")
     for value in values:
         for stage in stages:
             stage.with_keys({key: value}, where)

@@ -9,7 +9,7 @@ import optuna
 
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files.documents import Key
-from lbm_jax.sweep.space import Candidate, Space
+from lbm_jax.sweep.space import SUGGESTED, Candidate, Space
 from lbm_jax.sweep.spec import MAX_TRIALS, SweepSpec
 from lbm_jax.sweep.stage import Stage, check_varied, dotted
 
@@ -60,7 +60,7 @@ def suggested(space: Space, trial: optuna.Trial) -> Candidate:
         else space.key_value(key, trial.suggest_float(key, 0, 1))
         for key, span in space.keys.items()
     }
-    return space.candidate("suggested", space.bounded(np.array(weights)), keys)
+    return space.candidate(SUGGESTED, space.bounded(np.array(weights)), keys)
 
 
 def _listed(where: Key, spec: SweepSpec, space: Space, stages: Sequence[Stage]) -> Iterator[Candidate]:
@@ -94,6 +94,6 @@ def _grid(file: Key, space: Space) -> Iterator[Candidate]:
 
 
 def _left_out(space: Space) -> Iterator[Candidate]:
-    for name, bounds in space.groups.items():
-        if (shares := space.completed({name: bounds.min})) is not None:
-            yield space.candidate(f"{'least' if bounds.min else 'without'} {name}", shares)
+    for name in space.groups:
+        least = space.reach(name)[0]
+        yield space.candidate(f"{'least' if least else 'without'} {name}", space.moved(name, least))

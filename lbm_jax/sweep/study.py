@@ -19,7 +19,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from lbm_jax.errors import LbmError
 from lbm_jax.files.documents import Schema
-from lbm_jax.sweep.space import Candidate
+from lbm_jax.sweep.space import OPTIMUM, SUGGESTED, Candidate
 
 JOURNAL_FILE, TRIALS_FOLDER = "study.journal", "trials"
 
@@ -50,6 +50,7 @@ class Trial(Schema):
     runs: tuple[Run, ...] = ()
     checks: tuple[float, ...] = ()  # Scores on the way.
     error: str = ""
+    redrawn: pydantic.NonNegativeInt = 0  # How often a retry has given it another candidate.
     progress: str = ""  # How far it was at its last start.
     starts: pydantic.NonNegativeInt = 0  # In a row that got no further, and did not end in order.
 
@@ -95,8 +96,11 @@ class Study:
         with self._store.lock:
             for frozen in self._latest().values():
                 if frozen.state == TrialState.FAIL:
-                    fresh = _read(frozen).model_copy(update={"error": "", "starts": 0})
-                    self._add(fresh, params=frozen.params, distributions=frozen.distributions)
+                    trial = _read(frozen)
+                    if trial.candidate and trial.candidate.label not in (OPTIMUM, SUGGESTED):
+                        self._add(trial.model_copy(update={"error": "", "starts": 0}))
+                    else:  # It was chosen from results that may have been missing for the same reason.
+                        self._add(Trial(number=trial.number, redrawn=trial.redrawn + bool(trial.candidate)))
 
     @contextlib.contextmanager
     def taking(self, number: int) -> Iterator["Taken | None"]:
@@ -115,8 +119,8 @@ class Study:
             )
             yield Taken(optuna.Trial(self.optuna, identifier)) if frozen.state == TrialState.RUNNING else None
 
-    def _add(self, trial: Trial, **others: Any) -> None:
-        self.optuna.add_trial(optuna.create_trial(state=TrialState.RUNNING, user_attrs=_attributes(trial), **others))
+    def _add(self, trial: Trial) -> None:
+        self.optuna.add_trial(optuna.create_trial(state=TrialState.RUNNING, user_attrs=_attributes(trial)))
 
     def _latest(self) -> dict[int, FrozenTrial]:
         return {each.user_attrs["trial"]["number"]: each for each in self.optuna.get_trials(deepcopy=False)}

@@ -24,7 +24,7 @@ def ranking(results: Mapping[str, Any]) -> Table:
         ]
         for row in rows
     ]
-    return Table(["Trial", "Kind", results["measure"], *["Seeds' SD"] * noisy, *groups, *keys], cells, 2)
+    return Table(["Trial", "Label", results["measure"], *["Seeds' SD"] * noisy, *groups, *keys], cells, 2)
 
 
 def noise(results: Mapping[str, Any]) -> str:

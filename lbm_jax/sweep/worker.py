@@ -8,7 +8,7 @@ import traceback
 import jax
 
 from lbm_jax.data.frames import Source
-from lbm_jax.errors import Diverged, JobError, LbmError, Preempted, explain
+from lbm_jax.errors import Diverged, JobError, LbmError, Preempted, StorageError, explain
 from lbm_jax.policy.parts import Parts
 from lbm_jax.progress import notice
 from lbm_jax.sweep import folder, objective
@@ -23,13 +23,18 @@ MOST_STARTS = 3  # Of a trial that ends its process each time, before it has sav
 
 _WAIT, _END = "wait", "end"
 _WAIT_SECONDS = 1
+_NOT_THE_TRIALS = Preempted, KeyboardInterrupt, OSError, StorageError
+
+
+class _OutOfStep(JobError):
+    """A trial failed in a job of several processes. Only a restart brings them into step again."""
 
 
 def work(plan: Plan) -> None:
     """Every process of a job calls it."""
     with hosts.lead_first():
-        sources = folder.set_up(plan)
-    legs = Legs(plan, sources)
+        record, sources = folder.set_up(plan)
+    legs = Legs(plan, sources, hosts.from_lead(lambda: record.id))
     if hosts.is_lead():
         targets = {each: objective.open_targets(plan, legs.stage(each), sources) for each in (False, True)}
         _Lead(Schedule(plan), legs, targets).work()
@@ -49,9 +54,9 @@ def _obey(legs: Legs, order: str) -> None:
     try:
         legs.train(Leg.model_validate_json(order))
     except Exception as error:
-        if jax.process_count() == 1 or isinstance(error, Diverged | JobError):
+        if jax.process_count() == 1 or isinstance(error, (Diverged, JobError, *_NOT_THE_TRIALS)):
             raise
-        raise JobError(_message(error)) from None  # Only a restart brings the processes into step again.
+        raise _OutOfStep(_message(error)) from None
 
 
 def _message(error: Exception) -> str:
@@ -92,15 +97,17 @@ class _Lead:
         taken = assignment.taken
         try:
             outcome = self._run(assignment)
-        except (Preempted, KeyboardInterrupt, OSError):
+        except _NOT_THE_TRIALS:
             with contextlib.suppress(OSError):
                 taken.note(starts=0)
             raise
-        except JobError:
-            raise
         except Exception as error:
+            if isinstance(error, JobError) and not isinstance(error, _OutOfStep):
+                raise
             taken.note(error=_message(error))
             taken.finish("failed")
+            if isinstance(error, _OutOfStep):
+                raise
             self._lap()
             outcome = f"failed. {taken.trial.error}"
         notice(f"{assignment.title}: {outcome}")

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from lbm_jax.errors import JobError, LbmError
+from lbm_jax.errors import JobError, LbmError, StorageError
 from lbm_jax.training import hosts
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.run_folder import CHECKPOINTS_FOLDER, COMMIT_FILE, RunFolder
@@ -88,7 +88,7 @@ class Checkpoints:
         except (TimeoutError, jax.errors.JaxRuntimeError) as error:
             raise _lost_peer(error) from None
         except (ValueError, OSError) as error:  # The first is TensorStore's form of a failed write.
-            raise LbmError(
+            raise StorageError(
                 f"Cannot write a checkpoint to {self._run.local} ({_cause(error)}). The earlier ones are whole. "
                 "Make room or mend the disk, and run the same command again."
             ) from None

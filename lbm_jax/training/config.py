@@ -1,7 +1,6 @@
 """Experiment configs: ml_collections files and command-line overrides, checked once into frozen, typed values."""
 
 import runpy
-import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from lbm_jax.errors import LbmError, suggest
+from lbm_jax.errors import LbmError, in_users_code, suggest
 from lbm_jax.files import builtin
 from lbm_jax.files.documents import Schema, validate
 from lbm_jax.model.config import AugmentConfig, FlowConfig, ModelConfig
@@ -95,9 +94,8 @@ def _run_file(path: Path) -> dict[str, Any]:
     try:
         return dict(runpy.run_path(str(path))["get_config"]().to_dict())
     except Exception as error:  # The file is the user's own code.
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         raise LbmError(
-            f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}. "
+            f"{in_users_code(path, error)}. "
             "A config is a Python file whose get_config() returns an ml_collections.ConfigDict."
         ) from None
 

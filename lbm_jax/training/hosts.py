@@ -92,11 +92,17 @@ def wait_for_all(name: str) -> None:
 
 @contextlib.contextmanager
 def watching_for_sigterm() -> Iterator[Callable[[], bool]]:
-    """Yields a test that all must ask equally often. It turns true everywhere at once, whoever got the signal."""
+    """Yields a test that all must ask equally often. It turns true everywhere at once, whoever got the signal.
+
+    It stays true, and may be asked once more after the block.
+    """
+    received: list[int] = []
     if _store():
 
         def ask() -> bool:
-            return multihost_utils.reached_preemption_sync_point(next(_questions))
+            if not received and multihost_utils.reached_preemption_sync_point(next(_questions)):
+                received.append(signal.SIGTERM)
+            return bool(received)
 
         if not global_state.preemption_sync_manager:
             jax.config.update("jax_enable_preemption_service", True)
@@ -104,7 +110,6 @@ def watching_for_sigterm() -> Iterator[Callable[[], bool]]:
             ask()  # The agreed question is the one after the last, and JAX stops only at exactly that one.
         yield ask
         return
-    received: list[int] = []
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
+from lbm_jax.errors import Diverged
 from lbm_jax.model.weights import Weights
 from lbm_jax.policy.bundle import POLICY_FOLDER, Bundle, save_bundle
 from lbm_jax.training import hosts, metrics, sharding
@@ -110,9 +111,10 @@ def open_outputs(
                     remote = metrics.wandb_log(record.wandb, record.id, run.place.name, config, run.local)
                     logs.append(stack.enter_context(remote))
             yield outputs
-    except BaseException:
+    except BaseException as error:
         with contextlib.suppress(Exception):  # The first error is the one to report.
-            if jax.process_count() == 1:  # With more, the save may be waiting for a process that is dead.
+            # After any other error, the save may be waiting for a process that is dead.
+            if jax.process_count() == 1 or isinstance(error, Diverged):
                 outputs.wait()
             outputs.push_logs()
         raise

@@ -36,7 +36,6 @@ class Prepared:
     batches: Batches  # This process's part of them.
     encoder: TextEncoder
     manifest: Manifest
-    passes: int
     partition: Partition
     base: Bundle | None  # The policy whose weights a fine-tune starts from.
 
@@ -97,9 +96,9 @@ def prepare(
     )
     manifest = _describe(config, mixture, codec, encoder, image)
     if not tuning:
-        return Prepared(mixture, codec, batches, encoder, manifest, passes, ALL_TRAINED, None)
+        return Prepared(mixture, codec, batches, encoder, manifest, ALL_TRAINED, None)
     manifest = tuning.describe(manifest)
-    return Prepared(mixture, codec, batches, encoder, manifest, passes, tuning.partition(manifest), tuning.start)
+    return Prepared(mixture, codec, batches, encoder, manifest, tuning.partition(manifest), tuning.start)
 
 
 def _image_encoder(config: TrainConfig, before: RunRecord | None) -> ImageEncoderReference | None:
@@ -143,6 +142,6 @@ def _describe(
 
 
 def _digest(codec: Codec, instructions: list[str]) -> str:
-    arrays = (array for statistics in codec.statistics.values() for array in statistics.to_arrays().values())
+    arrays = codec.statistics_arrays().values()
     content = b"".join(array.tobytes() for array in arrays) + json.dumps(instructions).encode()
     return hashlib.sha256(content).hexdigest()[:16]

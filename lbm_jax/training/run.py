@@ -54,7 +54,8 @@ def train(
     series: Series | None = None,
 ) -> Location:
     """Starts the run in `workdir`, or resumes it, and pauses it at the step `until`. Returns the policy folder."""
-    run, series, stop = RunFolder(workdir, jax.process_index()), series or Series(), until or config.steps
+    run, stop, is_last = RunFolder(workdir, jax.process_index()), until or config.steps, series is None
+    series = series or Series()
     keep_compiled_code()
     mesh = make_mesh(config.fsdp, config.batch_size)
     if config.wandb and hosts.is_lead():
@@ -75,8 +76,8 @@ def train(
                 run.push(START_FOLDER)
             with _retryable(BucketError), _explaining_memory():
                 trainer = series.trainer(prepared, config, mesh)
-                reached = _run(run, record, prepared, table, trainer, range(start, stop), profile)
-    if reached < stop:
+                reached, warned = _run(run, record, prepared, table, trainer, range(start, stop), profile)
+    if reached < stop or (warned and not is_last):
         raise Preempted(f"Stopped by SIGTERM, with step {reached} saved. Run the same command again to go on.")
     return workdir / POLICY_FOLDER
 
@@ -125,8 +126,8 @@ def _run(
     trainer: Trainer,
     steps: range,
     profile: bool,
-) -> int:
-    """Returns the step that it reached."""
+) -> tuple[int, bool]:
+    """Returns the step that it reached, and whether SIGTERM has come."""
     start, batches, checkpoints = steps.start, prepared.batches, Checkpoints(run)
 
     def with_text(batch: Batch) -> Inputs:
@@ -171,7 +172,7 @@ def _run(
             trace=run.local / metrics.TENSORBOARD_FOLDER if profile and hosts.is_lead() else None,
         )
     checkpoints.close()
-    return int(state.step)
+    return int(state.step), got_sigterm()
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
@@ -9,6 +10,7 @@ from jaxtyping import Float
 
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.preparation import Prepared
+from lbm_jax.training.record import MAY_CHANGE
 from lbm_jax.training.step import Trainer
 
 _KEPT = 3  # Compiled code takes the devices' memory.
@@ -21,7 +23,8 @@ class Series:
 
     def trainer(self, prepared: Prepared, config: TrainConfig, mesh: Mesh) -> Trainer:
         """It may have been made for other `Dials`."""
-        compiled = config.model_dump_json(exclude={"mixture": True, "seed": True, "optimizer": {"learning_rate"}})
+        free: Any = dict.fromkeys(MAY_CHANGE - {"steps", "fsdp", "microbatch"} | {"seed"}, True)
+        compiled = config.model_dump_json(exclude=free | {"optimizer": {"learning_rate"}})
         partition = prepared.partition
         key = repr((compiled, prepared.manifest.architecture, sorted(partition.fixed), partition.rows, partition.ranks))
         trainer = self._trainers.pop(key, None) or Trainer(prepared.manifest.skeleton(), config, mesh, partition)

@@ -23,7 +23,7 @@ def validate(
     for place, source in enumerate(prepared.mixture.sources):
         losses, predictions = [], []
         for number in range(config.held_out_batches if source.frame_count("held_out") else 0):
-            inputs = trainer.place(*with_text(prepared.batches.held_out(place, number, prepared.passes)))
+            inputs = trainer.place(*with_text(prepared.batches.held_out(place, number, trainer.passes)))
             losses.append(float(trainer.held_out_loss(weights, *inputs, number)))
             if config.held_out_errors:
                 predictions.append(jax.device_get(trainer.predict(weights, *inputs, number)))

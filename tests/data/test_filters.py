@@ -62,7 +62,7 @@ def test_a_filter_keeps_these_frames_and_counts_the_rest(folder, tmp_path, monke
         monkeypatch.setattr(module, "BLOCK_FRAMES", block)
     source = open_with(folder, **keys)
     assert toys.kept_frames(source) == list(expected)
-    assert source.selection.dropped == {next(iter(keys)): 20 - len(expected)}
+    assert source.selection.filtered_frames == {next(iter(keys)): 20 - len(expected)}
     assert np.flatnonzero(source.selection.has(np.arange(20))).tolist() == list(expected)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import getpass
-import json
 import os
 import shutil
 import socket
@@ -12,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from lbm_jax.files.documents import read_json
+from lbm_jax.files.paths import location
 from lbm_jax.policy.bundle import load_bundle
 from tests.support import jobs, toys
 
@@ -102,7 +103,7 @@ def test_a_job_of_two_tasks_is_warned_saves_is_requeued_and_finishes(
     assert load_bundle(run).manifest.step == 20
 
 
-@pytest.mark.usefixtures("cluster")
+@pytest.mark.usefixtures("bucket", "cluster")
 def test_a_sweeps_trials_span_two_tasks_and_one_that_diverges_stops_no_other(toy_overrides, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     content = {
@@ -116,11 +117,12 @@ def test_a_sweeps_trials_span_two_tasks_and_one_that_diverges_stops_no_other(toy
     }
     workdir = tmp_path / "it's a $(sweep)"
     command = ["sweep", str(toys.write_yaml(tmp_path / "a sweep.yaml", content)), f"--workdir={workdir}", "--json"]
-    subprocess.run([sys.executable, "-m", "lbm_jax", *command, "--slurm"], check=True)
+    subprocess.run([sys.executable, "-m", "lbm_jax", *command, "--slurm", "--run-root=s3://robots/runs"], check=True)
     jobs.wait_until(lambda: not slurm("squeue", "--noheader"))
     logs = "".join(path.read_text() for path in workdir.glob("slurm/*.out"))
     assert (workdir / "best_mixture.yaml").exists(), logs
     assert "Restart" not in logs
-    results = json.loads((workdir / "results.json").read_text())
+    results = read_json(workdir / "results.json")
     assert [row["state"] for row in results["ranking"]] == ["complete", "complete", "failed"]
-    assert json.loads((workdir / "trials/search-2/seed-0/config.json").read_text())["starts"][0]["processes"] == 2
+    runs = location(f"s3://robots/runs/sweep-{read_json(workdir / 'sweep.json')['id']}")
+    assert read_json(runs / "search-2/seed-0/config.json")["starts"][0]["processes"] == 2

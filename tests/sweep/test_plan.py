@@ -128,6 +128,8 @@ def test_a_dropped_source_takes_its_group_along(tmp_path):
         (FIT | {"keys": {"seed": {"values": [1, 2]}}}, "cannot vary 'seed'"),
         (FIT | {"keys": {"model.width": {"values": [128, 130]}}}, "keys.model.width: .* multiple of heads"),
         (FIT | {"keys": {"learning_rate": {"min": 1, "max": 2}}}, "Did you mean 'optimizer.learning_rate'"),
+        (FIT | {"keys": {"model.width": {"min": 64, "max": 256}}}, "keys: .* multiple of heads"),
+        (FIT | {"keys": {"steps": {"values": [1, 2]}}, "confirmation": {"config": {"steps": 9}}}, "sets 'steps' too"),
         (FIT | {"confirmation": {"seeds": 1}}, "confirmation.seeds: one seed"),
         (FIT | {"slurm": {"partition": "a\nrm x"}}, "slurm.partition"),
         (

@@ -112,3 +112,18 @@ def test_an_interrupted_trial_is_taken_up_and_a_torn_line_is_dropped(tmp_path):
     taken = work(plan, ramen_harms)
     assert [each.folder_name for each in taken] == ["search-0", "search-1", "search-2"]
     assert taken[1].candidate == interrupted
+
+
+@pytest.mark.parametrize(("strategy", "trials"), [("regression", 10), ("bayesian", 24)])
+def test_a_retry_after_every_trial_failed_is_a_whole_search(tmp_path, strategy, trials):
+    plan = plan_of(tmp_path, strategy=strategy, budget={"trials": trials}, confirmation={"seeds": 0})
+    assert f"{trials} of the search's {trials} trials failed" in results_of(plan, lambda *_: None)["verdict"]
+    Schedule(plan).search.retry_failed()
+    last = [each.candidate for each in work(plan, ramen_harms)][-6:]
+    assert last[-1].label in ("optimum", "suggested")
+    assert np.median([each.shares["sim_ramen"] for each in last if each.label != "drawn"]) < 0.15
+
+
+def test_a_listed_trials_own_config_is_not_put_down_to_its_weights(tmp_path):
+    trials = [{"weights": {"sim_ramen": n / 10}, "config": {"steps": n}} for n in range(1, 9)]
+    assert results_of(plan_of(tmp_path, strategy="list", trials=trials), ramen_harms)["fit"] is None

@@ -3,6 +3,7 @@
 import json
 import logging
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -11,10 +12,22 @@ import numpy as np
 import pytest
 
 from lbm_jax.cli.main import main
+from lbm_jax.errors import StorageError
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.sweep import legs, objective, worker
+from lbm_jax.training import run
 from lbm_jax.training.meter import Meter
+from lbm_jax.training.series import Series
 from tests.support import jobs, toys
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_series():
+    """The tests share compiled steps, as one sweep's trials do."""
+    first = {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(legs, "Series", lambda room: first.setdefault("series", Series(room)))
+        yield
 
 
 def runs_of(results):
@@ -101,6 +114,22 @@ def test_a_failed_trial_is_recorded_and_an_interrupted_one_goes_on(write_sweep, 
     assert "finite" in results["ranking"][-1]["error"]
 
 
+def test_a_sigterm_at_a_runs_last_step_and_a_full_disk_stop_the_sweep_and_fail_no_trial(
+    write_sweep, sweep, monkeypatch
+):
+    def full(*_, **__):
+        raise StorageError("full")
+
+    file = write_sweep()
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "validate", lambda *_: signal.raise_signal(signal.SIGTERM) or {})
+        assert "step 6 saved" in sweep(file, status=143)
+    monkeypatch.setattr(legs, "train", full)
+    for _ in range(worker.MOST_STARTS + 1):
+        assert sweep(file, status=2).endswith("full\n")
+    assert [row["state"] for row in sweep(file, "--report")["ranking"]] == ["running"]
+
+
 def test_a_trial_that_keeps_ending_its_process_is_given_up(write_sweep, sweep, monkeypatch):
     file = write_sweep()
     monkeypatch.setattr(legs, "train", lambda *_, **__: sys.exit(9))
@@ -111,8 +140,8 @@ def test_a_trial_that_keeps_ending_its_process_is_given_up(write_sweep, sweep, m
 
 
 def test_a_hopeless_bayesian_trial_is_pruned(write_sweep, sweep, monkeypatch):
-    def score(run, *_):
-        return json.loads((run / "policy/policy.json").read_text())["step"] + int(run.parent.name[-1])
+    def score(place, *_):
+        return json.loads((place / "policy/policy.json").read_text())["step"] + int(place.parent.name[-1])
 
     monkeypatch.setattr(objective, "score", score)
     results = sweep(write_sweep(strategy="bayesian", budget={"trials": 4, "checks": 1}))

@@ -15,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=options.path, required=True, metavar="DIR", help="a new folder, or an earlier import"
     )
-    parser.add_argument("--skip-missing", action="store_true", help="import the whole episodes of a partial download")
+    parser.add_argument(
+        "--skip-missing", "--partial", action="store_true", help="import the whole episodes of a partial download"
+    )
     parser.add_argument("--format", choices=("lerobot", "robomimic", "aloha", "tri"), help="where PATH holds several")
     parser.add_argument(
         "--images",

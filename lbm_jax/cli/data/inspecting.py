@@ -37,5 +37,5 @@ def run(arguments: argparse.Namespace) -> None:
             )
             for name, each in report[key].items()
         )
-        print_table((heading, "Kind", "Type", "Shape", ""), rows, text_columns=5)
+        print_table((heading, "Label", "Type", "Shape", ""), rows, text_columns=5)
     print("\nEvery record passes its checksum." if report["verified"] else "\nNo shard was read.")

@@ -8,7 +8,7 @@ from lbm_jax.cli.tables import print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("mixture", metavar="NAME", help="a built-in mixture, or a YAML file")
+    parser.add_argument("mixture", metavar="MIXTURE", help="a built-in mixture, or a YAML file")
     parser.add_argument("--steps", type=options.count, default=48_000, metavar="N", help="of the run (default: 48000)")
     parser.add_argument(
         "--batch-size", type=options.count, default=2560, metavar="N", help="of the run (default: 2560)"

@@ -21,11 +21,11 @@ _BLACK, _CHANGE = 12, 2  # Levels.
 
 def camera_faults(source: Source, repeating: Mapping[str, Sequence[int]]) -> Iterator[Finding]:
     """`repeating` has each camera's episodes with a stretch of identical pictures. A sample is decoded as well."""
-    starts, sampled = source.index.episode_starts, spread(kept_episodes(source), SAMPLE_EPISODES).tolist()
+    sampled = spread(kept_episodes(source), SAMPLE_EPISODES).tolist()
     for camera, stored in source.spec.cameras.items():
         black, frozen = set(), set(repeating[camera])
         for episode in {*sampled, *spread(np.array(repeating[camera], int), SAMPLE_EPISODES).tolist()}:
-            frames = np.arange(starts[episode], starts[episode + 1])
+            frames = source.index.frames_of(episode)
             pictures = _thumbnails(source, stored.key, spread(frames[source.selection.has(frames)], _FRAMES))
             if (pictures.max(axis=(1, 2, 3)) < _BLACK).mean() > 0.25:
                 black.add(episode)

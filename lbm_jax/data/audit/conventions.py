@@ -105,7 +105,7 @@ def far_from_state(source: Source, steps: Steps) -> Iterator[Finding]:
 
 def inverted_grippers(source: Source, steps: Steps) -> Iterator[Finding]:
     """A gripper takes time to follow, so the delay that fits best decides."""
-    delays = range(1 + max(1, round(_GRIPPER_DELAY * (source.spec.rate_hz or source.embodiment.rate_hz))))
+    delays = range(1 + max(1, round(_GRIPPER_DELAY * source.rate_hz)))
     for field, mapping in findings.declared(source, "action"):
         if field.kind != "gripper" or not (state := counterpart(source.embodiment, field)):
             continue

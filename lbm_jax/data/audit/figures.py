@@ -16,18 +16,14 @@ _SAMPLES, _EPISODES, _ROWS, _LEGEND = 8, 3, 16, 8
 
 def contact_sheet(source: Source, settings: CodecSettings) -> list[dict[str, object]]:
     """Training samples, through the loader's own path."""
-    rng, rows = np.random.default_rng(0), {"": 0}
+    rng, table = np.random.default_rng(0), Instructions(source.index, source.spec)
     frames = np.sort(source.selection.draw("training", _SAMPLES, rng, None))
-    instructions, episodes = (
-        Instructions(source.index, source.spec, rows).choose(frames, rng),
-        source.index.episode_of(frames),
-    )
-    texts = list(rows)
+    instructions, episodes = table.choose(frames, rng), source.index.episode_of(frames)
     return [
         {
             "episode": int(source.index.episode_numbers(episode)),
             "step": int(frame - source.index.episode_starts[episode]),
-            "instruction": texts[row],
+            "instruction": table.texts[row],
             "pictures": {camera: encode_png(resize(picture, settings)) for camera, picture in pictures.items()},
         }
         for frame, episode, row, pictures in zip(
@@ -59,7 +55,7 @@ def action_plot(source: Source, steps: Steps) -> bytes:
     grid = figure.subplots(len(rows), len(episodes), sharex="col", sharey="row", squeeze=False, gridspec_kw=margins)
     for column, episode in enumerate(episodes):
         shown = steps.where(steps.episodes == episode)
-        seconds = np.arange(len(shown.frames)) / (source.spec.rate_hz or embodiment.rate_hz)
+        seconds = np.arange(len(shown.frames)) / source.rate_hz
         for axes, (field, label, columns) in zip(grid[:, column], rows, strict=True):
             lines = axes.plot(seconds, shown.of_action(field)[:, columns], linewidth=1.2)
             state = counterpart(embodiment, field)

@@ -12,8 +12,8 @@ from lbm_jax.data.audit.duplicates import duplicates
 from lbm_jax.data.audit.findings import Finding, SourceFinding, merge_fixes
 from lbm_jax.data.audit.sample import SAMPLE_EPISODES, Steps, sampled_steps
 from lbm_jax.data.audit.survey import Survey
-from lbm_jax.data.audit.targets import open_target
 from lbm_jax.data.frames import Source
+from lbm_jax.data.targets import open_target
 from lbm_jax.files import pages
 from lbm_jax.progress import progress_bar
 from lbm_jax.robot.codec import CodecSettings

@@ -19,11 +19,11 @@ _IDLE_SHARE, _IDLE_SECONDS = 0.02, 5  # Of all frames, or in one episode. Less i
 
 class Survey:
     def __init__(self, source: Source) -> None:
-        self._source, self._rate = source, source.spec.rate_hz or source.embodiment.rate_hz
+        self._source, self._rate = source, source.rate_hz
         self._rule = source.spec.drop_idle or Idle()
-        rows, width = {"": 0}, source.embodiment.state_size + source.embodiment.action_size
-        self._instructions = Instructions(source.index, source.spec, rows)
-        self.texts, self.text_frames = list(rows), np.zeros(len(rows), int)
+        width = source.embodiment.state_size + source.embodiment.action_size
+        self._instructions = Instructions(source.index, source.spec)
+        self.texts, self.text_frames = self._instructions.texts, np.zeros(len(self._instructions.texts), int)
         self.lowest, self.highest = np.full(width, np.inf), np.full(width, -np.inf)  # The state, then the action.
         self.frozen: dict[str, list[int]] = {camera: [] for camera in source.spec.cameras}
         self._non_finite: list[int] = []

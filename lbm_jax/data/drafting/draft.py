@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from lbm_jax.data.drafting.guesses import FieldGuess, Guesses, plain_name
-from lbm_jax.data.importers.note import read_import_note
 from lbm_jax.data.index import Index
 from lbm_jax.data.metadata import read_dataset
-from lbm_jax.data.provenance import read_recording
+from lbm_jax.data.provenance import read_import_note, stand_in_source
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic, builtin, storage
@@ -38,16 +37,15 @@ def write_draft(place: Location, out: Path, *, partial: bool = False) -> int:
     if out.exists():
         raise LbmError(f"--out: {out} exists, and may hold your edits. Remove it, or name a new file.")
     dataset = read_dataset(place)
-    name = "train" if "train" in dataset.splits else next(iter(dataset.splits), "train")
-    split, recording = dataset.split(name, partial=partial), read_recording(dataset.folder)
+    split = dataset.split(name := dataset.main_split, partial=partial)
     data = [f"dataset: {on_one_line(_from_file(place, out))}", f"split: {on_one_line(name)}"]
     data.append("held_out: 0.05  # The share of the episodes that is kept for evaluation: at least one of two or more.")
     for other in (each for each in dataset.splits if each != name):
         data.append(f"# held_out_split: {on_one_line(other)}  # In place of that share.")
-    if recording and f"sim_{recording.embodiment}" in builtin.names("source"):
-        body = list(_known(builtin.find("source", f"sim_{recording.embodiment}"), data))
+    if known := stand_in_source(dataset.folder):
+        body = list(_known(known, data))
     elif split.shards and (index := Index(split)).episode_starts[-1]:
-        label = plain_name(storage.absolute(place).name if place != dataset.folder else _dataset_name(place))
+        label = plain_name(_dataset_name(place))
         body = list(_guessed(Guesses(index, read_import_note(dataset.folder)), label, data, dataset.folder))
     else:
         raise LbmError(f"The split '{name}' of {dataset.folder} has no frames here. Name a dataset that has some.")

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from lbm_jax.data.importers.note import ImportNote
 from lbm_jax.data.index import Index
 from lbm_jax.data.indexing import MAX_COLUMN_VALUES, is_indexed
 from lbm_jax.data.metadata import Feature
+from lbm_jax.data.provenance import ImportNote
 from lbm_jax.robot.embodiment import MAX_RATE_HZ
 
 ASSUMED_RATE_HZ = 10

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import UInt8
 
 from lbm_jax.data.metadata import Feature
 from lbm_jax.data.pictures import decode_picture, encode_jpeg, encode_png
 from lbm_jax.data.writer import FLAGS, Column
 from lbm_jax.errors import LbmError
+from lbm_jax.robot.codec import Picture
 
 MAX_STEP_VALUES = 10_000
 MAX_EPISODE_BYTES = 2_000_000_000  # An episode is one protocol buffer, and those end at 2 GiB.
@@ -21,7 +21,6 @@ _KEY = re.compile(r"\w[\w.-]*(/\w[\w.-]*){0,7}", re.ASCII)
 _SIGNATURES = {"png": b"\x89PNG", "jpeg": b"\xff\xd8"}
 
 Images = Literal["auto", "jpeg", "png"]
-Picture = UInt8[np.ndarray, "height width 3"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,8 +19,8 @@ from lbm_jax.data.importers.origin import (
     Origin,
     OriginEpisode,
     is_missing,
+    key_part,
     natural_order,
-    plain_name,
     reading,
 )
 from lbm_jax.data.pictures import decode_picture
@@ -88,7 +88,7 @@ def _arrays(group: h5py.Group) -> Iterator[tuple[str, h5py.Dataset]]:
     for name in names:
         # `next_obs` is `obs` a step later, and `compress_len` the length of each JPEG.
         if isinstance(group[name], h5py.Dataset) and not name.startswith(("next_obs/", "compress_len")):
-            first, *rest = map(plain_name, name.replace(_CAMERAS, "obs/").split("/"))
+            first, *rest = map(key_part, name.replace(_CAMERAS, "obs/").split("/"))
             key = "/".join(["observation" if first in ("obs", "observations") else first, *rest])
             yield _RENAMED.get(name, key), group[name]
 

@@ -11,8 +11,8 @@ from typing import Any
 from lbm_jax.data.importers.appender import appending
 from lbm_jax.data.importers.detection import open_origin
 from lbm_jax.data.importers.encoding import EncodedEpisode, Images, encode_episode
-from lbm_jax.data.importers.note import IMPORT_FILE, ImportNote, read_import_note
 from lbm_jax.data.importers.origin import ABOUT, AGAIN, MAX_EPISODES, MAX_STEPS, Origin, OriginEpisode
+from lbm_jax.data.provenance import IMPORT_FILE, ImportNote, check_out, read_import_note
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import atomic
 from lbm_jax.parallel import ordered_map, usable_cores
@@ -58,8 +58,7 @@ def import_dataset(
         column_names={key: names for key, names in origin.column_names.items() if key not in left_out},
         episodes={},
     )
-    if not (out / IMPORT_FILE).exists() and (others := sorted(each.name for each in out.glob("[!.]*"))):
-        raise LbmError(f"--out: {out} already holds other files, such as {others[0]}. Name a new folder.")
+    check_out(out, IMPORT_FILE)
     with appending(out) as appender:
         done = _already_imported(out, note, origin, appender.episodes)
         rest = [episode for episode in origin.episodes if episode.id not in done]

@@ -21,7 +21,7 @@ from lbm_jax.data.importers.origin import (
     Origin,
     OriginEpisode,
     is_missing,
-    plain_name,
+    key_part,
     reading,
 )
 from lbm_jax.data.importers.video import Clip, frames_at
@@ -80,8 +80,8 @@ def _keys(features: Mapping[str, meta.Declared]) -> dict[str, str]:
     keys: dict[str, str] = {}
     for name, feature in features.items():
         rest = name.removeprefix("observation.")
-        literal = f"observation/{plain_name(rest)}" if rest != name else plain_name(name)
-        camera = f"observation/{plain_name(rest.removeprefix('images.'))}"
+        literal = f"observation/{key_part(rest)}" if rest != name else key_part(name)
+        camera = f"observation/{key_part(rest.removeprefix('images.'))}"
         natural = camera if feature.dtype in _CAMERAS else _RENAMED.get(name, literal)
         taken = natural in keys.values() or natural.replace("/", ".") in features.keys() - {name}
         keys[name] = literal if taken else natural
@@ -128,7 +128,7 @@ def _files(
 
 def _read(dataset: _Dataset, number: int, path: Path, clips: dict[str, Clip], shared: bool) -> Features:
     with reading(path), pa.OSFile(str(path)) as file:
-        keys = {name: dataset.keys.get(name) or plain_name(name) for name in pq.read_schema(file).names}
+        keys = {name: dataset.keys.get(name) or key_part(name) for name in pq.read_schema(file).names}
         needed = [
             name for name, key in keys.items() if key not in dataset.left_out or key in ("timestamp", "task_index")
         ]

@@ -69,7 +69,7 @@ def reading(path: Path) -> Iterator[None]:
         raise LbmError(f"Cannot read {path}: {' '.join(str(error).split()).rstrip('.'):.160}. {AGAIN}") from None
 
 
-def plain_name(name: str) -> str:
+def key_part(name: str) -> str:
     """As one part of a key. Accents are dropped, and a letter with no ASCII form becomes its code point."""
     letters = (each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
     return re.sub(r"\W", "_", "".join(each if each.isascii() else f"u{ord(each):x}" for each in letters))

@@ -23,7 +23,7 @@ from lbm_jax.data.importers.origin import (
     Origin,
     OriginEpisode,
     is_missing,
-    plain_name,
+    key_part,
     reading,
 )
 from lbm_jax.errors import LbmError
@@ -70,8 +70,8 @@ def _read(folder: Path, name: str) -> Features:
     for entry in sorted(_entries(observations)):
         if entry.startswith(("robot__actual__", "robot__desired__")):
             parts = re.sub("::panda(_hand)?", "", entry).split("__")[1:]
-            yield "/".join(["observation", *map(plain_name, parts)]), _load(observations, entry)
-    ids = {plain_name(name.removesuffix("_0")): id for id, name in metadata.camera_id_to_semantic_name.items()}
+            yield "/".join(["observation", *map(key_part, parts)]), _load(observations, entry)
+    ids = {key_part(name.removesuffix("_0")): id for id, name in metadata.camera_id_to_semantic_name.items()}
     for camera in dict.fromkeys([*CAMERAS, *ids]):
         present = camera in ids
         blank = itertools.repeat(np.zeros((1, 1, 3), np.uint8), len(actions))

@@ -16,8 +16,7 @@ _STILL = 1e-6  # Of the widest range.
 def episode_plot(replay: Replay, episode: int) -> bytes:
     """A panel for each action value that moves, in the recording or the predictions."""
     source, robot = replay.source, replay.source.embodiment
-    rate, (start, end) = source.spec.rate_hz or robot.rate_hz, source.index.episode_starts[episode : episode + 2]
-    frames = np.arange(start, end)
+    rate, start, frames = source.rate_hz, source.index.episode_starts[episode], source.index.frames_of(episode)
     frames = frames[source.selection.has(frames)][: max(1, round(_SECONDS * rate))]
     recorded, seconds = source.chunks(frames, 1).actions[:, 0], (frames - start) / rate
     asked = frames[:: -(-len(frames) // _CHUNKS)]

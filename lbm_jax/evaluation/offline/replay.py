@@ -16,9 +16,9 @@ class Replay:
     """A frame has the same instruction and the same noise whenever it is asked for."""
 
     def __init__(self, policy: Policy, source: Source, seed: int) -> None:
-        self.source, self._policy, self._seed, rows = source, policy, seed, {"": 0}
-        self._instructions = Instructions(source.index, source.spec, rows)
-        self._texts = list(rows)
+        self.source, self._policy, self._seed = source, policy, seed
+        self._instructions = Instructions(source.index, source.spec)
+        self._texts = self._instructions.texts
 
     def observe(self, frame: int) -> dict[str, Any]:
         source, frames = self.source, np.array([frame])

@@ -4,8 +4,8 @@ import itertools
 from pathlib import Path
 
 from lbm_jax.data.access import Access
-from lbm_jax.data.audit.targets import open_target
 from lbm_jax.data.frames import Source
+from lbm_jax.data.targets import open_target
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.evaluation.offline import plots
 from lbm_jax.evaluation.offline.replay import Replay
@@ -22,11 +22,11 @@ def evaluate_offline(
     access: Access,
     out: Path,
     *,
-    target: str | None = None,
-    embodiment: str | None = None,
-    samples: int = 200,
-    seed: int = 0,
-    euler_steps: int | None = None,
+    target: str | None,
+    embodiment: str | None,
+    samples: int,
+    seed: int,
+    euler_steps: int | None,
 ) -> list[Score]:
     """`target` is a source or a mixture: by default, what the policy was last trained for."""
     pages.check_name(out)

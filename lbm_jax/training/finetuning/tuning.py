@@ -95,9 +95,7 @@ def check_pattern(where: object, pattern: str, paths: Collection[str]) -> None:
 
 
 def _digest(bundle: Bundle) -> str:
-    digest, arrays = hashlib.sha256(), dict(bundle.weights)
-    for name, statistics in bundle.codec.statistics.items():
-        arrays |= statistics.to_arrays(f"{name}/")
+    digest, arrays = hashlib.sha256(), bundle.weights | bundle.codec.statistics_arrays()
     for path in sorted(arrays):
         digest.update(arrays[path].tobytes())
     return digest.hexdigest()[:16]

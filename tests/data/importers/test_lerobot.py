@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lbm_jax import open_dataset
-from lbm_jax.data.importers.note import read_import_note
+from lbm_jax.data.provenance import read_import_note
 from tests.data.importers.make_lerobot_sets import COLOURS, LENGTHS, TASKS, picture
 
 TABLE = "data/chunk-000/episode_000001.parquet"

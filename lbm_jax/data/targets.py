@@ -1,16 +1,15 @@
-"""What `lbm data check` takes: a source, a mixture, or a dataset that has no source yet."""
+"""What the audit and offline evaluation take: a source, a mixture, or a dataset that has no source yet."""
 
 import dataclasses
-import re
 from pathlib import Path
 
 from lbm_jax.data.access import Access
-from lbm_jax.data.drafting.guesses import ASSUMED_RATE_HZ
+from lbm_jax.data.drafting.guesses import ASSUMED_RATE_HZ, plain_name
 from lbm_jax.data.frames import PlannedSource, Source, open_source
 from lbm_jax.data.indexing import is_indexed
 from lbm_jax.data.metadata import read_dataset
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.provenance import read_recording
+from lbm_jax.data.provenance import stand_in_source
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import builtin, storage
@@ -44,16 +43,15 @@ def _open_alone(path: Path, access: Access) -> Source:
 def _open_dataset(place: Location, access: Access) -> Source:
     """A recording has its stand-in's source. In any other dataset, each feature is taken as a plain vector."""
     dataset = read_dataset(place)
-    if (recording := read_recording(dataset.folder)) and f"sim_{recording.embodiment}" in builtin.names("source"):
-        path = builtin.find("source", f"sim_{recording.embodiment}")
+    if path := stand_in_source(dataset.folder):
         return open_source(path, dataclasses.replace(access, datasets={path.stem: dataset.folder}))
-    name = "train" if "train" in dataset.splits else next(iter(dataset.splits), "train")
+    name = dataset.main_split
     features = {
         key: each for key, each in dataset.split(name, partial=access.partial).step_features.items() if is_indexed(each)
     }
     labels: dict[str, str] = {}
     for key in features:
-        label = re.sub(r"^\W|[^\w.-]", "_", key.removeprefix("observation/").replace("/", "."))[:90]
+        label = plain_name(key.removeprefix("observation/").replace("/", "."))
         labels[key] = f"{label}_{len(labels)}" if label in labels.values() else label
     numbers = [key for key, each in features.items() if each.dtype.startswith("float") and each.kind == "tensor"]
     keys = {
