@@ -1,0 +1,69 @@
+"""The folder that an evaluation leaves: what was asked, and a line and a trajectory for each rollout."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import pydantic
+
+from lbm_jax.errors import LbmError
+from lbm_jax.files.documents import Document, Schema, load_json
+
+LOG_FILE = "eval.json"
+
+Failure = Literal["timeout", "fall", "dropped", "other_goal", "unstable", "ended"]
+_Inside = Annotated[str, pydantic.StringConstraints(pattern=r"^(trajectories|videos)/\w[\w.-]*$")]
+
+
+class Protocol(Schema):
+    seed: pydantic.NonNegativeInt = 0
+    swap_instruction: bool = False
+    unseen_wording: bool = False
+    speed: pydantic.PositiveFloat = 1.0
+    latency: float | None = None  # Seconds. With none and at the usual speed, the world waits for each chunk.
+    naive: bool = False
+    disturb: tuple[str, ...] = ()
+    shift: tuple[str, ...] = ()
+
+    @property
+    def in_real_time(self) -> bool:
+        return self.latency is not None or self.speed != 1 or self.naive
+
+
+class Rollout(Schema):
+    episode: pydantic.NonNegativeInt  # With the protocol's seed, the stand-in and the task, it decides the start.
+    goal: str
+    prompts: tuple[str, ...]  # In the order that the policy got them.
+    succeeded: bool  # At the scene's original goal.
+    stages: pydantic.NonNegativeInt  # How many of the case's it reached.
+    failure: Failure | None = None
+    seconds: float
+    followed: bool  # At the goal that the policy was told, which a swap makes another.
+    moved_original: bool
+    disturbed: tuple[str, ...] = ()  # The disturbances that happened.
+    held_steps: int = 0
+    seam_accelerations: dict[str, tuple[float, ...]] = pydantic.Field({})
+    trajectory: _Inside | None = None
+    video: _Inside | None = None  # The first success and the first failure have one.
+
+
+class Case(Schema):
+    """One robot at one task."""
+
+    embodiment: str  # The policy's name for the robot.
+    stand_in: str | None = None  # None for a Gymnasium environment.
+    task: str
+    stages: tuple[str, ...] = pydantic.Field(min_length=1)  # The last one is success.
+    rollouts: tuple[Rollout, ...] = pydantic.Field(min_length=1)
+
+
+class Log(Document):
+    policy: str  # As it was named on the command line.
+    protocol: Protocol
+    versions: dict[str, str] = pydantic.Field({})
+    cases: tuple[Case, ...] = pydantic.Field(min_length=1)
+
+
+def read_log(folder: Path) -> Log:
+    if not (folder / LOG_FILE).is_file():
+        raise LbmError(f"{folder} has no {LOG_FILE}. Name a folder that `lbm eval` wrote.")
+    return load_json(folder / LOG_FILE, Log)
