@@ -1,0 +1,64 @@
+"""What every kind of input is read into."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from lbm_jax.evaluation.log import Log
+
+MAX_POLICIES = 20
+MAX_CASES = 100
+MAX_TRIALS = 50_000  # In each input.
+
+CaseKey = tuple[str, str]  # The robot and the task. A spreadsheet may leave either empty.
+
+
+@dataclasses.dataclass(frozen=True)
+class Video:
+    path: Path
+    succeeded: bool
+    caption: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Trials:
+    """One policy's, of one robot at one task, in the order that they were run."""
+
+    succeeded: Sequence[bool]
+    starts: Sequence[Hashable]  # Equal for trials that began alike. None where that is not known.
+    times: Sequence[int]  # Episode or line numbers.
+    stages: Mapping[str, int] = dataclasses.field(default_factory=dict)  # How many trials reached each.
+    failures: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    videos: Sequence[Video] = ()
+
+    @functools.cached_property
+    def by_start(self) -> dict[Hashable, list[int]]:
+        groups: dict[Hashable, list[int]] = {}
+        for index, start in enumerate(self.starts):
+            groups.setdefault(start, []).append(index)
+        return groups
+
+    def shared_starts(self, other: "Trials") -> list[Hashable]:
+        return [start for start in self.by_start if start is not None and start in other.by_start]
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One policy, as one input gives it."""
+
+    name: str
+    kind: Literal["log", "counts", "csv"]
+    source: Path
+    cases: Mapping[CaseKey, Trials]
+    log: Log | None = None
+
+
+def title(case: CaseKey) -> str:
+    return ", ".join(filter(None, case)) or "Trials"
+
+
+def printable(text: str) -> str:
+    """On one line, and with nothing that a terminal would obey."""
+    return "".join(each if each.isprintable() else "?" for each in " ".join(text.split()))
