@@ -8,8 +8,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from lbm_jax.evaluation.closed_loop import evaluate
-from lbm_jax.evaluation.rollout import Protocol
+from lbm_jax.evaluation.closed_loop import Effort, evaluate
+from lbm_jax.evaluation.log import Protocol
 
 CASES = {
     "no latency": Protocol(latency=0),
@@ -22,7 +22,7 @@ CASES = {
 
 
 def measure(run: str, protocol: Protocol, episodes: int) -> dict[str, Any]:
-    results = evaluate(run, protocol, episodes)
+    results = evaluate(run, protocol, Effort(episodes))
     successes = sum(each.successes for each in results)
     return {
         "episodes": episodes * len(results),

@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from lbm_jax.data.episode_writer import EpisodeWriter
     from lbm_jax.data.episodes import open_dataset
     from lbm_jax.policy.inference import Policy
+    from lbm_jax.sim.tasks.task import Stage, Task
 
-__all__ = ["ChunkExecutor", "EpisodeWriter", "LbmError", "Policy", "RemotePolicy", "open_dataset"]
+__all__ = ["ChunkExecutor", "EpisodeWriter", "LbmError", "Policy", "RemotePolicy", "Stage", "Task", "open_dataset"]
 __version__ = "0.1.0"
 
 _LAZY = {
@@ -20,6 +21,8 @@ _LAZY = {
     "EpisodeWriter": "lbm_jax.data.episode_writer",
     "Policy": "lbm_jax.policy.inference",
     "RemotePolicy": "lbm_jax.client.remote",
+    "Stage": "lbm_jax.sim.tasks.task",
+    "Task": "lbm_jax.sim.tasks.task",
     "open_dataset": "lbm_jax.data.episodes",
 }
 

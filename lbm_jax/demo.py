@@ -6,9 +6,9 @@ from pathlib import Path
 from lbm_jax.data.access import Access
 from lbm_jax.data.episodes import open_dataset
 from lbm_jax.errors import LbmError
-from lbm_jax.evaluation.closed_loop import evaluate
+from lbm_jax.evaluation.closed_loop import Effort, evaluate
+from lbm_jax.evaluation.log import Protocol
 from lbm_jax.evaluation.results import Result
-from lbm_jax.evaluation.rollout import Protocol
 from lbm_jax.model.pretrained import hub
 from lbm_jax.sim.recording import record
 from lbm_jax.training.config import load_config
@@ -33,4 +33,4 @@ def run_demo(
             raise LbmError(f"--demonstrations: {workdir} began with {count}. Repeat that, or name a new --workdir.")
         record(embodiment, "pick_place", demonstrations, folder)
     train(config, workdir, Access(data))
-    return evaluate(workdir, Protocol(), episodes, video=video), video
+    return evaluate(workdir, Protocol(), Effort(episodes), film=video), video

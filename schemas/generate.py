@@ -32,6 +32,8 @@ def meanings(page: str, *headings: str) -> dict[str, str]:
 def generate() -> str:
     schema = SourceSpec.model_json_schema()
     for name, each in (schema["$defs"] | {"SourceSpec": schema}).items():
+        if "properties" not in each:  # Any value.
+            continue
         each["additionalProperties"], texts = False, meanings(*SECTIONS[name]) if name in SECTIONS else {}
         for key, whole in each["properties"].items():
             value = {word: part for word, part in whole.items() if word not in ("title", "default")}

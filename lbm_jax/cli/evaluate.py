@@ -4,13 +4,15 @@ import argparse
 import dataclasses
 import json
 from pathlib import Path
+from typing import Any
 
 from lbm_jax.cli import options
 from lbm_jax.cli.tables import print_table
 from lbm_jax.errors import LbmError
 
-_CLOSED_LOOP_ONLY = "task", "episodes", "swap_instruction", "unseen_wording", "video", "speed", "latency", "naive"
-_OFFLINE_ONLY = "source", "samples", "out", "data_root", "dataset", "drop", "drop_missing", "partial"
+_PROTOCOL = "swap_instruction", "unseen_wording", "speed", "latency", "naive", "disturb", "shift"
+_CLOSED_LOOP_ONLY = "task", "robot", "episodes", "video", "workers", "batch_size", *_PROTOCOL
+_OFFLINE_ONLY = "source", "samples", "data_root", "dataset", "drop", "drop_missing", "partial"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seed", type=options.whole_number, default=0, metavar="S", help="of scenes and noise (default: 0)"
     )
     parser.add_argument("--euler-steps", type=options.count, metavar="N", help="default: the policy's own")
+    where = "the log's folder (default: a new one in RUN/evals), or the offline report (default: offline.html)"
+    parser.add_argument("--out", type=options.path, metavar="PATH", help=where)
     options.add_json(parser)
     group = parser.add_argument_group("in closed loop")
-    group.add_argument("--task", metavar="T", help="default: every task that the run trained on")
+    group.add_argument("--task", metavar="T", help="a name or FILE.py:CLASS (default: every one that it trained on)")
+    group.add_argument("--robot", metavar="FILE", help="evaluate in the Gymnasium environments that this file maps")
     group.add_argument("--episodes", type=options.count, metavar="N", help="for each (default: 50)")
     group.add_argument(
         "--swap-instruction", action="store_true", help="name another object, and still score the original one"
@@ -32,11 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--speed", type=options.between(0.1, 10), metavar="X", help="a factor on the recorded pace")
     group.add_argument("--latency", type=options.between(0, 5), metavar="SECONDS", help="that each request takes")
     group.add_argument("--naive", action="store_true", help="switch chunks with no prefix or smoothing, to compare")
+    options.add_disturb(group)
+    shifts: Any = {"nargs": "?", "const": "camera,colours,distractors", "metavar": "NAME,..."}
+    group.add_argument("--shift", type=options.names, help="colours, distractors or camera (default: all)", **shifts)
+    group.add_argument("--workers", type=options.count, metavar="N", help="processes that simulate (default: by cores)")
+    group.add_argument("--batch-size", type=options.count, metavar="N", help="rollouts side by side (default: 8)")
     group = parser.add_argument_group("offline")
     group.add_argument("--offline", action="store_true", help="compare predicted with recorded actions")
     group.add_argument("--source", metavar="SOURCE", help="a source or a mixture (default: the run's own)")
     group.add_argument("--samples", type=options.count, metavar="N", help="frames of each source (default: 200)")
-    group.add_argument("--out", type=options.path, metavar="FILE", help="the report (default: offline.html)")
     options.add_access(parser)
 
 
@@ -49,25 +58,28 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _closed_loop(arguments: argparse.Namespace) -> None:
-    from lbm_jax.evaluation.closed_loop import evaluate
+    from lbm_jax.evaluation.closed_loop import Effort, evaluate
+    from lbm_jax.evaluation.log import Protocol, usual_folder
     from lbm_jax.evaluation.results import results_table
-    from lbm_jax.evaluation.rollout import Protocol
 
-    timing = arguments.speed or 1.0, arguments.latency, arguments.naive
-    protocol = Protocol(arguments.seed, arguments.swap_instruction, arguments.unseen_wording, *timing)
+    protocol = Protocol(**{key: getattr(arguments, key) for key in ("seed", *_PROTOCOL)})
+    out = arguments.out or usual_folder(arguments.run)
     results = evaluate(
         arguments.run,
         protocol,
-        arguments.episodes or 50,
+        Effort(arguments.episodes or 50, arguments.batch_size or Effort.batch_size, arguments.workers),
         embodiment=arguments.embodiment,
         task=arguments.task,
-        video=arguments.video,
+        robot_file=arguments.robot,
+        out=out,
+        film=arguments.video,
         euler_steps=arguments.euler_steps,
     )
     if arguments.json:
-        print(json.dumps({"results": list(map(dataclasses.asdict, results))}))
+        print(json.dumps({"results": list(map(dataclasses.asdict, results)), "log": out and str(out.absolute())}))
     else:
         print_table(*results_table(results, swapped=protocol.swap_instruction), text_columns=2)
+        print(f"Log: {out or 'none, since no folder here may be written to. Name one with --out'}")
 
 
 def _offline(arguments: argparse.Namespace) -> None:

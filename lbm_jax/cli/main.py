@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 import lbm_jax
-from lbm_jax.cli import compare, data, demo, evaluate, export, finetune, init, plan, record, serve, sweep, train
+from lbm_jax.cli import compare, data, demo, evaluate, export, finetune, init, plan, record, replay, serve, sweep, train
 from lbm_jax.cli.options import split_overrides
 from lbm_jax.errors import LbmError, explain
 
@@ -19,6 +19,7 @@ _COMMANDS = {
     "finetune": finetune,
     "sweep": sweep,
     "eval": evaluate,
+    "replay": replay,
     "compare": compare,
     "export": export,
     "serve": serve,

@@ -40,6 +40,10 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
+def names(text: str) -> tuple[str, ...]:
+    return tuple(sorted({name.strip() for name in text.split(",")}))
+
+
 def between(low: float, high: float) -> Callable[[str], float]:
     def number(text: str) -> float:
         with contextlib.suppress(ValueError):
@@ -48,6 +52,11 @@ def between(low: float, high: float) -> Callable[[str], float]:
         raise argparse.ArgumentTypeError(f"give a number from {low:g} to {high:g}, not '{text}'")
 
     return number
+
+
+def add_disturb(parser: argparse._ActionsContainer) -> None:
+    known = "knock, lid or push (default: all that the task has)"
+    parser.add_argument("--disturb", type=names, nargs="?", const="all", default=(), metavar="NAME,...", help=known)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

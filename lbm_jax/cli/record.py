@@ -9,7 +9,9 @@ from lbm_jax.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--embodiment", required=True, metavar="E", help="atlas, atlas_mts, ramen or solo")
-    parser.add_argument("--task", required=True, metavar="T", help="pick_place")
+    parser.add_argument(
+        "--task", required=True, metavar="T", help="a built-in one, such as pick_place, or FILE.py:CLASS"
+    )
     parser.add_argument(
         "--episodes", type=options.count, required=True, metavar="N", help="successful episodes to keep"
     )
@@ -19,12 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=options.whole_number, default=0, metavar="S", help="chooses the scenes (default: 0)"
     )
+    options.add_disturb(parser)
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from lbm_jax.sim.recording import record
 
-    recorded = record(arguments.embodiment, arguments.task, arguments.episodes, arguments.out, arguments.seed)
+    recorded = record(
+        arguments.embodiment, arguments.task, arguments.episodes, arguments.out, arguments.seed, arguments.disturb
+    )
     summary = f"{arguments.out} holds {recorded.episodes} episodes, from {recorded.attempts} attempts."
     print(json.dumps(dataclasses.asdict(recorded)) if arguments.json else summary)

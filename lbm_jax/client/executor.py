@@ -127,6 +127,12 @@ class ChunkExecutor:
             self._last, self.limited = safety.limit(self._robot, action, last)
         return self._last.copy()
 
+    def upcoming(self, steps: int) -> Float[np.ndarray, "steps action"]:
+        """At most so many of the actions that are planned after the last one, before the limits."""
+        if not (plan := self._plan) or self.holding or (steps := min(steps, self._left())) < 1:
+            return np.zeros((0, self._robot.width), np.float32)
+        return retime(self._robot, plan.path, self._speed, _LEAD + plan.done * self._speed, steps)
+
     def _start(self, observation: Mapping[str, Any]) -> Float[np.ndarray, " action"]:
         """Returns what stands in for the last command."""
         observed, chunk = self._now(), self._checked(self._infer(observation, None, self._seed))

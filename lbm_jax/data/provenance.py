@@ -21,6 +21,7 @@ class Recording(Document):
     task: str
     renderer: str
     seed: int
+    disturb: tuple[str, ...] = ()
 
 
 class ImportNote(Document):

@@ -1,132 +1,152 @@
-"""Evaluates a saved policy on the simulated robots."""
+"""Evaluates a saved or a served policy in simulation, and writes the log."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+import dataclasses
+import functools
+import importlib.metadata
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lbm_jax.client.remote import RemotePolicy
 from lbm_jax.errors import LbmError, suggest
+from lbm_jax.evaluation import cases, video
+from lbm_jax.evaluation.lanes import Job, Request, run_lanes
+from lbm_jax.evaluation.log import LOG_FILE, Case, Log, Protocol, Rollout
 from lbm_jax.evaluation.results import Result
-from lbm_jax.evaluation.rollout import Outcome, Protocol, roll_out, roll_out_in_real_time
-from lbm_jax.evaluation.video import Watcher, open_video
+from lbm_jax.evaluation.rollout import Trajectory
+from lbm_jax.files import atomic
+from lbm_jax.parallel import usable_cores
 from lbm_jax.policy.bundle import Manifest
 from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.policy.inference import Policy
+from lbm_jax.policy.robot_file import load_robot, with_robot
 from lbm_jax.progress import progress_bar
-from lbm_jax.robot.embodiment import load_embodiment
-from lbm_jax.sim.robots import find_stand_in
-from lbm_jax.sim.tasks import find_task
-from lbm_jax.sim.tasks.task import Task
-from lbm_jax.sim.world import World
 
-Case = tuple[str, str, str]  # The policy's name for a robot, its stand-in's, and a task.
+_EPISODES_PER_WORKER = 12  # Fewer do not repay starting a process.
+
+
+@dataclasses.dataclass(frozen=True)
+class Effort:
+    episodes: int
+    batch_size: int = 8
+    workers: int | None = None
 
 
 def evaluate(
     run: str | Path,
     protocol: Protocol,
-    episodes: int,
+    effort: Effort,
     *,
     embodiment: str | None = None,
     task: str | None = None,
-    video: Path | None = None,
+    robot_file: str | None = None,
+    out: Path | None = None,
+    film: Path | None = None,
     euler_steps: int | None = None,
 ) -> list[Result]:
-    """By default, every simulated robot and task that the run trained on. `video` gets the first episode of each."""
-    if video and (video.suffix != ".mp4" or video.is_dir()):
-        raise LbmError(f"--video: {video} is not an MP4 file's name. Give one that ends in .mp4.")
+    """By default, every simulated robot and task that the run trained on. `film` gets the first episode of each."""
+    if film:
+        video.check_name(film)
+    if out and out.exists() and (out.is_file() or any(out.iterdir())):
+        raise LbmError(f"--out: {out} is already there. Name a new folder.")
+    robot = load_robot(robot_file, embodiment) if robot_file else None
+    name = robot.name if robot else embodiment
     with contextlib.ExitStack() as stack:
         policy: Policy | RemotePolicy
         if str(run).startswith(("ws://", "wss://")):
             if euler_steps:
                 raise LbmError("--euler-steps: the server has its own. Give the flag to `lbm serve`.")
-            policy = stack.enter_context(RemotePolicy(str(run)))
-            cases = _select(run, _served(policy.describe(embodiment)), embodiment, task)
+            policy, bundle = stack.enter_context(RemotePolicy(str(run))), None
+            served = policy.describe(name)
+            known = [(served["embodiment"], each["embodiment"], each["task"]) for each in served["simulated"]]
         else:
-            bundle = open_bundle(run)
-            cases = _select(run, _trained(run, bundle.manifest, embodiment), embodiment, task)
+            bundle = with_robot(open_bundle(run), robot, robot_file) if robot else open_bundle(run)
+            known = _trained(run, bundle.manifest, name)
+        if robot:
+            settings = cases.select_gymnasium(str(robot_file), robot, task, protocol)
+        else:
+            settings = cases.select_simulated(run, known, name, task, protocol)
+        if bundle:
             policy = Policy(bundle, euler_steps)
-        watcher = stack.enter_context(open_video(video)) if video else None
-        for name, stand_in, _ in cases:
-            if key := misfit(policy.describe(name), stand_in):
-                raise LbmError(f"{run}: the {key} of '{name}' is not the simulated {stand_in}'s. Pass --offline.")
-        return [play(policy, case, protocol, episodes, watcher) for case in cases]
+        for each in settings:
+            if each.stand_in and (key := cases.misfit(policy.describe(each.embodiment), each.stand_in)):
+                problem = f"the {key} of '{each.embodiment}' is not the simulated {each.stand_in}'s"
+                raise LbmError(f"{run}: {problem}. Pass --offline.")
+
+        folder = stack.enter_context(atomic.creating_folder(out)) if out else None
+        folder = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "trajectories").mkdir()
+        played = [play(policy, each, protocol, effort, folder, f"case_{n}") for n, each in enumerate(settings)]
+        if film:
+            video.write(
+                film, [_clip(folder, each, case.rollouts[0]) for each, case in zip(settings, played, strict=True)]
+            )
+        if out:
+            filmed = tuple(_with_videos(folder, *each) for each in zip(settings, played, strict=True))
+            versions = {each: importlib.metadata.version(each) for each in ("lbm-jax", "jax", "mujoco", "mink")}
+            log = Log(policy=str(run), protocol=protocol, versions=versions, cases=filmed)
+            atomic.write_bytes(folder / LOG_FILE, log.model_dump_json().encode())
+    return list(map(Result.of, played))
 
 
 def play(
     policy: Policy | RemotePolicy,
-    case: Case,
+    setting: cases.Setting,
     protocol: Protocol,
-    episodes: int,
-    watcher: Callable[[World], Watcher] | None = None,
-) -> Result:
-    name, task = case[0], find_task(case[2])
-    world, outcomes = World(find_stand_in(case[1]), task.add_scene), []
-    with progress_bar(f"Evaluating {name}", episodes) as update:
-        for episode in range(episodes):
-            watch = watcher(world) if watcher and episode == 0 else None
-            outcomes.append(_episode(policy, name, world, task, protocol, episode, watch))
-            update(episode + 1)
-    return Result.of(name, task.name, outcomes)
+    effort: Effort,
+    log: Path | None = None,
+    stem: str = "",
+) -> Case:
+    with contextlib.closing(setting.make_scene()) as scene:  # Mistakes show before any worker starts.
+        stages = scene.stages
+    name, rollouts = setting.embodiment, []
+    job = Job(setting.make_scene, policy.describe(name), protocol, effort.episodes, effort.batch_size, log, stem)
+    workers = effort.workers or max(1, min(usable_cores(), effort.episodes // _EPISODES_PER_WORKER))
+    with (
+        contextlib.closing(run_lanes(job, functools.partial(_answer, policy, name, job.lanes), workers)) as ended,
+        progress_bar(f"Evaluating {name} at {setting.task}", effort.episodes) as update,
+    ):
+        for rollout in ended:
+            rollouts.append(rollout)
+            update(len(rollouts))
+    rollouts.sort(key=lambda rollout: rollout.episode)
+    return Case(embodiment=name, stand_in=setting.stand_in, task=setting.task, stages=stages, rollouts=tuple(rollouts))
 
 
-def misfit(described: Mapping[str, Any], stand_in: str) -> str | None:
-    """The key in which a robot differs from its stand-in. Its file may have been edited since `lbm init` drafted it."""
-    simulated = load_embodiment(find_stand_in(stand_in).embodiment)
-
-    def forms(robot: Mapping[str, Any], part: str) -> list[tuple[Any, ...]]:
-        return [tuple(map(each.get, ("name", "size", "rotation", "units", "open", "closed"))) for each in robot[part]]
-
-    own = simulated.model_dump()
-    fits = {
-        "rate_hz": described["rate_hz"] == simulated.rate_hz,
-        "action": forms(described, "action") == forms(own, "action"),
-        "state": set(forms(described, "state")) <= set(forms(own, "state")),
-    }
-    return next((key for key in fits if not fits[key]), None)
-
-
-def _episode(
-    policy: Policy | RemotePolicy,
-    name: str,
-    world: World,
-    task: Task,
-    protocol: Protocol,
-    episode: int,
-    watch: Watcher | None,
-) -> Outcome:
-    if protocol.in_real_time:
-        return roll_out_in_real_time(policy, name, world, task, protocol, episode, watch)
-
-    def act(observation: Mapping[str, Any], seed: int) -> np.ndarray:
-        return policy.infer(observation, name, seed)["actions"]
-
-    return roll_out(act, world, task, protocol, episode, watch, policy.describe(name)["history_steps"])
+def _answer(
+    policy: Policy | RemotePolicy, name: str, lanes: int, asked: Mapping[int, Request]
+) -> dict[int, np.ndarray]:
+    if isinstance(policy, RemotePolicy):
+        return {
+            lane: policy.infer(seen, name, seed, prefix=prefix)["actions"]
+            for lane, (seen, seed, prefix) in asked.items()
+        }
+    # Another size of batch would round differently, so a lane that has ended keeps its row.
+    filler = next(iter(asked.values()))
+    observations, seeds, prefixes = zip(*(asked.get(lane, filler) for lane in range(lanes)), strict=True)
+    chunks = policy.infer_batch(observations, name, seeds, prefixes=prefixes)["actions"]
+    return {lane: chunks[lane] for lane in asked}
 
 
-def _served(description: Mapping[str, Any]) -> list[Case]:
-    return [(description["embodiment"], each["embodiment"], each["task"]) for each in description["simulated"]]
-
-
-def _trained(run: str | Path, manifest: Manifest, embodiment: str | None) -> list[Case]:
+def _trained(run: str | Path, manifest: Manifest, embodiment: str | None) -> list[cases.Trained]:
     if embodiment and embodiment not in manifest.layout.names:
         raise LbmError(f"--embodiment: {run} has no '{embodiment}'. {suggest(embodiment, manifest.layout.names)}")
     sources = manifest.sources + (manifest.inherited if embodiment else ())
     return [(each.embodiment, each.simulated.embodiment, each.simulated.task) for each in sources if each.simulated]
 
 
-def _select(run: str | Path, known: list[Case], embodiment: str | None, task: str | None) -> list[Case]:
-    if task:
-        find_task(task)
-    trained = dict.fromkeys(each for each in known if embodiment in (None, each[0]))
-    if embodiment and task:
-        return [(embodiment, find_stand_in(next((each[1] for each in trained), embodiment)).embodiment, task)]
-    if not (cases := [each for each in trained if task in (None, each[2])]):
-        raise LbmError(
-            f"{run} trained on no simulated recording{f' of {embodiment or task}' if embodiment or task else ''}. "
-            "Name both a simulated --embodiment and a --task, or pass --offline."
-        )
-    return cases
+def _clip(folder: Path, setting: cases.Setting, rollout: Rollout) -> video.Clip:
+    return video.Clip(setting.make_scene, rollout.episode, Trajectory.load(folder / str(rollout.trajectory)))
+
+
+def _with_videos(folder: Path, setting: cases.Setting, case: Case) -> Case:
+    """Of the first success and the first failure."""
+    rollouts = list(case.rollouts)
+    for first in {each.succeeded: each for each in reversed(rollouts)}.values():
+        name = f"videos/{Path(str(first.trajectory)).stem}.mp4"
+        video.write(folder / name, [_clip(folder, setting, first)])
+        rollouts[first.episode] = first.model_copy(update={"video": name})
+    return case.model_copy(update={"rollouts": tuple(rollouts)})

@@ -1,5 +1,8 @@
-"""The folder that an evaluation leaves: what was asked, and a line and a trajectory for each rollout."""
+"""The folder that an evaluation leaves: what was asked, and an entry and a trajectory for each rollout."""
 
+import os
+import time
+import uuid
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -41,7 +44,7 @@ class Rollout(Schema):
     moved_original: bool
     disturbed: tuple[str, ...] = ()  # The disturbances that happened.
     held_steps: int = 0
-    seam_accelerations: dict[str, tuple[float, ...]] = pydantic.Field({})
+    seam_accelerations: dict[str, tuple[float, ...]] = pydantic.Field(default={})
     trajectory: _Inside | None = None
     video: _Inside | None = None  # The first success and the first failure have one.
 
@@ -61,6 +64,13 @@ class Log(Document):
     protocol: Protocol
     versions: dict[str, str] = pydantic.Field({})
     cases: tuple[Case, ...] = pydantic.Field(min_length=1)
+
+
+def usual_folder(run: str | Path) -> Path | None:
+    """A new one in a run's `evals`, or else in the working directory's. None where neither may be written to."""
+    homes = [Path(run).expanduser(), Path()] if os.path.isfile(os.path.expanduser(f"{run}/config.json")) else [Path()]
+    home = next((each for each in homes if os.access(each, os.W_OK)), None)
+    return home and home / "evals" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
 
 
 def read_log(folder: Path) -> Log:

@@ -1,5 +1,6 @@
 """Success counts with their intervals, as JSON and as a table."""
 
+import collections
 import dataclasses
 import statistics
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import Self
 
 from scipy.stats import binomtest
 
-from lbm_jax.evaluation.rollout import Outcome
+from lbm_jax.evaluation.log import Case
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,9 +25,12 @@ class Result:
     moved_original: int
     held_steps: int  # At which the executor had no action, in all the episodes.
     seam_acceleration: dict[str, float]  # The mean over the changes of chunk.
+    stages: dict[str, int]  # The episodes that reached each.
+    failures: dict[str, int]  # By cause.
 
     @classmethod
-    def of(cls, embodiment: str, task: str, outcomes: Sequence[Outcome]) -> Self:
+    def of(cls, case: Case) -> Self:
+        outcomes = case.rollouts
         times = [outcome.seconds for outcome in outcomes if outcome.succeeded]
         low, high = binomtest(len(times), len(outcomes)).proportion_ci(0.95, "wilson")
         seams = {
@@ -34,8 +38,8 @@ class Result:
             for name in outcomes[0].seam_accelerations
         }
         return cls(
-            embodiment,
-            task,
+            case.embodiment,
+            case.task,
             episodes=len(outcomes),
             successes=len(times),
             interval=(float(low), float(high)),
@@ -44,12 +48,14 @@ class Result:
             moved_original=sum(outcome.moved_original for outcome in outcomes),
             held_steps=sum(outcome.held_steps for outcome in outcomes),
             seam_acceleration={name: statistics.fmean(each) for name, each in seams.items() if each},
+            stages={name: sum(each.stages > before for each in outcomes) for before, name in enumerate(case.stages)},
+            failures=dict(collections.Counter(str(each.failure) for each in outcomes if each.failure).most_common()),
         )
 
 
 def results_table(results: Sequence[Result], *, swapped: bool = False) -> tuple[list[str], list[list[str]]]:
     """Its headings and rows."""
-    last, rows = ("Moved original", "Did as told") if swapped else ("Time",), []
+    last, rows = ("Moved original", "Did as told") if swapped else ("Time", "Stages", "Failures"), []
     for result in results:
         total, (low, high) = result.episodes, result.interval
         cells = [result.embodiment, result.task, f"{result.successes}/{total}", f"{low:.0%} to {high:.0%}"]
@@ -57,5 +63,7 @@ def results_table(results: Sequence[Result], *, swapped: bool = False) -> tuple[
             cells += [f"{result.moved_original}/{total}", f"{result.followed}/{total}"]
         else:
             cells.append("-" if result.seconds is None else f"{result.seconds:.1f} s")
+            cells.append(" > ".join(map(str, result.stages.values())))
+            cells.append(", ".join(f"{count} {cause}" for cause, count in result.failures.items()) or "-")
         rows.append(cells)
     return ["Simulated robot", "Task", "Success", "95% interval", *last], rows

@@ -3,9 +3,10 @@
 import contextlib
 import copy
 import os
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -17,10 +18,19 @@ from lbm_jax.policy.description import describe
 from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.policy.parts import Parts
 from lbm_jax.robot import geometry
-from lbm_jax.robot.batch import Observation
+from lbm_jax.robot.batch import Observation, Proprioception, Text
 from lbm_jax.robot.embodiment import Embodiment
 
 MAX_EULER_STEPS = 1000
+
+
+class _Row(NamedTuple):
+    """One observation, as a batch of one."""
+
+    inputs: tuple[Proprioception, Text, np.ndarray, np.ndarray]  # The sampler's, but for the pictures.
+    state: Float[np.ndarray, "1 state"]
+    pictures: list[dict[str, np.ndarray]]  # By frame.
+    prefix: Float[np.ndarray, "committed action"]
 
 
 class Policy:
@@ -82,13 +92,41 @@ class Policy:
 
         `prefix` holds actions that the robot is already committed to. The chunk begins with them and goes on from them.
         """
-        spec, codec = self._embodiment(embodiment), self._codec
+        return {"actions": self.infer_batch([observation], embodiment, [seed], prefixes=[prefix])["actions"][0]}
+
+    def infer_batch(
+        self,
+        observations: Sequence[Mapping[str, Any]],
+        embodiment: str | None = None,
+        seeds: Sequence[int] | None = None,
+        *,
+        prefixes: Sequence[Float[np.ndarray, "committed action"] | None] | None = None,
+    ) -> dict[str, Float[np.ndarray, "batch steps action"]]:
+        """`infer` for several observations of one robot at once. Each new size of batch is compiled."""
+        spec, codec, count = self._embodiment(embodiment), self._codec, len(observations)
+        seeds, prefixes = [0] * count if seeds is None else seeds, [None] * count if prefixes is None else prefixes
+        if not 0 < count == len(seeds) == len(prefixes):
+            raise LbmError(f"There are {count} observations. Give at least one, and as many seeds and prefixes.")
+        rows = [self._read(spec, *each) for each in zip(observations, seeds, prefixes, strict=True)]
+        inputs, state = jax.tree.map(lambda *parts: np.concatenate(parts), *((row.inputs, row.state) for row in rows))
+        room, frames = max(1, *map(len, self._camera_sets(spec))), 1 + codec.settings.history
+        pictures = [each for row in rows for each in (row.pictures + [{}] * frames)[:frames]]
+        # A robot that sends no history does not pay for it, and a batch keeps one shape whatever is in it.
+        capacity = room * (1 if count == len(rows[0].pictures) == 1 else count * frames)
+        images = codec.encode_images(pictures, shards=1, capacity=capacity, cameras=room)
+        encoded = self._sample(Observation(inputs[0], images), *inputs[1:])
+        actions = codec.decode_actions(spec.name, np.asarray(encoded), state)
+        for chunk, row in zip(actions, rows, strict=True):
+            chunk[: len(row.prefix)] = row.prefix  # Exactly, even where the codec clipped it.
+        return {"actions": actions}
+
+    def _read(self, spec: Embodiment, observation: Mapping[str, Any], seed: int, prefix: Any) -> _Row:
+        codec = self._codec
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise LbmError(f"seed is {seed!r}. Give a whole number that is not negative.")
         frames = checks.read_frames(observation, codec.settings.history).items()
         states = np.stack([checks.read_state(name, frame, spec) for name, frame in frames])
         pictures = [checks.read_images(name, frame, spec, self._camera_sets(spec)) for name, frame in frames]
-        state = states[:1]
         text = self._embed(checks.read_prompt(observation)).lookup(np.zeros(1, int))
         prefix = checks.read_prefix(prefix, spec, codec.steps(spec.name))
 
@@ -98,17 +136,8 @@ class Policy:
         start[0, : noise.shape[0], : noise.shape[1]] = noise
         committed = np.arange(codec.settings.horizon)[None] < len(prefix)
         if len(prefix):
-            start[committed] = codec.encode_actions(spec.name, prefix[None], state)[committed]
-
-        room = max(1, *map(len, self._camera_sets(spec)))
-        absent: list[dict[str, np.ndarray]] = [{}] * (1 + codec.settings.history - len(frames))
-        # At most two shapes are compiled for a robot, and one that sends no history does not pay for it.
-        capacity = room * (1 + codec.settings.history if len(frames) > 1 else 1)
-        images = codec.encode_images(pictures + absent, shards=1, capacity=capacity, cameras=room)
-        encoded = self._sample(Observation(codec.encode_state(spec.name, states[None]), images), text, start, committed)
-        actions = codec.decode_actions(spec.name, np.asarray(encoded), state)[0]
-        actions[: len(prefix)] = prefix  # Exactly, even where the codec clipped it.
-        return {"actions": actions}
+            start[committed] = codec.encode_actions(spec.name, prefix[None], states[:1])[committed]
+        return _Row((codec.encode_state(spec.name, states[None]), text, start, committed), states[:1], pictures, prefix)
 
     def _embodiment(self, name: str | None) -> Embodiment:
         name = name or self._manifest.default_embodiment

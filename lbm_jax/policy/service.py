@@ -1,6 +1,5 @@
 """One robot of a policy, as a function from a request's bytes to its answer."""
 
-import dataclasses
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,14 +8,11 @@ import numpy as np
 
 from lbm_jax.client import safety, wire
 from lbm_jax.client.robot import Robot
-from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError
-from lbm_jax.files import builtin
-from lbm_jax.files.documents import has_key, load_yaml
 from lbm_jax.policy import key_map
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.policy.inference import Policy
-from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.policy.robot_file import load_robot, with_robot
 
 # Takes an observation, its chunk, and the request's seed, committed steps and milliseconds.
 Record = Callable[[Mapping[str, Any], np.ndarray, Mapping[str, float]], None]
@@ -35,7 +31,8 @@ class Service:
         euler_steps: int | None = None,
     ) -> None:
         if robot_file:
-            bundle, embodiment = _with_robot(bundle, robot_file, embodiment)
+            robot = load_robot(robot_file, embodiment)
+            bundle, embodiment = with_robot(bundle, robot, robot_file), robot.name
         self._policy, self._prompt = Policy(bundle, euler_steps), prompt
         self.description, self._max_tokens = self._policy.describe(embodiment), bundle.manifest.model.text.max_tokens
         self._fields = Robot.of(self.description)
@@ -62,22 +59,3 @@ class Service:
         if record:
             record(observation, actions, timing | {"seed": seed, "committed": 0 if prefix is None else len(prefix)})
         return wire.pack({"actions": actions, "server_timing": timing})
-
-
-def _with_robot(bundle: Bundle, file: str, wanted: str | None) -> tuple[Bundle, str]:
-    path = builtin.find("embodiment", file)
-    robot = (
-        load_yaml(path, SourceSpec).load_embodiment(path) if has_key(path, "dataset") else load_yaml(path, Embodiment)
-    )
-    layout = bundle.manifest.layout
-    if wanted not in (None, robot.name):
-        raise LbmError(f"--robot: {path} is of '{robot.name}', and --embodiment is '{wanted}'. Make them agree.")
-    if robot.name not in layout.names or not robot.is_same(layout.embodiment(robot.name)):
-        raise LbmError(f"--robot: the policy has no '{robot.name}' as in {path}. Only limits and client may differ.")
-    robots = tuple(robot if each.name == robot.name else each for each in layout.embodiments)
-    layout = layout.model_copy(update={"embodiments": robots})
-    manifest, codec = (
-        bundle.manifest.model_copy(update={"layout": layout}),
-        dataclasses.replace(bundle.codec, layout=layout),
-    )
-    return dataclasses.replace(bundle, manifest=manifest, codec=codec), robot.name

@@ -9,6 +9,7 @@ import pydantic
 from lbm_jax.errors import suggest
 from lbm_jax.files import builtin
 from lbm_jax.files.documents import Document, KeyProblem, Schema, load_yaml
+from lbm_jax.robot.environment import Environment
 from lbm_jax.robot.geometry import ROTATION_SIZE, Convention
 
 Kind = Literal["pose", "delta_pose", "joints", "gripper", "velocity", "wrench", "vector"]
@@ -16,7 +17,12 @@ Kind = Literal["pose", "delta_pose", "joints", "gripper", "velocity", "wrench", 
 CHUNK_SECONDS = 1.6
 MAX_FIELD_SIZE = 1024
 MAX_RATE_HZ = 1000
-NOT_TRAINED_ON: dict[str, Any] = {"description": True, "client": True, "action": {"__all__": {"limits"}}}
+NOT_TRAINED_ON: dict[str, Any] = {
+    "description": True,
+    "client": True,
+    "gymnasium": True,
+    "action": {"__all__": {"limits"}},
+}
 
 
 def _explain_name(name: Any, check: pydantic.ValidatorFunctionWrapHandler) -> str:
@@ -147,6 +153,7 @@ class Embodiment(Document):
     state: tuple[Field, ...] = ()
     action: tuple[ActionField, ...] = pydantic.Field(min_length=1)
     client: ClientKeys | None = None
+    gymnasium: Environment | None = None
 
     @pydantic.model_validator(mode="after")
     def _check_references(self) -> Self:
@@ -159,12 +166,14 @@ class Embodiment(Document):
         for key, names in groups.items():
             if repeated := [name for name in names if names.count(name) > 1]:
                 raise KeyProblem(key, problem=f"'{repeated[0]}' appears twice. Rename or remove one")
-        for key, known in (("images", self.cameras), ("state", state)):
-            for name in given if isinstance(given := getattr(self.client, key, None), dict) else ():
-                if name not in known:
-                    raise KeyProblem(
-                        "client", key, name, problem=f"the robot has no such input. {suggest(name, known)}"
-                    )
+        for owner in ("client", "gymnasium"):
+            for key, known in (("images", self.cameras), ("state", state)):
+                for name in given if isinstance(given := getattr(getattr(self, owner), key, None), dict) else ():
+                    if name not in known:
+                        problem = f"the robot has no such input. {suggest(name, known)}"
+                        raise KeyProblem(owner, key, name, problem=problem)
+        if self.gymnasium and (missing := [name for name in state if name not in self.gymnasium.state]):
+            raise KeyProblem("gymnasium", "state", problem=f"'{missing[0]}' is missing. Add its key or slice")
         for field in self.action:
             if field.relative_to:
                 self._check_anchor(field, field.relative_to)

@@ -1,4 +1,4 @@
-"""Whole-body inverse kinematics: from commanded poses to joint targets, one quadratic program a step."""
+"""From commanded poses to joint targets: footwork and balance where there are legs, then inverse kinematics."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,8 @@ from jaxtyping import Float
 
 from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.sim.balance import PREVIEW_STEPS, Balance
+from lbm_jax.sim.footwork import FEET, Footwork
 from lbm_jax.sim.robots.parts import HAND_HOMES, StandIn
 
 # Position and orientation costs by body part. The torso's x and y are left to the centre of mass.
@@ -21,6 +23,7 @@ _BALANCE_COST = (50.0, 50.0, 0.0)
 _POSTURE_COST = 0.1
 _POSTURE_GAIN = 0.2
 _SETTLING_STEPS = 60
+_FREE_BOW = 0.1  # Radians.
 
 
 def site_pose(data: mujoco.MjData, name: str) -> Float[np.ndarray, " 9"]:
@@ -29,12 +32,10 @@ def site_pose(data: mujoco.MjData, name: str) -> Float[np.ndarray, " 9"]:
 
 
 class WholeBodyController:
-    """Plans on its own copy of the robot, and never reads the simulation."""
-
     def __init__(self, model: mujoco.MjModel, robot: StandIn, embodiment: Embodiment) -> None:
         """`model` is the robot without its scene."""
         self._robot, self._embodiment, self._columns = robot, embodiment, embodiment.action_columns
-        self._seconds = 1 / embodiment.rate_hz
+        self._seconds, self.preview_steps = 1 / embodiment.rate_hz, PREVIEW_STEPS if robot.legs else 1
         self._address = {model.joint(i).name: model.jnt_qposadr[i] for i in range(model.njnt)}
         self._servos = model.jnt_qposadr[model.actuator_trnid[:, 0]]
         self._limits = model.jnt_range[model.actuator_trnid[:, 0]].T
@@ -50,13 +51,13 @@ class WholeBodyController:
         }
         relax = mink.PostureTask(model, _POSTURE_COST, gain=_POSTURE_GAIN)
         relax.set_target(posture)
-        self._balance = mink.ComTask(_BALANCE_COST) if robot.legs else None
-        self._tasks = [*self._poses.values(), relax, *([self._balance] if self._balance else [])]
+        self._centre = mink.ComTask(_BALANCE_COST) if robot.legs else None
+        self._tasks = [*self._poses.values(), relax, *([self._centre] if self._centre else [])]
         self._joint_limits = [mink.ConfigurationLimit(model)]
 
         home = {name: site_pose(self._plan.data, name) for name in self._poses}
         home |= {name: np.array([*position, 1, 0, 0, 0, 1, 0]) for name, position in HAND_HOMES.items() if name in home}
-        self._settle(home, _SETTLING_STEPS)
+        self._stand(home, _SETTLING_STEPS)
         self._home = self._plan.q
         self.home_action = np.concatenate(
             [
@@ -68,12 +69,28 @@ class WholeBodyController:
     def reset(self, action: Float[np.ndarray, " action"]) -> Float[np.ndarray, " qpos"]:
         """Starts afresh at `action`, which is near `home_action`, and returns the robot's joint positions there."""
         self._plan.update(self._home)
-        self._settle({name: action[self._columns[name]] for name in self._poses}, 4)
+        self._stand(poses := self._commanded(action), 4)
+        if self._centre:
+            feet = np.array([poses[name] for name in FEET], np.float64)
+            self._footwork = Footwork(feet)
+            self._balance = Balance(self._plan.model, feet[:, :2].mean(axis=0), self._seconds)
         return self._plan.q
 
-    def joint_targets(self, action: Float[np.ndarray, " action"]) -> Float[np.ndarray, " servos"]:
-        self._settle({name: action[self._columns[name]] for name in self._poses}, 1)
+    def joint_targets(
+        self, preview: Float[np.ndarray, "preview_steps action"], data: mujoco.MjData
+    ) -> Float[np.ndarray, " servos"]:
+        """For the first action of `preview`."""
+        action, poses = preview[0], self._commanded(preview[0])
+        if self._centre:
+            commanded = np.stack([preview[:, self._columns[name]] for name in FEET], axis=1)
+            footsteps = self._footwork.advance(commanded, np.array([site_pose(data, name) for name in FEET]))
+            self._centre.set_target(np.append(self._balance.advance(footsteps, data), 0))
+            poses |= dict(zip(FEET, footsteps.poses, strict=True))
+        self._settle(poses, 1)
         positions = self._plan.q
+        if self._centre:  # No action moves this joint, and a bow would point the cameras at the feet.
+            bow = -np.arcsin(self._plan.data.site("torso").xmat[6])
+            positions[self._address["neck_pitch"]] -= max(0, bow - _FREE_BOW)
         for name in self._columns.keys() - self._poses.keys():
             joints, values = self._robot.joints[name], action[self._columns[name]]
             positions[[self._address[joint] for joint in joints]] = values * len(values) / len(joints)
@@ -81,6 +98,14 @@ class WholeBodyController:
 
     def _read(self, name: str, size: int) -> Float[np.ndarray, " size"]:
         return self._home[[self._address[joint] for joint in self._robot.joints[name]]].reshape(size, -1).sum(axis=1)
+
+    def _commanded(self, action: Float[np.ndarray, " action"]) -> dict[str, Float[np.ndarray, " 9"]]:
+        return {name: action[self._columns[name]] for name in self._poses}
+
+    def _stand(self, poses: Mapping[str, Float[np.ndarray, " 9"]], steps: int) -> None:
+        if self._centre:
+            self._centre.set_target(np.mean([poses[name][:3] for name in FEET], axis=0))
+        self._settle(poses, steps)
 
     def _settle(self, poses: Mapping[str, Float[np.ndarray, " 9"]], steps: int) -> None:
         stacked = np.array(list(poses.values()), np.float64)
@@ -90,8 +115,6 @@ class WholeBodyController:
             quaternion = np.empty(4)
             mujoco.mju_mat2Quat(quaternion, matrix.ravel())
             self._poses[name].set_target(mink.SE3(np.concatenate([quaternion, position])))
-        if self._balance:
-            self._balance.set_target((poses["right_foot"][:3] + poses["left_foot"][:3]) / 2)
         for _ in range(steps):
             velocity = mink.solve_ik(self._plan, self._tasks, self._seconds, "daqp", 1e-4, limits=self._joint_limits)
             self._plan.integrate_inplace(velocity, self._seconds)

@@ -2,12 +2,17 @@
 
 import dataclasses
 import functools
+import itertools
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from lbm_jax.data.pictures import encode_png
+from lbm_jax.sim.episode import Episode
 from lbm_jax.sim.robots import find_stand_in
+from lbm_jax.sim.script import Script
 from lbm_jax.sim.seeds import episode_rng
 from lbm_jax.sim.tasks import find_task
 from lbm_jax.sim.world import World
@@ -24,29 +29,44 @@ class Demonstration:
 
 
 @functools.cache
-def _world(embodiment: str, task: str) -> World:
+def world_of(embodiment: str, task: str) -> World:
     return World(find_stand_in(embodiment), find_task(task).add_scene)
 
 
-def demonstrate(embodiment: str, task_name: str, seed: int, attempt: int) -> Demonstration:
+def perform(episode: Episode, rng: np.random.Generator) -> Iterator[Float[np.ndarray, " action"]]:
+    """Yields each of the expert's actions before it is done."""
+    moves = episode.task.expert(Script(episode.world, episode.start, rng), episode.goal)
+    for chunk in itertools.islice(moves, episode.step_limit):
+        chunk = np.atleast_2d(chunk).astype(np.float32)
+        yield chunk[0]
+        episode.step(chunk)
+        if episode.broke_off:
+            return
+
+
+def demonstrate(embodiment: str, task_name: str, seed: int, disturb: Collection[str], attempt: int) -> Demonstration:
     """Each step holds an observation, and the action that was taken after it."""
-    world, task = _world(embodiment, task_name), find_task(task_name)
+    world, task = world_of(embodiment, task_name), find_task(task_name)
     rng = episode_rng("record", embodiment, seed, attempt)
-    start, goal = task.reset(world, rng), task.goals[attempt % len(task.goals)]
-    states, pictures, actions = [], [], []
-    for action in task.expert(world, start, goal, rng):
+    episode = Episode(world, task, attempt, rng, disturb)
+    states, pictures, actions, stages = [], [], [], []
+    for action in perform(episode, rng):
         states.append(np.concatenate(list(world.state().values())))
         pictures.append({camera: encode_png(picture) for camera, picture in world.images().items()})
-        actions.append(action.astype(np.float32))
-        world.step(actions[-1])
-    count = len(actions)
-    wordings = rng.choice(task.wordings(goal, unseen=False), len(LANGUAGE_KEYS), replace=False)
+        actions.append(action)
+        stages.append(episode.progress.working_on)
+    wordings = {stage: task.wordings(episode.goal, stage, False) for stage in {0, *stages}}
+    count, choices = len(actions), len(wordings[0])
+    chosen = rng.choice(choices, len(LANGUAGE_KEYS), replace=choices < len(LANGUAGE_KEYS))
     steps = {
         **{f"observation/{camera}": [step[camera] for step in pictures] for camera in world.robot.cameras},
         "observation/state": np.array(states),
         "action": np.array(actions),
         "reward": np.arange(count) == count - 1,
         "discount": np.ones(count),
-        **{key: [str(wording)] * count for key, wording in zip(LANGUAGE_KEYS, wordings, strict=True)},
+        **{
+            key: [wordings[stage][number % len(wordings[stage])] for stage in stages]
+            for key, number in zip(LANGUAGE_KEYS, chosen, strict=True)
+        },
     }
-    return Demonstration(goal, task.achieved(world, goal) and not world.has_fallen, steps)
+    return Demonstration(episode.goal, episode.progress.done and not episode.broke_off, steps)

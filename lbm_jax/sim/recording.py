@@ -18,9 +18,10 @@ from lbm_jax.parallel import ordered_map, usable_cores
 from lbm_jax.progress import progress_bar
 from lbm_jax.robot.embodiment import load_embodiment
 from lbm_jax.sim.cameras import RENDERER
-from lbm_jax.sim.demonstration import LANGUAGE_KEYS, demonstrate
+from lbm_jax.sim.demonstration import LANGUAGE_KEYS, demonstrate, world_of
+from lbm_jax.sim.episode import check_disturbances
 from lbm_jax.sim.robots import find_stand_in
-from lbm_jax.sim.tasks import find_task
+from lbm_jax.sim.tasks import check_robot, find_task
 from lbm_jax.sim.world import IMAGE_SIZE
 
 _MAX_FAILURES_IN_A_ROW = 50
@@ -33,11 +34,14 @@ class Recorded:
     attempts: int
 
 
-def record(embodiment: str, task: str, episodes: int, out: Path, seed: int = 0) -> Recorded:
+def record(
+    embodiment: str, task: str, episodes: int, out: Path, seed: int = 0, disturb: tuple[str, ...] = ()
+) -> Recorded:
     """Keeps the first `episodes` successful attempts. A folder that holds the start of them is continued."""
     robot, spec = find_stand_in(embodiment), load_embodiment(embodiment)
-    recording = Recording(embodiment=embodiment, task=find_task(task).name, renderer=RENDERER, seed=seed)
-    _claim(out, recording)
+    check_robot(found := find_task(task), embodiment)
+    check_disturbances(disturb, [(world_of(embodiment, task), found)])
+    _claim(out, Recording(embodiment=embodiment, task=found.name, renderer=RENDERER, seed=seed, disturb=disturb))
     features = {
         **{f"observation/{camera}": Feature("image", (IMAGE_SIZE, IMAGE_SIZE, 3)) for camera in robot.cameras},
         "observation/state": Feature("tensor", (spec.state_size,), "float32"),
@@ -47,13 +51,13 @@ def record(embodiment: str, task: str, episodes: int, out: Path, seed: int = 0) 
         **dict.fromkeys(LANGUAGE_KEYS, Feature("text")),
     }
     about = {"episode_metadata/attempt": Feature("tensor", (), "int64"), "episode_metadata/goal": Feature("text")}
-    description = f"Scripted demonstrations of {task} on a MuJoCo stand-in for {embodiment}. Not real robot data."
-    with DatasetWriter(out, f"{embodiment}_{task}", features, about, description=description) as writer:
+    description = f"Scripted demonstrations of {found.name} on a MuJoCo stand-in for {embodiment}. Not real robot data."
+    with DatasetWriter(out, f"{embodiment}_{found.name}", features, about, description=description) as writer:
         attempts = failures = 0
         if writer.episodes:
             attempts = int(np.asarray(open_dataset(out)[-1].metadata["episode_metadata/attempt"])) + 1
         workers = min(usable_cores(), (episodes - writer.episodes) // _EPISODES_PER_WORKER)
-        attempt = functools.partial(demonstrate, embodiment, task, seed)
+        attempt = functools.partial(demonstrate, embodiment, task, seed, disturb)
         with (
             closing(ordered_map(attempt, itertools.count(attempts), workers)) as results,
             progress_bar(f"Recording {embodiment}", max(episodes, writer.episodes), writer.episodes) as update,
@@ -66,7 +70,7 @@ def record(embodiment: str, task: str, episodes: int, out: Path, seed: int = 0) 
                         result.steps, {"episode_metadata/attempt": attempts, "episode_metadata/goal": result.goal}
                     )
                 elif failures == _MAX_FAILURES_IN_A_ROW:
-                    raise RuntimeError(f"The {task} expert failed {failures} times in a row on {embodiment}.")
+                    raise LbmError(f"--task: the expert of {task} failed {failures} times in a row. Correct it.")
                 attempts += 1
                 update(writer.episodes)
         return Recorded(writer.episodes, attempts)
@@ -79,7 +83,8 @@ def _claim(out: Path, recording: Recording) -> None:
         raise LbmError(f"--out: {out} was drawn by another renderer, '{existing.renderer}'. Name a new folder.")
     if existing and existing != recording:
         raise LbmError(
-            f"--out: {out} holds a recording of {existing.task} on {existing.embodiment} with seed {existing.seed}. "
+            f"--out: {out} holds a recording of {existing.task} on {existing.embodiment} with seed {existing.seed}"
+            f"{' and --disturb ' + ','.join(existing.disturb) if existing.disturb else ''}. "
             "Repeat those options to continue it, or name a new folder."
         )
     atomic.write_json(out / RECORDING_FILE, recording.model_dump())

@@ -7,14 +7,16 @@ import numpy as np
 
 from lbm_jax.data.frames import Source, open_source
 from lbm_jax.errors import LbmError
-from lbm_jax.evaluation.closed_loop import misfit, play
+from lbm_jax.evaluation.cases import misfit, simulated
+from lbm_jax.evaluation.closed_loop import Effort, play
+from lbm_jax.evaluation.log import Protocol
 from lbm_jax.evaluation.offline.replay import Replay
-from lbm_jax.evaluation.rollout import Protocol
 from lbm_jax.files.paths import Location
 from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.policy.inference import Policy
 from lbm_jax.policy.parts import Parts
 from lbm_jax.robot.codec import Codec
+from lbm_jax.sim.tasks import TASKS
 from lbm_jax.sweep.plan import Plan
 from lbm_jax.sweep.spec import Objective
 from lbm_jax.sweep.stage import Stage
@@ -30,8 +32,9 @@ def open_targets(plan: Plan, stage: Stage, opened: Mapping[str, Source]) -> list
         if stage.objective.measure == "action_error":
             if not source.frame_count("held_out"):
                 raise LbmError(f"{stage.where}: '{source.name}' holds out no episode. Raise held_out in {source.path}.")
-        elif not source.recording:
-            raise LbmError(f"{stage.where}: '{source.name}' is not from `lbm record`. Use the measure action_error.")
+        elif not source.recording or source.recording.task not in TASKS:
+            problem = f"'{source.name}' is not from `lbm record` and a built-in task"
+            raise LbmError(f"{stage.where}: {problem}. Use the measure action_error.")
         elif key := misfit(source.embodiment.model_dump(), source.recording.embodiment):
             raise LbmError(f"{stage.where}: the {key} of '{source.name}' is not its stand-in's. Use action_error.")
     return targets
@@ -44,7 +47,9 @@ def score(run: Location, objective: Objective, targets: list[Source], seed: int,
     for source in targets:
         if source.recording and objective.measure == "success":
             case = source.embodiment.name, source.recording.embodiment, source.recording.task
-            values.append(play(policy, case, Protocol(seed), objective.episodes).successes / objective.episodes)
+            protocol = Protocol(seed=seed)
+            played = play(policy, simulated(case, protocol), protocol, Effort(objective.episodes, workers=1))
+            values.append(statistics.fmean(rollout.succeeded for rollout in played.rollouts))
         else:
             values.append(_action_error(Replay(policy, source, seed), bundle.codec, objective.samples, seed))
     return statistics.fmean(values)

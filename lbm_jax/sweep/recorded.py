@@ -11,7 +11,7 @@ from lbm_jax.files import atomic, builtin
 from lbm_jax.files.documents import Key, load_yaml, on_one_line, validate
 from lbm_jax.sim.recording import record
 from lbm_jax.sim.robots import find_stand_in
-from lbm_jax.sim.tasks import find_task
+from lbm_jax.sim.tasks import built_in_task, check_robot
 from lbm_jax.sweep.spec import Recorded
 
 
@@ -44,11 +44,11 @@ def _dataset(recorded: Recorded) -> str:
 
 
 def _source(where: Key, recorded: Recorded) -> dict[str, Any]:
-    for key, find in (("embodiment", find_stand_in), ("task", find_task)):
-        try:
-            find(getattr(recorded, key))
-        except LbmError as error:
-            raise LbmError(str(error).replace(f"--{key}", str(where / key))) from None
+    try:
+        check_robot(built_in_task(recorded.task), find_stand_in(recorded.embodiment).embodiment)
+    except LbmError as error:
+        flag, _, problem = str(error).partition(":")
+        raise LbmError(f"{where / flag.removeprefix('--')}:{problem}") from None
     built_in = load_yaml(builtin.find("source", f"sim_{recorded.embodiment}"), SourceSpec)
     values = built_in.model_dump(mode="json", exclude_unset=True, exclude={"description"}) | recorded.source
     values["dataset"] = f"./{_dataset(recorded)}"

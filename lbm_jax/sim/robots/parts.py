@@ -17,7 +17,7 @@ BOX, CAPSULE, SPHERE = mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CAPSULE,
 TABLE_HEIGHT = 0.92
 HAND_HOMES = {"right_hand": (0.33, -0.32, 1.07), "left_hand": (0.3, 0.36, 1.07)}
 
-_DAMPING_PER_GAIN = 0.04
+DAMPING_PER_GAIN = 0.04
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +51,7 @@ def add_joint(
     kind = mujoco.mjtJoint.mjJNT_SLIDE if slides else mujoco.mjtJoint.mjJNT_HINGE
     body.add_joint(name=name, type=kind, axis=axis, range=limits, armature=armature)
     servo = spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-    servo.set_to_position(kp=gain, kv=_DAMPING_PER_GAIN * gain)
+    servo.set_to_position(kp=gain, kv=DAMPING_PER_GAIN * gain)
 
 
 def add_shape(body: mujoco.MjsBody, kind: mujoco.mjtGeom, size: Vector, mass: float, **options: object) -> None:

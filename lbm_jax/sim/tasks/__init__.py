@@ -1,13 +1,60 @@
-"""The simulated tasks, by name."""
+"""The simulated tasks: built-in ones by name, and a user's own as `FILE.py:CLASS` or `MODULE:CLASS`."""
 
-from lbm_jax.errors import LbmError, suggest
+import functools
+import importlib
+import re
+import runpy
+
+from lbm_jax.errors import LbmError, in_users_code, suggest
+from lbm_jax.files.paths import local_path
+from lbm_jax.sim.tasks.cloth import Cloth
+from lbm_jax.sim.tasks.crouch_pick import CrouchPick
+from lbm_jax.sim.tasks.heavy_lift import HeavyLift
+from lbm_jax.sim.tasks.lid import Lid
 from lbm_jax.sim.tasks.pick_place import PickPlace
+from lbm_jax.sim.tasks.rope import Rope
+from lbm_jax.sim.tasks.sort import Sort
+from lbm_jax.sim.tasks.step_and_place import StepAndPlace
 from lbm_jax.sim.tasks.task import Task
+from lbm_jax.sim.tasks.tire import Tire
 
-TASKS: dict[str, Task] = {task.name: task for task in (PickPlace(),)}
+TASKS: dict[str, Task] = {
+    task.name: task
+    for task in (PickPlace(), Sort(), Lid(), CrouchPick(), StepAndPlace(), HeavyLift(), Tire(), Rope(), Cloth())
+}
 
 
 def find_task(name: str) -> Task:
+    """It runs the user's code, so `name` must never come from a recording, a policy or a log."""
+    return _load(name) if ":" in name else built_in_task(name, " Name your own as FILE.py:CLASS.")
+
+
+def built_in_task(name: str, hint: str = "") -> Task:
     if name not in TASKS:
-        raise LbmError(f"--task: there is no task '{name}'. {suggest(name, TASKS)}")
+        raise LbmError(f"--task: there is no task '{name}'. {suggest(name, TASKS)}{hint}")
     return TASKS[name]
+
+
+def check_robot(task: Task, stand_in: str) -> None:
+    if stand_in not in task.robots:
+        raise LbmError(f"--embodiment: {stand_in} cannot do {task.name}. Choose from: {', '.join(task.robots)}.")
+
+
+@functools.cache
+def _load(name: str) -> Task:
+    module, _, attribute = name.rpartition(":")
+    path = local_path(module, "--task: ") if module.endswith(".py") else None
+    try:
+        found = runpy.run_path(str(path)) if path else vars(importlib.import_module(module))
+        classes = {key: each for key, each in found.items() if isinstance(each, type) and issubclass(each, Task)}
+        task = classes[attribute]() if attribute in classes else None
+    except Exception as error:  # The user's own code.
+        raise LbmError(f"--task: {in_users_code(path or module, error)}. Correct it, or the path.") from None
+    if not task:
+        remedy = suggest(attribute, classes.keys() - {"Task"})
+        raise LbmError(f"--task: {module} has no subclass '{attribute}' of lbm_jax.Task. {remedy}")
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", getattr(task, "name", "")) or task.name in TASKS:
+        raise LbmError(f"--task: {name}: name: give it one of its own, of lowercase letters, digits and '_'.")
+    if not getattr(task, "time_limit", 0) > 0:
+        raise LbmError(f"--task: {name}: time_limit: give it one, in seconds.")
+    return task

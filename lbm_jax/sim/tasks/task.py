@@ -1,36 +1,57 @@
 """What a task provides. It may read the simulator; a policy never does."""
 
-from collections.abc import Iterator
-from typing import Protocol
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
 
 import mujoco
 import numpy as np
 from jaxtyping import Float
 
+from lbm_jax.sim.disturbances import Disturbance
+from lbm_jax.sim.script import Moves, Script
 from lbm_jax.sim.world import World
 
 
-class Task(Protocol):
-    """A scene, and the goals that an instruction can name in it."""
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """It is reached once `test` has held for `seconds`, or a later stage is reached."""
 
     name: str
-    goals: tuple[str, ...]
-    time_limit: float  # Simulated seconds.
+    test: Callable[[], bool]
+    seconds: float = 0
 
+
+class Task(abc.ABC):
+    """A scene, and the goals that an instruction can name in it. It keeps no state: episodes run at once."""
+
+    name: str
+    time_limit: float  # Simulated seconds.
+    robots: Sequence[str] = "atlas", "atlas_mts", "ramen", "solo"
+    goals: Sequence[str] = ("default",)
+
+    @abc.abstractmethod
     def add_scene(self, spec: mujoco.MjSpec) -> None: ...
 
+    @abc.abstractmethod
     def reset(self, world: World, rng: np.random.Generator) -> Float[np.ndarray, " action"]:
-        """Lays out a new scene, and returns the action that the robot rests at."""
+        """Lays out a new scene with `world.reset`, and returns the action that the robot rests at."""
 
-    def wordings(self, goal: str, *, unseen: bool) -> list[str]:
-        """The instructions for `goal`: those that recordings use, or others that they never do."""
+    @abc.abstractmethod
+    def part(self, goal: str) -> str:
+        """The body that `goal` is about, or the first of them."""
 
-    def expert(
-        self, world: World, start: Float[np.ndarray, " action"], goal: str, rng: np.random.Generator
-    ) -> Iterator[Float[np.ndarray, " action"]]:
-        """A demonstration. The caller steps the world after each action."""
+    @abc.abstractmethod
+    def stages(self, world: World, goal: str) -> Sequence[Stage]:
+        """Every goal has the same names. The last one is success."""
 
-    def achieved(self, world: World, goal: str) -> bool: ...
+    @abc.abstractmethod
+    def wordings(self, goal: str, reached: int, unseen: bool) -> Sequence[str]:
+        """The instructions after so many stages, short of the last: those of recordings, or others that none has."""
 
-    def position(self, world: World, goal: str) -> Float[np.ndarray, " 3"]:
-        """Where the object is that `goal` is about."""
+    @abc.abstractmethod
+    def expert(self, script: Script, goal: str) -> Moves: ...
+
+    def disturbances(self, world: World, goal: str, rng: np.random.Generator) -> dict[str, Disturbance]:
+        """By name. A robot with legs can be pushed in any task."""
+        return {}

@@ -1,0 +1,76 @@
+"""One attempt at a task, by an expert or a policy: its disturbances, the stages reached, and how it ends."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import mujoco
+import numpy as np
+from jaxtyping import Float
+
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.sim.disturbances import Disturbance, random_push
+from lbm_jax.sim.tasks.task import Stage, Task
+from lbm_jax.sim.world import World
+
+ALL = "all"
+
+
+class Progress:
+    def __init__(self, stages: Sequence[Stage], rate_hz: float) -> None:
+        self.stages, self.reached, self._rate_hz, self._runs = stages, 0, rate_hz, [0] * len(stages)
+
+    @property
+    def done(self) -> bool:
+        return self.reached == len(self.stages)
+
+    @property
+    def working_on(self) -> int:
+        return min(self.reached, len(self.stages) - 1)
+
+    def update(self) -> None:
+        for number, stage in list(enumerate(self.stages))[self.reached :]:
+            self._runs[number] = self._runs[number] + 1 if stage.test() else 0
+            if self._runs[number] > stage.seconds * self._rate_hz:
+                self.reached = number + 1
+
+
+class Episode:
+    def __init__(
+        self, world: World, task: Task, number: int, rng: np.random.Generator, disturb: Collection[str] = ()
+    ) -> None:
+        """The start is the same with and without disturbances."""
+        self.world, self.task, self.goal = world, task, task.goals[number % len(task.goals)]
+        self.start = task.reset(world, rng)
+        self.progress = Progress(task.stages(world, self.goal), world.embodiment.rate_hz)
+        known = _disturbances(world, task, self.goal, rng)
+        self._disturbances = {name: each for name, each in known.items() if name in disturb or ALL in disturb}
+        self.disturbed: list[str] = []
+        self.steps, self.step_limit, self.unstable = 0, math.ceil(task.time_limit * world.embodiment.rate_hz), False
+
+    @property
+    def broke_off(self) -> bool:
+        return self.unstable or self.world.has_fallen
+
+    def step(self, chunk: Float[np.ndarray, "*steps action"]) -> None:
+        for name, disturbance in self._disturbances.items():
+            if next(disturbance, False) and name not in self.disturbed:
+                self.disturbed.append(name)
+        self.steps += 1
+        if finite := bool(np.isfinite(chunk).all()):
+            self.world.step(chunk)
+        # MuJoCo answers a diverged step by resetting the scene.
+        self.unstable = not finite or bool(self.world.data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number)
+        if not self.broke_off:
+            self.progress.update()
+
+
+def check_disturbances(names: Collection[str], scenes: Sequence[tuple[World, Task]]) -> None:
+    """Each has to be known to one of the scenes."""
+    known = {ALL}.union(*(_disturbances(*each, each[1].goals[0], np.random.default_rng(0)) for each in scenes))
+    if unknown := sorted(set(names) - known):
+        raise LbmError(f"--disturb: this task and robot have no '{unknown[0]}'. {suggest(unknown[0], known)}")
+
+
+def _disturbances(world: World, task: Task, goal: str, rng: np.random.Generator) -> dict[str, Disturbance]:
+    own, pushes = rng.spawn(2)
+    return ({"push": random_push(world, pushes)} if world.robot.legs else {}) | task.disturbances(world, goal, own)

@@ -1,0 +1,134 @@
+"""The moves that scripted experts are made of. Each is a generator, and the world takes a step after each yield."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial.transform import Rotation
+
+from lbm_jax.robot import geometry
+from lbm_jax.sim.footwork import FEET
+from lbm_jax.sim.world import World
+
+Moves = Iterator[Float[np.ndarray, "*steps action"]]  # The next action, or that and those planned after it.
+Target = Sequence[float] | Float[np.ndarray, " size"]
+
+HOVER = np.array([0, 0, 0.1])
+
+# An expert first aims this far off and then corrects itself, so that the recordings show how to fix a poor approach.
+_AIM_SPREAD = np.array([0.02, 0.02, 0.01])
+_MOVED = 0.015  # Metres, at which an approach begins again.
+_STRIDE, _STEP_HEIGHT = 0.22, 0.07
+_LEAN_STEPS, _SWING_STEPS, _STANCE_STEPS = 15, 18, 9
+
+
+def pose(position: Target, roll: float = 0, pitch: float = 0, yaw: float = 0) -> Float[np.ndarray, " 9"]:
+    return np.concatenate([position, Rotation.from_euler("xyz", [roll, pitch, yaw]).as_matrix()[:2].ravel()])
+
+
+class Script:
+    def __init__(self, world: World, start: Float[np.ndarray, " action"], rng: np.random.Generator) -> None:
+        self.world, self.rng = world, rng
+        self._start, self._action, self._columns = start, start.copy(), world.embodiment.action_columns
+        self._fields = {field.name: field for field in world.embodiment.action}
+
+    def position(self, field: str) -> Float[np.ndarray, " 3"]:
+        """Where a pose field was last commanded to."""
+        return self._action[self._columns[field]][:3].copy()
+
+    def move(self, steps: int, **targets: Target) -> Moves:
+        """Eases action fields to their targets. A pose may be given as its position alone."""
+        return self._ease(steps, targets, 1)
+
+    def lift(self, steps: int, height: float, *fields: str) -> Moves:
+        return self.move(steps, **{name: self.position(name) + np.array([0, 0, height]) for name in fields})
+
+    def follow(self, steps: int, **paths: Callable[[float], Target]) -> Moves:
+        """Each path is a function from 0 to 1."""
+        for step in range(1, steps + 1):
+            for name, path in paths.items():
+                self._set(name, np.asarray(path(float(_eased(step / steps)))))
+            yield self._action.copy()
+
+    def grip(self, steps: int, share: float, *hands: str) -> Moves:
+        """0 opens, and 1 closes on a part of a few centimetres. A thin one needs up to 1.25."""
+        targets = {}
+        for name in (hand.replace("hand", "gripper") for hand in hands):
+            opened, field = self._start[self._columns[name]], self._fields[name]
+            closed = np.full(field.size, field.closed)
+            if field.size > 1:
+                closed[0] = 0  # A three-finger hand pinches without swivelling its thumb.
+            targets[name] = (1 - share) * opened + share * closed
+        return self.move(steps, **targets)
+
+    def grasp(self, part: str, grip: float = 1, **places: Callable[[], Target]) -> Moves:
+        """Closes hands on a body from above, at positions or poses that it keeps watching, until they all hold it."""
+
+        def now() -> Float[np.ndarray, "hands size"]:
+            return np.array([place() for place in places.values()])
+
+        def approach() -> Moves:
+            above = now()
+            above[:, :3] = above[:, :3] + HOVER + self.rng.uniform(-_AIM_SPREAD, _AIM_SPREAD, (len(places), 3))
+            yield from self.move(21, **dict(zip(places, above, strict=True)))
+            finish = np.where(np.arange(above.shape[1]) == 2, 1, 0.7)  # It is lined up before it is down.
+            yield from self._ease(18, dict(zip(places, now(), strict=True)), finish)
+
+        def moved_from(seen: np.ndarray) -> Callable[[], bool]:
+            """By something else than the hands."""
+            return lambda: abs(now() - seen)[:, :3].max() > _MOVED and not self.world.touching(part) & places.keys()
+
+        while True:
+            if (yield from self.unless(moved_from(now()), approach())):
+                yield from self.grip(9, grip, *places)
+                if self.world.touching(part) >= places.keys():
+                    return
+                yield from self.grip(7, 0, *places)
+            heights = {hand: at[2] + HOVER[2] for hand, at in zip(places, now(), strict=True)}
+            yield from self.move(9, **{hand: [*self.position(hand)[:2], heights[hand]] for hand in places})
+
+    def release(self, *hands: str) -> Moves:
+        yield from self.grip(7, 0, *hands)
+        yield from self.lift(8, HOVER[2], *hands)
+
+    def unless(self, happened: Callable[[], bool], moves: Moves) -> Generator[np.ndarray, None, bool]:
+        """Breaks off once something has happened. Returns whether it came to the end."""
+        for chunk in moves:
+            yield chunk
+            if happened():
+                return False
+        return True
+
+    def walk(self, forward: float, left: float) -> Moves:
+        """Each foot steps up to the other in turn, and the hands and torso go along."""
+        strides = int(np.ceil(np.hypot(forward, left) / _STRIDE))
+        stride, plan = np.array([forward, left, 0]) / max(1, strides), list(self.move(_LEAN_STEPS))
+        for foot in (FEET[::-1] if left > 0 else FEET) * strides:
+            starts = {name: self.position(name) for name in (foot, "torso", "right_hand", "left_hand")}
+            for step in range(1, _SWING_STEPS + _STANCE_STEPS + 1):
+                for name, start in starts.items():
+                    self._set(name, start + stride / 2 * step / (_SWING_STEPS + _STANCE_STEPS))
+                swing = min(step / _SWING_STEPS, 1)
+                height = np.array([0, 0, _STEP_HEIGHT * np.sin(np.pi * swing)])
+                self._set(foot, starts[foot] + stride * _eased((swing - 0.15) / 0.7) + height)
+                plan.append(self._action.copy())
+        planned = np.array(plan)
+        return (planned[step:] for step in range(len(planned)))
+
+    def _ease(self, steps: int, targets: dict[str, Target], finish: float | np.ndarray) -> Moves:
+        """Each value arrives at its `finish` share of the time."""
+        origins = {name: self._action[self._columns[name]][: len(target)].copy() for name, target in targets.items()}
+        for step in range(1, steps + 1):
+            for name, origin in origins.items():
+                self._set(name, origin + (targets[name] - origin) * _eased(step / steps / finish))
+            yield self._action.copy()
+
+    def _set(self, field: str, values: Float[np.ndarray, " size"]) -> None:
+        if self._fields[field].kind == "pose" and len(values) > 3:
+            values = geometry.from_rows(values, "rows")
+        self._action[self._columns[field]][: len(values)] = values
+
+
+def _eased(phase: float | np.ndarray) -> np.ndarray:
+    phase = np.clip(phase, 0, 1)
+    return phase**2 * (3 - 2 * phase)

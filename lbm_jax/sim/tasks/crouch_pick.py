@@ -1,0 +1,69 @@
+"""Three cubes lie on a low pallet. Atlas crouches, picks up the named one, and stands up with it."""
+
+import mujoco
+import numpy as np
+from jaxtyping import Float
+
+from lbm_jax.sim.disturbances import Disturbance
+from lbm_jax.sim.robots.parts import BOX, add_camera
+from lbm_jax.sim.script import Moves, Script, pose
+from lbm_jax.sim.tasks import cubes, scenery
+from lbm_jax.sim.tasks.task import Stage, Task
+from lbm_jax.sim.world import SPECTATOR, World
+
+_PALLET = 0.25
+_AREA = (0.39, -0.26), (0.5, 0.02)
+_CROUCH, _BOW = 0.42, 0.6  # By which the torso goes down, in metres, and forward, in radians.
+_CROUCHED, _STANDING = 0.7, 0.82  # The pelvis's height.
+_SENTENCES = (
+    "pick the {} up from the pallet",
+    "crouch and pick up the {}",
+    "Get down, take the {}, and stand up.",
+    "please fetch the {} from down there",
+)
+_UNSEEN_SENTENCES = "squat to collect the {}", "Bend your knees and lift the {} off the pallet."
+
+
+class CrouchPick(Task):
+    name = "crouch_pick"
+    robots = ("atlas",)
+    goals = tuple(cubes.COLOURS)
+    time_limit = 14.0
+
+    def add_scene(self, spec: mujoco.MjSpec) -> None:
+        spec.worldbody.add_geom(
+            type=BOX, pos=[0.56, -0.1, _PALLET / 2], size=[0.23, 0.35, _PALLET / 2], rgba=scenery.WOOD
+        )
+        cubes.add(spec)
+        add_camera(spec.worldbody, SPECTATOR, (1.7, -1.75, 1.4), (0.15, 0, 0.72), 46)
+
+    def reset(self, world: World, rng: np.random.Generator) -> Float[np.ndarray, " action"]:
+        return scenery.begin(world, cubes.scatter(rng, _AREA, _PALLET), rng)
+
+    def part(self, goal: str) -> str:
+        return goal
+
+    def stages(self, world: World, goal: str) -> list[Stage]:
+        def stands_with_it() -> bool:
+            return cubes.is_held(world, goal) and min(world.position(each)[2] for each in ("pelvis", goal)) > _STANDING
+
+        return [
+            Stage("crouched", lambda: world.position("pelvis")[2] < _CROUCHED),
+            Stage("lifted", lambda: cubes.is_held(world, goal), 0.1),
+            Stage("stood up", stands_with_it, 0.3),
+        ]
+
+    def wordings(self, goal: str, reached: int, unseen: bool) -> list[str]:
+        return scenery.phrases(_UNSEEN_SENTENCES if unseen else _SENTENCES, cubes.names(goal, unseen))
+
+    def expert(self, script: Script, goal: str) -> Moves:
+        standing = {name: pose(script.position(name)) for name in ("torso", "right_hand", "left_hand")}
+        crouched = {name: at[:3] + np.array([0.08, 0, -0.55]) for name, at in standing.items()}
+        crouched["torso"] = pose(script.position("torso") + np.array([0.05, 0, -_CROUCH]), pitch=_BOW)
+        yield from script.move(42, **crouched)
+        yield from cubes.pick(script, goal)
+        yield from script.move(42, **standing)
+        yield from script.move(9)
+
+    def disturbances(self, world: World, goal: str, rng: np.random.Generator) -> dict[str, Disturbance]:
+        return {"knock": cubes.knock(world, goal, rng, _AREA)}
