@@ -94,7 +94,7 @@ def test_a_job_of_two_tasks_is_warned_saves_is_requeued_and_finishes(
     jobs.wait_until(lambda: state() in ("PENDING", "FAILED", "COMPLETED"))
     assert state() == "PENDING", log.read_text()
     (stopped,) = jobs.saved_steps(run)
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now+6")  # Its revoked credential expires in 5 s.
     jobs.wait_until(lambda: state() in ("FAILED", "COMPLETED"))
     assert state() == "COMPLETED", log.read_text()
     assert "Restarts=1" in slurm("scontrol", "show", "job", job)

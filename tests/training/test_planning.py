@@ -116,9 +116,10 @@ def test_the_step_lowers_for_a_tpu_in_bfloat16():
 
 @pytest.mark.slow
 def test_the_cpus_compiler_agrees_with_the_estimate_for_one_chips_share():
-    work = Workload.of(load_config("lbm_450m", {"batch_size": 10, "model.dtype": "float32"}), 1)
-    compiled = memory.compile_for(work, jax.devices(), 16 * GIB)
-    assert compiled.peak == pytest.approx(memory.estimate(work, 0).peak, rel=0.1)
+    with hardware.assuming("tpu"):  # As a plan builds it, with every stack scanned.
+        work = Workload.of(load_config("lbm_450m", {"batch_size": 10, "model.dtype": "float32"}), 1)
+        compiled = memory.compile_for(work, jax.devices(), 16 * GIB)
+        assert compiled.peak == pytest.approx(memory.estimate(work, 0).peak, rel=0.1)
     assert compiled.peak < 16 * GIB
 
 
