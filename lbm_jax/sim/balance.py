@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.ndimage import uniform_filter1d
 
-from lbm_jax.sim.footwork import Footsteps, beyond
+from lbm_jax.sim.footwork import Footsteps
 from lbm_jax.sim.robots.parts import DAMPING_PER_GAIN, SIDES
 
 _NODES, _STEPS_PER_NODE = 12, 3
@@ -36,11 +36,11 @@ class Balance:
     def advance(self, footsteps: Footsteps, data: mujoco.MjData) -> Float[np.ndarray, " 2"]:
         """Where the robot's own centre of mass is to be commanded, one step from now."""
         centre = data.subtree_com[self._pelvis]
-        self._load += _LOAD_GAIN * (beyond(self._load_offset(data, centre), _SLACK) - self._load)
+        self._load += _LOAD_GAIN * (_beyond(self._load_offset(data, centre), _SLACK) - self._load)
         measured = centre[:2] + self._load
         if self._measured is not None:
-            error = beyond(measured - self._position, _SLACK)
-            sway = beyond((measured - self._measured) / self._seconds - self._velocity, _SLACK_SPEED)
+            error = _beyond(measured - self._position, _SLACK)
+            sway = _beyond((measured - self._measured) / self._seconds - self._velocity, _SLACK_SPEED)
             self._sag += _SAG_GAIN * error
             self._position += _POSITION_GAIN * error
             self._velocity += _VELOCITY_GAIN * sway
@@ -54,14 +54,18 @@ class Balance:
         return self._position + DAMPING_PER_GAIN * self._velocity - self._sag - self._load  # A damped servo lags.
 
     def _load_offset(self, data: mujoco.MjData, centre: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " 2"]:
-        """How far the weight in the hands moves it. Sideways forces are left out: holding on would feed them back."""
+        """How far the weight in the hands moves it. Other forces are left out: a hand on a table would feed them back."""
         moment, weight = np.zeros(2), self._weight
         for side in SIDES:
             wrist = data.site(f"{side}_wrist_wrench")
-            down = wrist.xmat[6:] @ data.sensor(f"{side}_wrist_wrench_force").data - self._hand_weight
+            down = max(0, wrist.xmat[6:] @ data.sensor(f"{side}_wrist_wrench_force").data - self._hand_weight)
             moment += down * (wrist.xpos[:2] - centre[:2])
             weight += down
-        return moment / max(weight, self._weight / 2)
+        return moment / weight
+
+
+def _beyond(error: Float[np.ndarray, " 2"], slack: float) -> Float[np.ndarray, " 2"]:
+    return error - np.clip(error, -slack, slack)
 
 
 def _plan_pressure(capture: Float[np.ndarray, " 2"], footsteps: Footsteps, growth: float) -> Float[np.ndarray, " 2"]:

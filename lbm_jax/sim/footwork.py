@@ -13,7 +13,7 @@ FEET = "right_foot", "left_foot"
 _LIFTED = 0.025  # Metres. A lower command leaves the foot planted.
 _NOISE_STEPS, _BLEND_STEPS = 5, 7  # The widths of two moving averages.
 _PAST = _NOISE_STEPS // 2 + _BLEND_STEPS // 2
-_SLIP_GAIN, _SLIP_SLACK = 0.2, 0.003  # The share followed in a step, beyond so many metres or radians.
+_SLIP_GAIN = 0.2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,15 +24,11 @@ class Footsteps:
     swinging: Bool[np.ndarray, "steps feet"]
 
 
-def beyond(error: Float[np.ndarray, "*shape"], slack: float) -> Float[np.ndarray, "*shape"]:
-    return error - np.clip(error, -slack, slack)
-
-
 class Footwork:
     """The floor is level, so the soles are kept so too."""
 
     def __init__(self, feet: Float[np.ndarray, "feet 9"]) -> None:
-        self._past, self._prints = np.tile(feet, (_PAST, 1, 1)), _footprints(feet)
+        self._past, self._prints, self._floor = np.tile(feet, (_PAST, 1, 1)), _footprints(feet), feet[:, 2].min()
 
     def advance(self, commanded: Float[np.ndarray, "steps feet 9"], measured: Float[np.ndarray, "feet 9"]) -> Footsteps:
         path = np.concatenate([self._past, commanded])
@@ -42,14 +38,15 @@ class Footwork:
         lifted = (heights > _LIFTED) & (heights > heights[:, ::-1])  # It cannot jump.
         lift = uniform_filter1d(lifted.astype(float), _BLEND_STEPS, axis=0, mode="nearest")[_PAST:]
         swinging, path = lift > 1e-6, path[_PAST:]
-        # A planted foot is left where it really stands, so that the legs do not strain against each other.
+        # While it walks, a planted foot is left where it really stands, so that the legs do not strain against each other.
         error = _footprints(np.where(swinging[0, :, None], path[0], measured)) - self._prints
         error[:, 2] = wrap_angle(error[:, 2])
-        slip = _SLIP_GAIN * beyond(error, _SLIP_SLACK)
-        self._prints += np.where(swinging[0, :, None], lift[0, :, None] * error, slip)
+        self._prints += np.where(swinging[0], lift[0], _SLIP_GAIN * swinging.any())[:, None] * error
         x, y, yaw = self._prints.T
         cos, sin, zero = np.cos(yaw), np.sin(yaw), np.zeros(2)
-        poses = np.stack([x, y, lift[0] * np.maximum(path[0, :, 2], 0), cos, -sin, zero, sin, cos, zero], axis=1)
+        poses = np.stack(
+            [x, y, self._floor + lift[0] * np.maximum(path[0, :, 2], 0), cos, -sin, zero, sin, cos, zero], axis=1
+        )
         places = np.where(np.logical_or.accumulate(swinging)[..., None], path[..., :2], self._prints[:, :2])
         return Footsteps(poses, float(np.arctan2(sin.sum(), cos.sum())), places, swinging)
 

@@ -18,7 +18,7 @@ _BENCH = 0.76
 _AREA = (0.34, -0.05), (0.42, 0.05)
 _HALF_CRATE, _HALF_HANDLE = np.array([0.1, 0.19, 0.05]), np.array([0.05, 0.028, 0.035])
 _KILOGRAMS, _RAISED = 10.0, 0.12
-_RUBBER = scenery.GRASPABLE | {"friction": [1.7, 0.005, 0.0001]}
+_CLAMPED = 0, *[1, 0.3] * 3  # With the fingertips curled in. Parallel ones would spread, and let it slide.
 _SENTENCES = "lift the {}", "pick up the {} with both hands", "Raise the {} off the bench.", "please hold the {} up"
 _UNSEEN_SENTENCES = "hoist the {}", "Heave the {} into the air."
 
@@ -34,7 +34,7 @@ class HeavyLift(Task):
         crate.add_geom(type=BOX, size=_HALF_CRATE, mass=_KILOGRAMS, rgba=[0.85, 0.45, 0.1, 1])
         for side, sign in SIDES.items():
             place = [0, sign * (_HALF_CRATE[1] - _HALF_HANDLE[1]), _HALF_CRATE[2] + _HALF_HANDLE[2]]
-            crate.add_geom(name=f"{side}_handle", type=BOX, pos=place, size=_HALF_HANDLE, mass=0, **_RUBBER)
+            crate.add_geom(name=f"{side}_handle", type=BOX, pos=place, size=_HALF_HANDLE, mass=0, **scenery.GRASPABLE)
 
     def reset(self, world: World, rng: np.random.Generator) -> Float[np.ndarray, " action"]:
         crate = scenery.upright(rng.uniform(*_AREA), _BENCH + _HALF_CRATE[2], rng.uniform(-0.15, 0.15))
@@ -56,7 +56,8 @@ class HeavyLift(Task):
     def expert(self, script: Script, goal: str) -> Moves:
         handles = {f"{side}_hand": functools.partial(_handle, script.world, side) for side in SIDES}
         while True:
-            yield from script.grasp("crate", 1.25, **handles)
+            yield from script.grasp("crate", **handles)
+            yield from script.move(6, right_gripper=_CLAMPED, left_gripper=_CLAMPED)
             yield from script.lift(36, _RAISED + 0.06, *handles)
             if _is_up(script.world, _RAISED):
                 break
@@ -72,7 +73,7 @@ class HeavyLift(Task):
 
 def _handle(world: World, side: str) -> Float[np.ndarray, " 9"]:
     handle = world.data.geom(f"{side}_handle")
-    return pose(handle.xpos, yaw=np.arctan2(handle.xmat[3], handle.xmat[0]))
+    return pose(handle.xpos - [0, 0, 0.01], yaw=np.arctan2(handle.xmat[3], handle.xmat[0]))
 
 
 def _is_up(world: World, height: float) -> bool:
