@@ -6,6 +6,9 @@ import pytest
 
 from lbm_jax.data.audit.findings import Kind
 from lbm_jax.data.source import Condition, FieldMapping, SourceSpec
+from lbm_jax.evaluation.log import Failure, Rollout
+from lbm_jax.robot.environment import Environment
+from lbm_jax.sim.tasks import TASKS
 from lbm_jax.sweep import spec
 from lbm_jax.training.config import TrainConfig, config_keys
 
@@ -72,6 +75,8 @@ def test_links_lead_to_files_and_the_readme_lists_every_page(pytestconfig):
                 if key not in ("format_version", "description")
             ],
         ),
+        ("evaluation", [*Environment.model_fields, *Rollout.model_fields, *typing.get_args(Failure)]),
+        ("simulation", list(TASKS)),
         ("audit", typing.get_args(Kind)),
     ],
 )

@@ -54,7 +54,7 @@ class Balance:
         return self._position + DAMPING_PER_GAIN * self._velocity - self._sag - self._load  # A damped servo lags.
 
     def _load_offset(self, data: mujoco.MjData, centre: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " 2"]:
-        """How far the weight in the hands moves it. Other forces are left out: a hand on a table would feed them back."""
+        """How far the weight in the hands moves it. A hand on a table would feed other forces back."""
         moment, weight = np.zeros(2), self._weight
         for side in SIDES:
             wrist = data.site(f"{side}_wrist_wrench")

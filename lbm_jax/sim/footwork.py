@@ -10,7 +10,7 @@ from lbm_jax.robot.geometry import wrap_angle
 
 FEET = "right_foot", "left_foot"
 
-_LIFTED = 0.025  # Metres. A lower command leaves the foot planted.
+_LIFTED = 0.035  # Metres. A lower command leaves the foot planted: a whole chunk may be 2 cm off.
 _NOISE_STEPS, _BLEND_STEPS = 5, 7  # The widths of two moving averages.
 _PAST = _NOISE_STEPS // 2 + _BLEND_STEPS // 2
 _SLIP_GAIN = 0.2
@@ -38,7 +38,7 @@ class Footwork:
         lifted = (heights > _LIFTED) & (heights > heights[:, ::-1])  # It cannot jump.
         lift = uniform_filter1d(lifted.astype(float), _BLEND_STEPS, axis=0, mode="nearest")[_PAST:]
         swinging, path = lift > 1e-6, path[_PAST:]
-        # While it walks, a planted foot is left where it really stands, so that the legs do not strain against each other.
+        # In a walk, a planted foot is left where it really stands, or the legs would strain against each other.
         error = _footprints(np.where(swinging[0, :, None], path[0], measured)) - self._prints
         error[:, 2] = wrap_angle(error[:, 2])
         self._prints += np.where(swinging[0], lift[0], _SLIP_GAIN * swinging.any())[:, None] * error

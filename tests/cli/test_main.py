@@ -110,6 +110,8 @@ def test_the_demo_resumes_and_agrees_with_eval(t5_folder, tmp_path, monkeypatch,
         assert next(video.decode()).to_ndarray(format="rgb24").std() > 20
 
     assert main(["eval", str(tmp_path), "--embodiment=ramen", "--episodes=1", "--json"]) == 0
-    (result,) = json.loads(capsys.readouterr().out)["results"]
+    evaluated = json.loads(capsys.readouterr().out)
+    (result,), (log,) = evaluated["results"], (tmp_path / "evals").iterdir()
+    assert evaluated["log"] == str(log)
     assert result == report["results"][2]
     assert {"embodiment", "task", "episodes", "successes", "interval", "seconds"} <= result.keys()

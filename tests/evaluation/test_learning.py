@@ -16,13 +16,12 @@ import numpy as np
 import pytest
 import yaml
 
-from lbm_jax.evaluation.rollout import Protocol, roll_out
+from lbm_jax.evaluation.log import Protocol
+from lbm_jax.evaluation.rollout import roll_out
+from lbm_jax.evaluation.stand_in_scene import StandInScene
 from lbm_jax.files import builtin
-from lbm_jax.sim.robots import STAND_INS
-from lbm_jax.sim.tasks import find_task
-from lbm_jax.sim.world import World
 from tests.support import toys
-from tests.support.clients import serving
+from tests.support.clients import driver, serving
 
 pytestmark = pytest.mark.slow
 
@@ -83,10 +82,10 @@ def test_openpis_own_client_and_ours_drive_a_robot_through_the_server(demo, tmp_
             flat["observation/state"] = np.concatenate(list(observation["state"].values()))
             return broker.infer(flat | {"prompt": observation["prompt"]})["actions"][None]
 
-        task, successes = find_task("pick_place"), 0
+        scene, successes = StandInScene("ramen", "pick_place", Protocol()), 0
         for episode in range(3):
             broker.reset()
-            successes += roll_out(act, World(STAND_INS["ramen"], task.add_scene), task, Protocol(), episode).succeeded
+            successes += roll_out(driver(act), "ramen", scene, Protocol(), episode)[0].succeeded
         assert successes >= 2
 
         monkeypatch.setenv("LBM_API_KEY", "sesame")

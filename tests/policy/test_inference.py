@@ -38,6 +38,19 @@ def test_every_input_reaches_the_chunk(policy, change):
     assert (before[:, -1] != after[:, -1]).any()
 
 
+def test_each_row_of_a_batch_is_that_observations_chunk(policy):
+    first = policy.example_observation("rover")
+    second = first | {"prompt": "rover task", "images": {name: each + 200 for name, each in first["images"].items()}}
+    rows = (first, 3, None), (second, 4, np.full((2, 11), 0.4, np.float32))
+    observations, seeds, prefixes = zip(*rows, strict=True)
+    alone = [policy.infer(seen, "rover", seed, prefix=prefix)["actions"] for seen, seed, prefix in rows]
+    np.testing.assert_allclose(
+        policy.infer_batch(observations, "rover", seeds, prefixes=prefixes)["actions"], alone, atol=0.02
+    )
+    with pytest.raises(LbmError, match="as many seeds"):
+        policy.infer_batch(observations, "rover", [0])
+
+
 def test_a_chunk_goes_on_from_its_prefix(policy):
     observation, prefix = policy.example_observation("rover"), np.full((3, 11), 0.4, np.float32)
     free, bound = (policy.infer(observation, "rover", prefix=each)["actions"] for each in (None, prefix))

@@ -41,3 +41,11 @@ def serving(run, *flags, port=0, key=""):
         errors.seek(0)
         text = errors.read()
         assert (process.returncode, "Traceback" in text) == (0, False), text
+
+
+def driver(act, history=()):
+    """A policy for rollouts, from a function of an observation and a seed."""
+    return types.SimpleNamespace(
+        describe=lambda name: {"history_steps": history},
+        infer=lambda observation, name, seed: {"actions": act(observation, seed)},
+    )

@@ -81,6 +81,8 @@ def test_history_is_optional_and_checked(policy):
     np.testing.assert_equal((absent, moving), (empty, longer))
     assert (absent != still).any()
     assert (still != moving).any()
+    batch = policy.infer_batch([observation | {"history": each} for each in ([], [moved])], "rover")["actions"]
+    assert abs(batch - [absent, moving]).max() < abs(absent - moving).max() / 4
     for history, message in ((moved, "must be a list"), ([{"images": {}}], r"\['history'\]\[0\]\['state'\]\['hand'\]")):
         with pytest.raises(LbmError, match=message):
             policy.infer(observation | {"history": history}, "rover")

@@ -56,7 +56,7 @@ class HeavyLift(Task):
     def expert(self, script: Script, goal: str) -> Moves:
         handles = {f"{side}_hand": functools.partial(_handle, script.world, side) for side in SIDES}
         while True:
-            yield from script.grasp("crate", **handles)
+            yield from script.grasp("crate", 1, **handles)
             yield from script.move(6, right_gripper=_CLAMPED, left_gripper=_CLAMPED)
             yield from script.lift(36, _RAISED + 0.06, *handles)
             if _is_up(script.world, _RAISED):

@@ -1,0 +1,118 @@
+"""`lbm eval`, `lbm replay` and `lbm compare`, as commands."""
+
+import json
+import re
+import shlex
+
+import av
+import numpy as np
+import pytest
+
+from lbm_jax.cli.main import main
+from lbm_jax.evaluation.log import read_log
+from lbm_jax.evaluation.rollout import Trajectory
+from tests.support import toys
+
+MAPPING = {
+    "id": "tests.support.toy_environment:Drift-v0",
+    "images": {"front": "pixels/top"},
+    "state": {"hand": {"key": "body", "slice": [1, 7]}},
+    "success": "won",
+    "tasks": {"some": {"prompt": "arm task"}, "none": {"prompt": "<b>", "kwargs": {"luck": 0}}},
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def lbm(capsys):
+    def run(*words, status=0):
+        capsys.readouterr()
+        assert main([*map(str, words), "--json"]) == status
+        printed = capsys.readouterr()
+        return printed.err if status else json.loads(printed.out)
+
+    return run
+
+
+def robot_file(folder, **changes):
+    return f"--robot={toys.write_yaml(folder / 'arm.yaml', toys.ARM | {'gymnasium': MAPPING | changes})}"
+
+
+def trajectories(folder):
+    """The first four."""
+    return [vars(Trajectory.load(folder / each.trajectory)) for each in read_log(folder).cases[0].rollouts[:4]]
+
+
+def test_a_gymnasium_environment_is_logged_replayed_and_compared(toy_run, tmp_path, lbm):
+    robot, log = robot_file(tmp_path), tmp_path / "un journal é"
+    some, none = lbm("eval", toy_run, robot, "--episodes=11", f"--out={log}")["results"]
+    assert 0 == none["successes"] < some["successes"] < 11
+    assert none["failures"] == {"timeout": 11}
+    videos = {each.succeeded: each.video for each in read_log(log).cases[0].rollouts if each.video}
+    with av.open(log / videos[False]) as video:
+        assert len(list(video.decode())) == 40  # Eight steps at 3 Hz.
+
+    replay = "replay", log, robot, "--task=some", "--episode=9"
+    assert lbm(*replay)["reproduced"]
+    saved = Trajectory.load(path := log / read_log(log).cases[0].rollouts[9].trajectory)
+    Trajectory(saved.actions / 2, saved.states).save(path)
+    assert not lbm(*replay)["reproduced"]
+    path.write_text("damaged")
+    assert "is not a trajectory" in lbm(*replay, status=2)
+    assert "with --robot" in lbm("replay", log, "--task=some", "--episode=0", status=2)
+    assert "is already there" in lbm("eval", toy_run, robot, f"--out={log}", status=2)
+
+    lbm("eval", toy_run, robot, "--episodes=4", "--out=fewer")
+    np.testing.assert_equal(trajectories(tmp_path / "fewer"), trajectories(log))
+    assert lbm("compare", log, "fewer")["results"][0]["comparisons"][0]["test"] == "paired"
+    assert (tmp_path / "compare.html").read_text().count("data:video/mp4") >= 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"id": "Absent-v0"}, "gymnasium: NameNotFound"),
+        ({"success": "wom"}, "gymnasium.success: no step's info had 'wom'. Did you mean 'won'?"),
+        ({"images": {"front": "pixels/tip"}}, "Did you mean 'pixels/top'?"),
+        ({"images": {"front": "body"}}, "Name a uint8 RGB picture"),
+        ({"state": {"hand": {"key": "body"}}}, "gives 8 of 8 values, and the field has 6"),
+        ({"state": {}}, "gymnasium.state: 'hand' is missing"),
+        ({"images": {}}, "arm needs ['front']"),
+    ],
+)
+def test_a_wrong_mapping_is_named_and_leaves_nothing(changes, message, toy_run, tmp_path, lbm):
+    assert message in lbm("eval", toy_run, robot_file(tmp_path, **changes), "--episodes=3", "--out=log", status=2)
+    assert [each.name for each in tmp_path.iterdir()] == ["arm.yaml"]
+
+
+def test_a_dead_worker_ends_the_evaluation(toy_run, tmp_path, lbm):
+    robot = robot_file(tmp_path, kwargs={"dies": True})
+    assert "worker died" in lbm("eval", toy_run, robot, "--episodes=2", "--workers=2", "--out=log", status=1)
+
+
+def test_a_users_task_is_recorded_and_evaluated_alike_by_any_workers(toy_run, tmp_path, lbm, pytestconfig):
+    page = (pytestconfig.rootpath / "docs/own-task.md").read_text()
+    (tmp_path / "my_task.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    record, init, finetune, evaluate = map(shlex.split, re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines())
+    assert lbm(*record[1:], "--episodes=3") == {"episodes": 3, "attempts": 3}
+    assert main(init[1:]) == main([*finetune[1:], f"--from={toy_run}", "--config.steps=0"]) == 0
+    assert "pass --task FILE.py:CLASS" in lbm(*evaluate[1:3], status=2)
+    assert "only one goal" in lbm(*evaluate[1:], "--swap-instruction", status=2)
+
+    flags = "--episodes=4", "--batch-size=3", "--disturb", "--shift"
+    one, two = (lbm(*evaluate[1:], *flags, f"--workers={n}", f"--out=by_{n}")["results"] for n in (1, 2))
+    assert one == two
+    np.testing.assert_equal(*(trajectories(tmp_path / f"by_{n}") for n in (1, 2)))
+    assert lbm("replay", "by_2", "--episode=3", *evaluate[3:])["reproduced"]
+
+
+def test_a_robot_that_was_edited_away_from_its_stand_in_is_refused(sim_root, toy_run, tmp_path, lbm):
+    file = tmp_path / "robot.yaml"
+    assert main(["init", str(sim_root / "sim_ramen"), f"--out={file}"]) == 0
+    file.write_text(file.read_text().replace("rate_hz: 30", "rate_hz: 5") + "rate_hz: 30\n")
+    assert main(["finetune", str(file), f"--from={toy_run}", "--workdir=run", "--config.steps=0"]) == 0
+    assert "the rate_hz of 'ramen' is not the simulated ramen's" in lbm("eval", "run", status=2)

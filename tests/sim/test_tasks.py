@@ -1,0 +1,80 @@
+import re
+
+import numpy as np
+import pytest
+
+from benchmarks import tasks as measured
+from lbm_jax import LbmError, open_dataset
+from lbm_jax.cli.main import main
+from lbm_jax.sim.demonstration import demonstrate, world_of
+from lbm_jax.sim.episode import Episode, Progress
+from lbm_jax.sim.recording import record
+from lbm_jax.sim.tasks import TASKS
+from lbm_jax.sim.tasks.task import Stage
+
+
+@pytest.mark.parametrize(("task", "robot"), measured.PAIRS)
+def test_an_expert_succeeds_and_needs_longer_to_recover(task, robot):
+    calm = measured.expert(task, robot, 7, 0)
+    assert (calm.progress.done, calm.broke_off, calm.disturbed) == (True, False, [])
+    troubled = measured.expert(task, robot, 7, 0, ("all",))
+    assert (troubled.progress.done, troubled.broke_off) == (True, False)
+    assert set(troubled.disturbed) == {"knock", *["push"] * (robot == "atlas"), *["lid"] * (task == "lid")}
+    assert troubled.steps > calm.steps + 10
+    np.testing.assert_array_equal(troubled.start, calm.start)
+
+
+@pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+def test_a_scene_left_alone_reaches_no_stage_and_has_unseen_wordings(task):
+    episode = Episode(world_of("atlas", task.name), task, 0, np.random.default_rng(0))
+    for _ in range(45):
+        episode.step(episode.start)
+    assert (episode.progress.reached, episode.broke_off, episode.world.model.neq) == (0, False, task.name == "cloth")
+    seen, unseen = ({each for goal in task.goals for each in task.wordings(goal, 0, flag)} for flag in (False, True))
+    assert seen
+    assert unseen
+    assert not seen & unseen
+
+
+def test_a_stage_has_to_hold_and_a_later_one_counts_the_earlier():
+    holds = [False]
+    progress, reached = Progress([Stage("skipped", lambda: False), Stage("held", lambda: holds[0], 2)], 1), []
+    for holds[0] in (True, True, False, True, True, True, False):
+        progress.update()
+        reached.append(progress.reached)
+    assert reached == [0, 0, 0, 0, 0, 2, 2]
+
+
+def test_a_recording_of_sort_has_an_instruction_for_each_stage():
+    done = demonstrate("ramen", "sort", 0, (), 3)
+    instructions = list(dict.fromkeys(done.steps["language_instruction"]))
+    assert done.succeeded
+    for text, colour, mat in zip(instructions, done.goal.split(), ("far", "middle", "near"), strict=True):
+        assert {colour, mat} <= set(re.findall(r"\w+", text))
+
+
+def test_disturbances_are_part_of_a_recording(tmp_path, sim_root):
+    record("ramen", "pick_place", 1, tmp_path, disturb=("knock",))
+    assert len(open_dataset(tmp_path)[0]["action"]) > len(open_dataset(sim_root / "sim_ramen")[0]["action"])
+    with pytest.raises(LbmError, match="seed 0 and --disturb knock"):
+        record("ramen", "pick_place", 2, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--task=tire", "ramen cannot do tire. Choose from: atlas"),
+        ("--task=lid --disturb=push", "have no 'push'"),
+        ("--task=absent.py:Mine", "absent.py"),
+        ("--task=mine.py:Min", "Did you mean 'Mine'"),
+        ("--task=mine.py:Mine", "abstract"),
+        ("--task=broken.py:Mine", "broken.py, line 2: ZeroDivisionError"),
+    ],
+)
+def test_a_task_that_does_not_fit_is_refused_before_anything_is_written(flags, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text("import lbm_jax\nclass Mine(lbm_jax.Task): ...")
+    (tmp_path / "broken.py").write_text("\n1 / 0")
+    assert main(["record", "--embodiment=ramen", "--episodes=1", "--out=out", *flags.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
