@@ -14,9 +14,10 @@ from lbm_jax.evaluation.stand_in_scene import StandInScene
 from lbm_jax.robot.embodiment import Embodiment, load_embodiment
 from lbm_jax.sim.demonstration import world_of
 from lbm_jax.sim.episode import check_disturbances
+from lbm_jax.sim.rehearsal import checked_task
 from lbm_jax.sim.robots import find_stand_in
 from lbm_jax.sim.shifts import SHIFTS
-from lbm_jax.sim.tasks import built_in_task, check_robot, find_task
+from lbm_jax.sim.tasks import built_in_task, find_task
 
 Trained = tuple[str, str, str]  # The policy's name for a robot, its stand-in's, and a task.
 
@@ -33,7 +34,7 @@ def simulated(case: Trained, protocol: Protocol, own_task: str | None = None) ->
     """A task that is not built in has to come from the user, as `own_task`."""
     name, stand_in, task = case
     source = own_task or built_in_task(task, " If it is your own, pass --task FILE.py:CLASS.").name
-    check_robot(find_task(source), stand_in)
+    checked_task(source, stand_in)
     return Setting(name, stand_in, task, functools.partial(StandInScene, stand_in, source, protocol))
 
 

@@ -76,19 +76,20 @@ def evaluate(
                 problem = f"the {key} of '{each.embodiment}' is not the simulated {each.stand_in}'s"
                 raise LbmError(f"{run}: {problem}. Pass --offline.")
 
-        folder = stack.enter_context(atomic.creating_folder(out)) if out else None
+        folder = stack.enter_context(atomic.creating_folder(out, alone=True)) if out else None
         folder = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "trajectories").mkdir()
         played = [play(policy, each, protocol, effort, folder, f"case_{n}") for n, each in enumerate(settings)]
-        if film:
-            video.write(
-                film, [_clip(folder, each, case.rollouts[0]) for each, case in zip(settings, played, strict=True)]
-            )
+        clips = [_clip(folder, each, case.rollouts[0]) for each, case in zip(settings, played, strict=True) if film]
         if out:
             filmed = tuple(_with_videos(folder, *each) for each in zip(settings, played, strict=True))
             versions = {each: importlib.metadata.version(each) for each in ("lbm-jax", "jax", "mujoco", "mink")}
-            log = Log(policy=str(run), protocol=protocol, versions=versions, cases=filmed)
+            more = {"batch_size": effort.batch_size, "euler_steps": euler_steps, "gymnasium": robot and robot.gymnasium}
+            noted = {key: repr(value) for key, value in more.items() if value}
+            log = Log(policy=str(run), protocol=protocol, versions=versions, settings=noted, cases=filmed)
             atomic.write_bytes(folder / LOG_FILE, log.model_dump_json().encode())
+    if film:  # Only now, since it may lie in the log's folder.
+        video.write(film, clips)
     return list(map(Result.of, played))
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from lbm_jax.errors import JobError
+from lbm_jax.errors import JobError, LbmError
 from lbm_jax.evaluation.log import Protocol, Rollout
 from lbm_jax.evaluation.rollout import roll_out
 from lbm_jax.evaluation.scene import MakeScene
@@ -111,8 +111,8 @@ class _Lane:
                     self._play(range(lane, self._job.episodes, self._job.lanes))
                 self._end.send(None)
             except Exception as error:
-                error.add_note("".join(traceback.format_exception(error)))
-                self._end.send(error)
+                is_known = isinstance(error, LbmError | OSError)  # A user's own class may not cross a pipe.
+                self._end.send(error if is_known else RuntimeError("".join(traceback.format_exception(error))))
 
     def describe(self, embodiment: str | None = None) -> dict[str, Any]:
         return self._job.described

@@ -63,6 +63,7 @@ class Log(Document):
     policy: str  # As it was named on the command line.
     protocol: Protocol
     versions: dict[str, str] = pydantic.Field({})
+    settings: dict[str, str] = pydantic.Field({})  # What else can change an outcome.
     cases: tuple[Case, ...] = pydantic.Field(min_length=1)
 
 

@@ -63,7 +63,7 @@ class SimulatedExecutor(ChunkExecutor):
             (_, answer, work), self._due = self._due, None
             try:
                 answer.set_result(work())
-            except LbmError as error:  # The robot holds still, as a real one would.
+            except LbmError as error:  # As on a malformed state. The robot holds still, as a real one would.
                 answer.set_exception(error)
 
     def _infer(self, observation: Mapping[str, Any], prefix: np.ndarray | None, seed: int) -> Any:

@@ -37,7 +37,7 @@ class StandInScene:
         if self._told != goal:
             self._obeying = Progress(task.stages(world, self._told), self.rate_hz)
         self._wording = int(rng.integers(len(task.wordings(self._told, 0, protocol.unseen_wording))))
-        self._prompts = {0: self._word(0)}
+        self._prompts = [(0, self._word(0))]
         self._origin, self._moved = world.position(task.part(goal)), False
         return rng
 
@@ -46,8 +46,8 @@ class StandInScene:
         episode.step(preview)
         if self._obeying is not episode.progress and not episode.broke_off:
             self._obeying.update()
-        if (stage := self._obeying.working_on) not in self._prompts:
-            self._prompts[stage] = self._word(stage)
+        if (stage := self._obeying.working_on) != self._prompts[-1][0]:
+            self._prompts.append((stage, self._word(stage)))
         self._moved = self._moved or bool(np.linalg.norm(self._displacement()) > _MOVED_METRES)
 
     def is_over(self) -> bool:
@@ -60,7 +60,7 @@ class StandInScene:
         return Rollout(
             episode=self._number,
             goal=episode.goal,
-            prompts=tuple(dict.fromkeys(self._prompts.values())),
+            prompts=tuple(dict.fromkeys(text for _, text in self._prompts)),
             succeeded=episode.progress.done,
             stages=episode.progress.reached,
             failure=None if episode.progress.done else self._failure(),
@@ -74,7 +74,7 @@ class StandInScene:
         self._spectators.clear()
 
     def prompt(self) -> str:
-        return self._prompts[self._obeying.working_on]
+        return self._prompts[-1][1]
 
     def images(self) -> dict[str, UInt8[np.ndarray, "height width 3"]]:
         return self.world.images()

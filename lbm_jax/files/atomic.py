@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lbm_jax.errors import LbmError
+
 
 def _scratch_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -32,8 +34,11 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def creating_folder(path: Path) -> Iterator[Path]:
-    """Yields a scratch folder, which becomes `path` if the block succeeds and no other process got there first."""
+def creating_folder(path: Path, *, alone: bool = False) -> Iterator[Path]:
+    """Yields a scratch folder, which becomes `path` if the block succeeds and no other process got there first.
+
+    With `alone` that is an error, and the work is kept beside `path`.
+    """
     scratch = _scratch_beside(path)
     scratch.mkdir()
     try:
@@ -43,6 +48,9 @@ def creating_folder(path: Path) -> Iterator[Path]:
         except OSError:
             if not path.is_dir():
                 raise
+            if alone:
+                kept = scratch.rename(path.with_name(f"{path.name}-{uuid.uuid4().hex[:4]}"))
+                raise LbmError(f"Something else wrote to {path} meanwhile. This result is in {kept}.") from None
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

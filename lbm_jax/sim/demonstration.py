@@ -37,6 +37,8 @@ def perform(episode: Episode, rng: np.random.Generator) -> Iterator[Float[np.nda
     """Yields each of the expert's actions before it is done."""
     moves = episode.task.expert(Script(episode.world, episode.start, rng), episode.goal)
     for chunk in itertools.islice(moves, episode.step_limit):
+        if isinstance(chunk, Iterator):
+            raise TypeError("the expert yielded a whole move. Play one with `yield from`")
         chunk = np.atleast_2d(chunk).astype(np.float32)
         yield chunk[0]
         episode.step(chunk)

@@ -25,7 +25,11 @@ class Progress:
 
     @property
     def working_on(self) -> int:
-        return min(self.reached, len(self.stages) - 1)
+        """The stage that the instruction is for."""
+        undone = (
+            number for number, stage in enumerate(self.stages[: self.reached]) if stage.lasting and not stage.test()
+        )
+        return next(undone, min(self.reached, len(self.stages) - 1))
 
     def update(self) -> None:
         for number, stage in list(enumerate(self.stages))[self.reached :]:
@@ -41,6 +45,8 @@ class Episode:
         """The start is the same with and without disturbances."""
         self.world, self.task, self.goal = world, task, task.goals[number % len(task.goals)]
         self.start = task.reset(world, rng)
+        if np.shape(self.start) != (world.embodiment.action_size,):
+            raise TypeError("reset: return the action that the robot rests at")
         self.progress = Progress(task.stages(world, self.goal), world.embodiment.rate_hz)
         known = _disturbances(world, task, self.goal, rng)
         self._disturbances = {name: each for name, each in known.items() if name in disturb or ALL in disturb}
@@ -66,9 +72,11 @@ class Episode:
 
 def check_disturbances(names: Collection[str], scenes: Sequence[tuple[World, Task]]) -> None:
     """Each has to be known to one of the scenes."""
-    known = {ALL}.union(*(_disturbances(*each, each[1].goals[0], np.random.default_rng(0)) for each in scenes))
+    known = set[str]().union(*(_disturbances(*each, each[1].goals[0], np.random.default_rng(0)) for each in scenes))
+    known |= {ALL} if known else set()
     if unknown := sorted(set(names) - known):
-        raise LbmError(f"--disturb: this task and robot have no '{unknown[0]}'. {suggest(unknown[0], known)}")
+        remedy = suggest(unknown[0], known) if known else "Remove the flag."
+        raise LbmError(f"--disturb: this task and robot have no '{unknown[0]}'. {remedy}")
 
 
 def _disturbances(world: World, task: Task, goal: str, rng: np.random.Generator) -> dict[str, Disturbance]:

@@ -20,8 +20,8 @@ from lbm_jax.robot.embodiment import load_embodiment
 from lbm_jax.sim.cameras import RENDERER
 from lbm_jax.sim.demonstration import LANGUAGE_KEYS, demonstrate, world_of
 from lbm_jax.sim.episode import check_disturbances
+from lbm_jax.sim.rehearsal import checked_task
 from lbm_jax.sim.robots import find_stand_in
-from lbm_jax.sim.tasks import check_robot, find_task
 from lbm_jax.sim.world import IMAGE_SIZE
 
 _MAX_FAILURES_IN_A_ROW = 50
@@ -39,7 +39,7 @@ def record(
 ) -> Recorded:
     """Keeps the first `episodes` successful attempts. A folder that holds the start of them is continued."""
     robot, spec = find_stand_in(embodiment), load_embodiment(embodiment)
-    check_robot(found := find_task(task), embodiment)
+    found = checked_task(task, embodiment, with_expert=True)
     check_disturbances(disturb, [(world_of(embodiment, task), found)])
     _claim(out, Recording(embodiment=embodiment, task=found.name, renderer=RENDERER, seed=seed, disturb=disturb))
     features = {

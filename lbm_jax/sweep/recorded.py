@@ -10,8 +10,9 @@ from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic, builtin
 from lbm_jax.files.documents import Key, load_yaml, on_one_line, validate
 from lbm_jax.sim.recording import record
+from lbm_jax.sim.rehearsal import checked_task
 from lbm_jax.sim.robots import find_stand_in
-from lbm_jax.sim.tasks import built_in_task, check_robot
+from lbm_jax.sim.tasks import built_in_task
 from lbm_jax.sweep.spec import Recorded
 
 
@@ -45,7 +46,7 @@ def _dataset(recorded: Recorded) -> str:
 
 def _source(where: Key, recorded: Recorded) -> dict[str, Any]:
     try:
-        check_robot(built_in_task(recorded.task), find_stand_in(recorded.embodiment).embodiment)
+        checked_task(built_in_task(recorded.task).name, find_stand_in(recorded.embodiment).embodiment)
     except LbmError as error:
         flag, _, problem = str(error).partition(":")
         raise LbmError(f"{where / flag.removeprefix('--')}:{problem}") from None

@@ -66,9 +66,12 @@ def test_a_gymnasium_environment_is_logged_replayed_and_compared(toy_run, tmp_pa
     assert "with --robot" in lbm("replay", log, "--task=some", "--episode=0", status=2)
     assert "is already there" in lbm("eval", toy_run, robot, f"--out={log}", status=2)
 
-    lbm("eval", toy_run, robot, "--episodes=4", "--out=fewer")
+    lbm("eval", toy_run, robot, "--episodes=4", "--out=fewer", "--video=fewer/first.mp4")
     np.testing.assert_equal(trajectories(tmp_path / "fewer"), trajectories(log))
-    assert lbm("compare", log, "fewer")["results"][0]["comparisons"][0]["test"] == "paired"
+    lbm("eval", toy_run, robot_file(tmp_path, max_steps=1), "--episodes=4", "--out=shorter")
+    compared = lbm("compare", log, "fewer", "shorter")
+    assert compared["results"][0]["comparisons"][0]["test"] == "paired"
+    assert "The logs differ in gymnasium" in compared["warnings"][0]
     assert (tmp_path / "compare.html").read_text().count("data:video/mp4") >= 3
 
 
@@ -103,7 +106,9 @@ def test_a_users_task_is_recorded_and_evaluated_alike_by_any_workers(toy_run, tm
     assert "pass --task FILE.py:CLASS" in lbm(*evaluate[1:3], status=2)
     assert "only one goal" in lbm(*evaluate[1:], "--swap-instruction", status=2)
 
-    flags = "--episodes=4", "--batch-size=3", "--disturb", "--shift"
+    assert "Remove the flag" in lbm(*evaluate[1:], "--disturb", status=2)
+
+    flags = "--episodes=4", "--batch-size=3", "--shift"
     one, two = (lbm(*evaluate[1:], *flags, f"--workers={n}", f"--out=by_{n}")["results"] for n in (1, 2))
     assert one == two
     np.testing.assert_equal(*(trajectories(tmp_path / f"by_{n}") for n in (1, 2)))

@@ -136,6 +136,13 @@ def test_sorted_rows_are_noticed_by_the_sequential_test(compare):
     assert "the rows of a look sorted" in warning
 
 
+def test_rows_wait_for_their_start_so_that_no_stop_is_taken_back(capsys):
+    Path("t.csv").write_text("policy,start,success\n" + "".join(f"a,{n},1\nb,{n + 50},0\n" for n in range(20)))
+    assert main(["compare", "t.csv", "--sequential=20", "--json"]) == 0
+    (test,) = json.loads(capsys.readouterr().out)["results"][0]["comparisons"]
+    assert (test["decision"], test["after"], test["unused"]) == ("go_on", 0, 40)
+
+
 def test_a_spreadsheet_needs_no_jax_and_its_text_stays_text():
     rows = "".join(f"$\\oops{{$ <script>;1;{n}\nold\x1b;0;{n}\n" for n in range(12))
     Path("t.csv").write_text(f"policy;success;seed\n{rows}")
@@ -150,7 +157,7 @@ def test_a_spreadsheet_needs_no_jax_and_its_text_stays_text():
     ("arguments", "remedy"),
     [
         ("missing", "Name a log"),
-        ("log/videos", "Run `lbm eval log/videos` first"),
+        ("log/videos", "Name the folder that `lbm eval` printed"),
         ("log log/eval.json", "given twice"),
         ("log counts.json --sequential 20", "counts.json has only counts"),
         ("wrong.json", "wrong.json: results.0: it has more successes"),

@@ -45,6 +45,32 @@ def test_a_stage_has_to_hold_and_a_later_one_counts_the_earlier():
     assert reached == [0, 0, 0, 0, 0, 2, 2]
 
 
+def test_the_instruction_goes_back_to_a_lasting_stage_that_is_undone():
+    holds = [True]
+    progress = Progress([Stage("first", lambda: holds[0], lasting=True), Stage("second", lambda: False)], 1)
+    progress.update()
+    assert [(progress.reached, progress.working_on) for holds[0] in (True, False)] == [(1, 1), (1, 0)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('["lift the cube", "raise the block"]', '"lift it"', "wordings: return a list"),
+        ("> TABLE + 0.1", "> 0", "the last one holds at the start"),
+        ("        return world.home_action\n", "", "reset: return the action"),
+        ("yield from script.move(15)", "yield script.move(15)", "with `yield from`"),
+        ("20, right_hand=", "20, righthand=", "line \\d+: KeyError: 'righthand'"),
+        ("[HALF] * 3", "[0] * 3", "size"),
+    ],
+)
+def test_a_mistake_in_a_users_task_is_named(old, new, message, tmp_path, pytestconfig):
+    code = re.search(r"```python\n(.*?)```", (pytestconfig.rootpath / "docs/own-task.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "mine.py").write_text(code.replace(old, new))
+    with pytest.raises(LbmError, match=message):
+        record("ramen", f"{tmp_path}/mine.py:Raise", 1, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_recording_of_sort_has_an_instruction_for_each_stage():
     done = demonstrate("ramen", "sort", 0, (), 3)
     instructions = list(dict.fromkeys(done.steps["language_instruction"]))

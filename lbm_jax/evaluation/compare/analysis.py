@@ -62,9 +62,9 @@ def analyse(entries: Sequence[Entry], alpha: float, budget: int | None = None) -
     level = alpha / max(len(tests), 1)  # Bonferroni's, since by Holm's one test's stop would depend on the others.
     for (section, first, second), pairs in zip(tests, trials, strict=True):
         one_clock = first.kind == second.kind == "log" or first.source == second.source
-        evidence, after = sequential_test(pairs, level, replay=one_clock)
+        evidence, after = sequential_test(pairs, level, replay=one_clock, by_start=first.kind == second.kind == "csv")
         stop = evidence.p_value <= level
-        spent = all(len(each.succeeded) >= budget for pair in pairs for each in pair)
+        spent = after >= budget * len(pairs)
         comparison = _comparison(first, second, evidence, min(1.0, evidence.p_value * len(tests)), stop)
         section.comparisons.append(
             dataclasses.replace(

@@ -24,6 +24,9 @@ def _conditions(entries: Sequence[Entry]) -> Iterator[str]:
     for package in sorted({package for _, log in logs for package in log.versions}):
         if len(versions := {log.versions[package] for _, log in logs if package in log.versions}) > 1:
             yield f"The logs come from different versions of {package}: {', '.join(sorted(versions))}."
+    for key in sorted({key for _, log in logs for key in log.settings}):
+        if len({log.settings.get(key) for _, log in logs}) > 1:
+            yield f"The logs differ in {key}. A difference may come from that."
     if len({each.kind == "csv" for each in entries}) > 1:
         yield "Simulated rollouts are set against trials from a CSV. A difference may come from the simulator."
 

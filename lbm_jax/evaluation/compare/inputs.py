@@ -80,7 +80,7 @@ def _read(path: Path, warnings: list[str]) -> list[Entry]:
 def _newest_log(run: Path) -> Path:
     logs = [each for each in run.glob(f"evals/*/{LOG_FILE}") if re.match(r"\d{8}-\d{6}", each.parent.name)]
     if not logs:
-        raise LbmError(f"{run} has no {LOG_FILE}, and no log in evals/. Run `lbm eval {run}` first.")
+        raise LbmError(f"{run} has no {LOG_FILE}, and no log in evals/. Name the folder that `lbm eval` printed.")
     return max(logs, key=lambda each: (each.parent.name[:15], each.stat().st_mtime_ns, each)).parent
 
 

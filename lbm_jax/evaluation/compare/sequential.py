@@ -17,14 +17,17 @@ from lbm_jax.evaluation.compare.trials import Trials
 _PRIOR = 2.0  # Suits both 0.5 against 0.7 and large gaps. It ignores the budget, so that the budget may be raised.
 
 
-def sequential_test(cases: Sequence[tuple[Trials, Trials]], level: float, *, replay: bool) -> tuple[Evidence, int]:
+def sequential_test(
+    cases: Sequence[tuple[Trials, Trials]], level: float, *, replay: bool, by_start: bool
+) -> tuple[Evidence, int]:
     """Also gives the number of pairs at the first crossing, or else of all.
 
     `replay` looks back over the history. That needs an order to which later trials only add at the end.
+    `by_start` keeps to the starts even while none is shared.
     """
-    steps, paired = [], 0
+    steps, paired = [(-1, 0)], 0  # It begins level.
     for first, second in cases:
-        pairs, matched = _pairs(first, second)
+        pairs, matched = _pairs(first, second, by_start)
         steps += [(max(first.times[a], second.times[b]), first.succeeded[a] - second.succeeded[b]) for a, b in pairs]
         paired += 2 * matched
     times, leads = np.array(sorted(steps, key=lambda step: step[0])).T
@@ -33,13 +36,13 @@ def sequential_test(cases: Sequence[tuple[Trials, Trials]], level: float, *, rep
     looks = np.flatnonzero(np.append((np.diff(times) > 0) & replay, True))
     p_values = np.exp(-np.maximum(log_ratios[looks], 0))
     end = int(looks[np.argmax(p_values <= level) if p_values.min() <= level else -1])
-    total, used = sum(len(each.succeeded) for case in cases for each in case), 2 * len(steps)
-    return Evidence(float(p_values.min()), int(wins[end] - losses[end]), paired, used - paired, total - used), end + 1
+    total, used = sum(len(each.succeeded) for case in cases for each in case), 2 * (len(steps) - 1)
+    return Evidence(float(p_values.min()), int(wins[end] - losses[end]), paired, used - paired, total - used), end
 
 
-def _pairs(first: Trials, second: Trials) -> tuple[list[tuple[int, int]], int]:
+def _pairs(first: Trials, second: Trials, by_start: bool) -> tuple[list[tuple[int, int]], int]:
     """Their indices, and how many share a start. A trial waits for its start's partner, so that pairs never change."""
-    if not (starts := first.shared_starts(second)):
+    if not (starts := first.shared_starts(second)) and not by_start:
         return list(enumerate(range(min(len(first.succeeded), len(second.succeeded))))), 0
     matched = [pair for start in starts for pair in zip(first.by_start[start], second.by_start[start], strict=False)]
     return [*matched, *zip(first.by_start.get(None, ()), second.by_start.get(None, ()), strict=False)], len(matched)

@@ -35,11 +35,6 @@ def built_in_task(name: str, hint: str = "") -> Task:
     return TASKS[name]
 
 
-def check_robot(task: Task, stand_in: str) -> None:
-    if stand_in not in task.robots:
-        raise LbmError(f"--embodiment: {stand_in} cannot do {task.name}. Choose from: {', '.join(task.robots)}.")
-
-
 @functools.cache
 def _load(name: str) -> Task:
     module, _, attribute = name.rpartition(":")

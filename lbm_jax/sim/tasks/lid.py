@@ -58,9 +58,13 @@ class Lid(Task):
         return _CUBE[0]
 
     def stages(self, world: World, goal: str) -> list[Stage]:
+        def is_out() -> bool:
+            is_high = world.position(_CUBE[0])[2] > TABLE_HEIGHT + _WALL + cubes.HALF_CUBE
+            return is_high and cubes.is_held(world, _CUBE[0])
+
         return [
             Stage("opened", lambda: _angle(world) > _OPEN),
-            Stage("taken out", lambda: cubes.is_held(world, _CUBE[0]), 0.1),
+            Stage("taken out", is_out),
             Stage("placed", lambda: cubes.lies_alone_on(world, _CUBE[0], _MAT, colours=_CUBE)),
         ]
 

@@ -1,4 +1,4 @@
-"""A rope is tied to the table at one end. Atlas takes the other, and lays the rope around a peg."""
+"""A rope is tied down at one end. Atlas takes the other, and lays it around a peg and onto a mat."""
 
 import mujoco
 import numpy as np
@@ -6,7 +6,7 @@ from jaxtyping import Float
 
 from lbm_jax.sim import disturbances
 from lbm_jax.sim.disturbances import Disturbance
-from lbm_jax.sim.robots.parts import CAPSULE, DARK, SPHERE, TABLE_HEIGHT
+from lbm_jax.sim.robots.parts import BOX, CAPSULE, DARK, SPHERE, TABLE_HEIGHT
 from lbm_jax.sim.script import Moves, Script, pose
 from lbm_jax.sim.tasks import cubes, scenery
 from lbm_jax.sim.tasks.task import Stage, Task
@@ -16,6 +16,7 @@ _LINKS, _LINK, _THICKNESS = 14, 0.048, 0.012
 _END = f"rope_{_LINKS - 1}"
 _KNOT = 0.5, 0.16
 _PEG_AREA = (0.38, -0.14), (0.41, -0.08)
+_MAT, _HALF_MAT = np.array([-0.09, 0.11]), 0.05  # From the peg.
 _PAST, _AROUND = np.radians([220, 275])  # Of winding. It begins with about 140 degrees.
 _SENTENCES = (
     "lay the {} around the {}",
@@ -36,6 +37,8 @@ class Rope(Task):
         peg = spec.worldbody.add_body(name="peg", pos=[0, 0, TABLE_HEIGHT], mocap=True)
         smooth = {"friction": [0.2, 0.005, 0.0001], "priority": 2, "rgba": cubes.COLOURS["blue"]}
         peg.add_geom(type=CAPSULE, fromto=[0, 0, 0, 0, 0, 0.05], size=[0.022, 0, 0], **smooth)
+        mat = {"pos": [*_MAT, 0], "size": [_HALF_MAT, _HALF_MAT, 0.001], "rgba": DARK}
+        peg.add_geom(type=BOX, contype=0, conaffinity=0, **mat)
         body, place = spec.worldbody, [*_KNOT, TABLE_HEIGHT + _THICKNESS]
         body.add_geom(type=SPHERE, pos=place, size=[0.022, 0, 0], rgba=DARK, contype=0, conaffinity=0)
         for name in (f"rope_{number}" for number in range(_LINKS)):
@@ -103,4 +106,5 @@ def _winding(world: World) -> float:
 
 def _is_laid(world: World) -> bool:
     is_down = (abs(_points(world)[:, 2] - TABLE_HEIGHT) < 2 * _THICKNESS).all()
-    return bool(is_down) and _winding(world) > _AROUND and world.touching(_END) <= {"world", "peg"}
+    is_there = (abs((_points(world)[-1] - world.position("peg"))[:2] - _MAT) < _HALF_MAT).all()
+    return bool(is_down and is_there) and _winding(world) > _AROUND and world.touching(_END) <= {"world", "peg"}

@@ -38,7 +38,10 @@ class Sort(Task):
         def has_sorted(count: int) -> bool:
             return not any(each in goal.split()[:count] for each in _unsorted(world, goal))
 
-        return [Stage(f"{mat} mat", functools.partial(has_sorted, count)) for count, mat in enumerate(_MATS, 1)]
+        return [
+            Stage(f"{mat} mat", functools.partial(has_sorted, count), lasting=True)
+            for count, mat in enumerate(_MATS, 1)
+        ]
 
     def wordings(self, goal: str, reached: int, unseen: bool) -> list[str]:
         return cubes.onto_mat(goal.split()[reached], unseen, f"{list(_MATS)[reached]} {{}}")

@@ -20,6 +20,7 @@ class Stage:
     name: str
     test: Callable[[], bool]
     seconds: float = 0
+    lasting: bool = False  # If it is undone, the instruction goes back to it.
 
 
 class Task(abc.ABC):
