@@ -47,7 +47,7 @@ class Rope(Task):
             colour = cubes.COLOURS["red"] if name == _END else (0.95, 0.85, 0.3, 1)
             link = {"fromto": [0, 0, 0, *place], "size": [_THICKNESS, 0, 0], "mass": 0.015, "rgba": colour}
             body.add_geom(name=name, type=CAPSULE, contype=0, **link, **scenery.GRASPABLE)  # It does not touch itself.
-        body.add_geom(type=SPHERE, pos=[0, -_LINK - 0.008, 0], size=[0.017, 0, 0], mass=0.005, rgba=colour, contype=0)
+        body.add_geom(type=SPHERE, pos=[0, -_LINK - 0.012, 0], size=[0.02, 0, 0], mass=0.005, rgba=colour, contype=0)
 
     def reset(self, world: World, rng: np.random.Generator) -> Float[np.ndarray, " action"]:
         waves = np.sin(np.linspace(0, rng.uniform(5, 9), _LINKS) + rng.uniform(0, 2 * np.pi))
@@ -74,7 +74,7 @@ class Rope(Task):
         while not _is_laid(world):
             yield from script.grasp(_END, 1.25, right_hand=lambda: _end(world))
             x, y, _ = world.position("peg")
-            for steps, place, yaw in ((27, (x - 0.11, y - 0.13), 0.5), (27, (x - 0.1, y + 0.13), -0.3)):
+            for steps, place, yaw in ((27, (x - 0.11, y - 0.13), 0.5), (36, (x - 0.1, y + 0.12), 0)):
                 yield from script.move(steps, right_hand=pose([*place, TABLE_HEIGHT + 0.04], yaw=yaw))
             yield from script.lift(6, -0.015, "right_hand")
             yield from script.release("right_hand")
