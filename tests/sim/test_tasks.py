@@ -9,7 +9,7 @@ from lbm_jax.cli.main import main
 from lbm_jax.sim.demonstration import demonstrate, world_of
 from lbm_jax.sim.episode import Episode, Progress
 from lbm_jax.sim.recording import record
-from lbm_jax.sim.tasks import TASKS
+from lbm_jax.sim.tasks import TASKS, cubes
 from lbm_jax.sim.tasks.task import Stage
 
 
@@ -34,6 +34,15 @@ def test_a_scene_left_alone_reaches_no_stage_and_has_unseen_wordings(task):
     assert seen
     assert unseen
     assert not seen & unseen
+
+
+def test_a_cube_that_was_never_lifted_out_of_the_box_is_not_placed():
+    episode = Episode(world_of("ramen", "lid"), TASKS["lid"], 0, np.random.default_rng(0))
+    episode.world.data.joint("red").qpos[:2] = mat = 0.36, -0.34
+    for _ in range(15):
+        episode.step(episode.start)
+    assert cubes.lies_alone_on(episode.world, "red", mat, colours=["red"])
+    assert episode.progress.reached == 0
 
 
 def test_a_stage_has_to_hold_and_a_later_one_counts_the_earlier():

@@ -58,14 +58,18 @@ class Lid(Task):
         return _CUBE[0]
 
     def stages(self, world: World, goal: str) -> list[Stage]:
+        was_out = False  # Shoving the closed box can also bring the cube to the mat.
+
         def is_out() -> bool:
+            nonlocal was_out
             is_high = world.position(_CUBE[0])[2] > TABLE_HEIGHT + _WALL + cubes.HALF_CUBE
-            return is_high and cubes.is_held(world, _CUBE[0])
+            was_out = was_out or (is_high and cubes.is_held(world, _CUBE[0]))
+            return was_out
 
         return [
             Stage("opened", lambda: _angle(world) > _OPEN),
             Stage("taken out", is_out),
-            Stage("placed", lambda: cubes.lies_alone_on(world, _CUBE[0], _MAT, colours=_CUBE)),
+            Stage("placed", lambda: was_out and cubes.lies_alone_on(world, _CUBE[0], _MAT, colours=_CUBE)),
         ]
 
     def wordings(self, goal: str, reached: int, unseen: bool) -> list[str]:
