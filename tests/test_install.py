@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import toys
+from tests.support import compiling, toys
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +36,9 @@ def environment(tmp_path_factory):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_records_and_trains(repository, environment, t5_folder, tmp_path, origin):
     def run(program, *arguments):
-        subprocess.run([environment / program, *arguments], cwd=tmp_path, check=True)
+        subprocess.run(
+            [environment / program, *arguments], cwd=tmp_path, env=os.environ | compiling.QUICKLY, check=True
+        )
 
     package = f"git+{repository.as_uri()}"
     if origin == "wheel":

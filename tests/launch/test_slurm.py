@@ -14,7 +14,7 @@ import pytest
 from lbm_jax.files.documents import read_json
 from lbm_jax.files.paths import location
 from lbm_jax.policy.bundle import load_bundle
-from tests.support import jobs, toys
+from tests.support import compiling, jobs, toys
 
 pytestmark = pytest.mark.slow
 
@@ -54,6 +54,8 @@ def cluster(tmp_path_factory, monkeypatch):
         ports = [jobs.free_port(), jobs.free_port()]
     (folder / "slurm.conf").write_text(SETTINGS.format(host=host, ports=ports, user=getpass.getuser(), folder=folder))
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+    for name, value in compiling.QUICKLY.items():
+        monkeypatch.setenv(name, value)
     (folder / "munge.key").write_bytes(os.urandom(128))
     munge = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
     with contextlib.ExitStack() as stack:
@@ -105,7 +107,6 @@ def test_a_job_of_two_tasks_is_warned_saves_is_requeued_and_finishes(
 
 @pytest.mark.usefixtures("bucket", "cluster")
 def test_a_sweeps_trials_span_two_tasks_and_one_that_diverges_stops_no_other(toy_overrides, tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     content = {
         "base": "tiny",
         "config": toy_overrides | {"held_out_batches": 0},

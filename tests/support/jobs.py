@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support import toys
+from tests.support import compiling, toys
 
 TIMEOUT = 240
 SPIED_LBM = Path(__file__).with_name("spied_lbm.py")
@@ -85,7 +85,7 @@ def started(run, overrides, *flags, processes=1, devices=1, step_seconds=0, envi
             for number in range(processes):
                 hosts = [f"--coordinator={address}", f"--processes={processes}", f"--process={number}"]
                 own = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu", "STEP_SECONDS": str(step_seconds)}
-                own |= {"SAMPLES_FILE": str(folder / f"{number}.jsonl"), **environment(number)}
+                own |= {"SAMPLES_FILE": str(folder / f"{number}.jsonl"), **compiling.QUICKLY, **environment(number)}
                 with (folder / f"{number}.log").open("w") as log:
                     words = [*command, *toys.flags(overrides), *hosts * (processes > 1)]
                     words += [flag.format(process=number) for flag in flags]

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support import jobs
+from tests.support import compiling, jobs
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +17,7 @@ TRIALS = [{"weights": {"arm": 1}}, {"config": {"optimizer.learning_rate": 1e30}}
 
 def start(file, workdir, *flags):
     command = [sys.executable, "-m", "lbm_jax", "sweep", file, f"--workdir={workdir}", "--json", *flags]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"})
+    return subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | compiling.QUICKLY)
 
 
 def test_local_workers_survive_a_kill_and_repeat_nothing(write_sweep, tmp_path):
