@@ -78,6 +78,7 @@ def test_record_prints_one_object(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out) == {"episodes": 1, "attempts": 1}
 
 
+@pytest.mark.slow
 def test_the_demo_resumes_and_agrees_with_eval(t5_folder, tmp_path, monkeypatch, capsys):
     from lbm_jax.training import outputs
 

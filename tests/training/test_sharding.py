@@ -7,13 +7,15 @@ import pytest
 
 from lbm_jax import LbmError
 from lbm_jax.training.sharding import count_passes, make_mesh
+from tests.support import compiling
 
 
+@pytest.mark.slow
 def test_one_and_four_accumulating_devices_take_the_same_step(toy_mixture, tmp_path, pytestconfig):
     def start(devices, fsdp, microbatch):
         out = tmp_path / f"{devices}_{fsdp}.npz"
         command = [sys.executable, "-m", "tests.training.step_on_devices", toy_mixture, str(fsdp), str(microbatch), out]
-        environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+        environment = os.environ | compiling.QUICKLY | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
         return subprocess.Popen(command, env=environment, cwd=pytestconfig.rootpath), out
 
     jobs = [start(1, 1, 0), start(4, 2, 1)]
