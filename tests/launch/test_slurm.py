@@ -106,7 +106,7 @@ def test_a_job_of_two_tasks_is_warned_saves_is_requeued_and_finishes(
 
 
 @pytest.mark.usefixtures("bucket", "cluster")
-def test_a_sweeps_trials_span_two_tasks_and_one_that_diverges_stops_no_other(toy_overrides, tmp_path, monkeypatch):
+def test_a_sweeps_trials_span_two_tasks_and_one_that_diverges_stops_no_other(toy_overrides, tmp_path):
     content = {
         "base": "tiny",
         "config": toy_overrides | {"held_out_batches": 0},
