@@ -18,10 +18,10 @@ test: .venv/.ready-dev
 	JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
 	  XLA_FLAGS='--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1' $(PYTEST)
 
-# The closed-loop learning check, jobs of several processes, faults, Slurm, installation, and TensorFlow's reader.
-test-slow: .venv/.ready-dev build/tensorflow/.ready build/skypilot/.ready build/openpi/.ready
+# The closed-loop learning check, jobs of several processes, faults, Slurm, installation, the pages, and TensorFlow's reader.
+test-slow: .venv/.ready-dev build/tensorflow/.ready build/skypilot/.ready build/openpi/.ready build/iwer/.ready
 	LBM_TEST_OPENPI=build/openpi LBM_TEST_TENSORFLOW=build/tensorflow/bin/python LBM_TEST_SKYPILOT=build/skypilot/bin/python \
-	  $(PYTEST) --no-loadscope-reorder -m slow
+	  LBM_TEST_IWER=build/iwer/node_modules/iwer/build/iwer.js $(PYTEST) --no-loadscope-reorder -m slow
 
 lint: .venv/.ready-dev
 	.venv/bin/ruff check .
@@ -49,6 +49,11 @@ build/tensorflow/.ready: constraints.txt
 # Without its pin of NumPy, so that it can run beside the simulator.
 build/openpi/.ready: .venv/.ready
 	.venv/bin/python $(PIP_INSTALL) --no-deps --upgrade --target build/openpi openpi-client==0.1.2
+	@touch $@
+
+# An emulated WebXR headset.
+build/iwer/.ready:
+	npm install --silent --prefix build/iwer --ignore-scripts --no-audit --no-fund --no-update-notifier iwer@2.5.0
 	@touch $@
 
 # Its pins disagree with ours.

@@ -12,8 +12,19 @@ if TYPE_CHECKING:
     from lbm_jax.data.episodes import open_dataset
     from lbm_jax.policy.inference import Policy
     from lbm_jax.sim.tasks.task import Stage, Task
+    from lbm_jax.teleop.rig import Rig
 
-__all__ = ["ChunkExecutor", "EpisodeWriter", "LbmError", "Policy", "RemotePolicy", "Stage", "Task", "open_dataset"]
+__all__ = [
+    "ChunkExecutor",
+    "EpisodeWriter",
+    "LbmError",
+    "Policy",
+    "RemotePolicy",
+    "Rig",
+    "Stage",
+    "Task",
+    "open_dataset",
+]
 __version__ = "0.1.0"
 
 _LAZY = {
@@ -21,6 +32,7 @@ _LAZY = {
     "EpisodeWriter": "lbm_jax.data.episode_writer",
     "Policy": "lbm_jax.policy.inference",
     "RemotePolicy": "lbm_jax.client.remote",
+    "Rig": "lbm_jax.teleop.rig",
     "Stage": "lbm_jax.sim.tasks.task",
     "Task": "lbm_jax.sim.tasks.task",
     "open_dataset": "lbm_jax.data.episodes",

@@ -33,6 +33,10 @@ def environment(tmp_path_factory):
     return folder / "bin"
 
 
+def static_files(package):
+    return {each.relative_to(package) for each in package.glob("*/static/*")}
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_records_and_trains(repository, environment, t5_folder, tmp_path, origin):
     def run(program, *arguments):
@@ -49,6 +53,8 @@ def test_an_installed_copy_records_and_trains(repository, environment, t5_folder
     for name in ("atlas", "atlas_mts", "ramen"):
         run("lbm", "record", f"--embodiment={name}", "--task=pick_place", "--episodes=1", f"--out=sim_{name}")
     run("lbm", "data", "check", "sim_ramen")  # Its page's template has to be in the wheel.
+    (installed,) = environment.parent.glob("lib/*/site-packages/lbm_jax")
+    assert static_files(installed) == static_files(repository / "lbm_jax") != set()
     run("lbm", "init", "sim_ramen")
     assert Path(re.search(r"file://(.*)", (tmp_path / "robot.yaml").read_text())[1]).is_file()  # So has the schema.
     run("lbm", "sweep", "planted", "--dry-run")

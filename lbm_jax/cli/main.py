@@ -6,13 +6,29 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 import lbm_jax
-from lbm_jax.cli import compare, data, demo, evaluate, export, finetune, init, plan, record, replay, serve, sweep, train
+from lbm_jax.cli import (
+    compare,
+    data,
+    demo,
+    evaluate,
+    export,
+    finetune,
+    init,
+    plan,
+    record,
+    replay,
+    serve,
+    sweep,
+    teleop,
+    train,
+)
 from lbm_jax.cli.options import split_overrides
 from lbm_jax.errors import LbmError, explain
 
 _COMMANDS = {
     "demo": demo,
     "record": record,
+    "teleop": teleop,
     "plan": plan,
     "train": train,
     "init": init,

@@ -16,6 +16,7 @@ class Access:
     partial: bool = False  # Use the shards that are present.
     drop: frozenset[str] = frozenset()  # Sources and nested mixtures.
     drop_missing: bool = False
+    unreviewed: bool = False  # Apply no review, to show what it is about.
 
     def only(self, sources: Collection[str]) -> "Access":
         """For a mixture of just these, all of which are needed."""

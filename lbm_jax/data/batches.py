@@ -14,7 +14,6 @@ from lbm_jax.data import sampling
 from lbm_jax.data.buffers import Buffers, open_buffers
 from lbm_jax.data.fetching import Pictures, StoredPicture
 from lbm_jax.data.frames import Source
-from lbm_jax.data.language import Instructions
 from lbm_jax.data.mixture import Mixture
 from lbm_jax.data.selection import Subset
 from lbm_jax.errors import JobError, LbmError
@@ -51,7 +50,7 @@ class Batches:
         self._own = np.array(range(shards) if own is None else own)
         self._cameras = np.array([len(source.spec.cameras) for source in mixture.sources])
         rows = {"": 0}
-        self._instructions = [Instructions(source.index, source.spec, rows) for source in mixture.sources]
+        self._instructions = [source.instructions(rows) for source in mixture.sources]
         self.instructions = list(rows)
         self._frames, self._history_dropout = 1 + codec.settings.history, history_dropout
         capacities = [sampling.image_capacity(phase, self._cameras, size, shards) for phase in mixture.phases]

@@ -13,6 +13,7 @@ from jaxtyping import Int
 from lbm_jax.data.index import Index
 from lbm_jax.data.indexing import is_indexed
 from lbm_jax.data.metadata import Feature
+from lbm_jax.data.review import Review
 from lbm_jax.data.table import Rows, Table
 from lbm_jax.errors import LbmError, in_users_code
 from lbm_jax.files import cache
@@ -22,8 +23,8 @@ _VERSION = 1
 
 
 class Columns:
-    def __init__(self, index: Index) -> None:
-        self.index, self.key = index, index.key
+    def __init__(self, index: Index, review: Review) -> None:
+        self.index, self.review, self.key = index, review, index.key
         self.features = dict(index.split.step_features)
         self._derived: dict[str, Table] = {}
 
@@ -31,7 +32,7 @@ class Columns:
         return self._derived[key][key] if key in self._derived else self.index.column(key)
 
     def derive(self, recipe: Any, compute: Callable[[Int[np.ndarray, " steps"]], Rows]) -> None:
-        """Adds the `[steps, values]` arrays that `compute` gives for each episode's frames. `recipe` stands for it."""
+        """Adds the `[steps, values]` arrays that `compute` gives for each whole episode. `recipe` stands for it."""
 
         def episodes() -> Iterator[Rows]:
             return (

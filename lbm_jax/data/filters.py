@@ -26,11 +26,11 @@ class Filters:
         self, path: Path, spec: SourceSpec, embodiment: Embodiment, columns: Columns, action: VectorMapping
     ) -> None:
         self._path, self._spec, self._embodiment, self._columns, self._action = path, spec, embodiment, columns, action
-        self._index = columns.index
+        self._index, self.review = columns.index, columns.review
         self._excluded = self._read_exclusions()
         self._text_matches: dict[Condition, Bool[np.ndarray, " texts"]] = {}
         self._top_speed: Float[np.ndarray, " parts"] | None = None
-        for group in ("keep_episodes", "keep_frames"):
+        for group in ("keep_episodes", "keep_frames", "frame_weights"):
             for number, condition in enumerate(getattr(spec, group)):
                 self._check(Key(path, (group, number)), condition)
 
@@ -39,7 +39,8 @@ class Filters:
         """All that the results depend on."""
         keys = {"keep_episodes", "keep_frames", "drop_idle"}
         motion = [self._embodiment.model_dump(), self._spec.model_dump(include={"action", "rate_hz"})]
-        return [self._columns.key, self._spec.model_dump(include=keys), self._excluded, self._spec.drop_idle and motion]
+        key = [self._columns.key, self._spec.model_dump(include=keys), self._excluded, self._spec.drop_idle and motion]
+        return key + self.review.cuts
 
     def not_excluded(self) -> Bool[np.ndarray, " episodes"]:
         index, split = self._index, self._index.split
@@ -78,9 +79,14 @@ class Filters:
     def kept_frames(self, frames: Int[np.ndarray, " frames"]) -> Bool[np.ndarray, " frames"]:
         kept = np.ones(len(frames), bool)
         for condition in self._spec.keep_frames:
-            rows = frames if condition.key in self._columns.features else self._index.episode_of(frames)
-            kept &= self._meets(condition, self._columns[condition.key][rows])
+            kept &= self._frames_meet(condition, frames)
         return kept
+
+    def weights(self, frames: Int[np.ndarray, " frames"]) -> Float[np.ndarray, " frames"]:
+        weights = np.ones(len(frames))
+        for rule in self._spec.frame_weights:
+            weights[self._frames_meet(rule, frames)] *= rule.weight
+        return weights
 
     def idle_frames(self, frames: Int[np.ndarray, " frames"], rule: Idle) -> Bool[np.ndarray, " frames"]:
         """`frames` are those of whole episodes."""
@@ -94,7 +100,8 @@ class Filters:
         return (self._motion(frames) > rule.tolerance * self._top_speed).any(axis=1)
 
     def _last(self, frames: Int[np.ndarray, " frames"]) -> Int[np.ndarray, " frames"]:
-        return self._index.episode_starts[self._index.episode_of(frames) + 1] - 1
+        """A frame after a trim's end has no successor."""
+        return np.maximum(frames, self.review.bounds(self._index.episode_of(frames))[1])
 
     def _motion(self, frames: Int[np.ndarray, " frames"]) -> Float[np.ndarray, "frames parts"]:
         following = np.minimum(frames + 1, self._last(frames))
@@ -125,8 +132,12 @@ class Filters:
         if usable[key].kind == "tensor" and on_text:
             raise LbmError(f"{where}: '{key}' is a number. Use 'at_least', 'at_most', or 'equals' with a number.")
 
+    def _frames_meet(self, condition: Condition, frames: Int[np.ndarray, " frames"]) -> Bool[np.ndarray, " frames"]:
+        rows = frames if condition.key in self._columns.features else self._index.episode_of(frames)
+        return self._meets(condition, self._columns[condition.key][rows])
+
     def _meets(self, condition: Condition, values: np.ndarray) -> Bool[np.ndarray, " rows"]:
-        bare = condition == Condition(key=condition.key)
+        bare = condition.is_bare
         if values.ndim == 1:  # Rows of a table of texts.
             if condition not in self._text_matches:
                 self._text_matches[condition] = np.array(

@@ -14,9 +14,11 @@ from lbm_jax.data.columns import Columns, apply_transform
 from lbm_jax.data.fetching import StoredPicture
 from lbm_jax.data.filters import Filters
 from lbm_jax.data.index import Index
-from lbm_jax.data.language import with_coded_text
+from lbm_jax.data.language import Instructions, with_coded_text
 from lbm_jax.data.metadata import Feature, Split, read_dataset
 from lbm_jax.data.provenance import read_import_note, read_recording
+from lbm_jax.data.review import Review
+from lbm_jax.data.review_file import Decision, applied_decisions, review_path
 from lbm_jax.data.selection import Selection, Subset
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError, suggest
@@ -48,6 +50,7 @@ class PlannedSource:
     spec: SourceSpec
     embodiment: Embodiment
     split: Split
+    decisions: tuple[Decision, ...]
 
     @classmethod
     def load(cls, path: Path, access: Access) -> Self:
@@ -72,7 +75,8 @@ class PlannedSource:
         if spec.held_out_split:
             held_out = dataset.split(spec.held_out_split, partial=access.partial)
             split = dataclasses.replace(split, shards=split.shards + held_out.shards)
-        planned = cls(path, spec, embodiment, with_coded_text(split, spec.language))
+        decisions = () if access.unreviewed else applied_decisions(path, spec, dataset)
+        planned = cls(path, spec, embodiment, with_coded_text(split, spec.language), decisions)
         planned._check()
         return planned
 
@@ -128,7 +132,8 @@ class Source:
             raise LbmError(
                 f"{path}: split: '{spec.split}' of {planned.split.folder} has no frames. Name another split."
             )
-        self.columns = Columns(self.index)
+        self.review = Review(self.index, review_path(path, spec, planned.split.folder), planned.decisions)
+        self.columns = Columns(self.index, self.review)
         if spec.transform:
             apply_transform(self.columns, spec.transform, path)
         self.state, self.action = (
@@ -139,9 +144,17 @@ class Source:
         if not self.frame_count("training"):
             causes = ", ".join([*self.selection.filtered_frames, "held_out"])
             raise LbmError(f"{path}: no frame is left to train on. Loosen one of: {causes}.")
-        if not planned.split.missing:
+        if not (planned.split.missing or self.review.cuts):
             kept = self.episode_count("training") + (0 if spec.held_out_split else self.episode_count("held_out"))
             _compare(path, "kept_episodes", spec.expect.kept_episodes, kept)
+
+    def digest(self) -> str:
+        """Of the data and of what was decided about it. It is the same for every copy."""
+        review = self.review.digest()
+        return self.index.digest() + (f"+review.{review}" if review else "")
+
+    def instructions(self, rows: dict[str, int] | None = None) -> Instructions:
+        return Instructions(self.index, self.spec, self.review, rows)
 
     def episode_count(self, subset: Subset) -> int:
         return len(self.selection.episodes(subset))
@@ -155,7 +168,7 @@ class Source:
     def chunks(self, frames: Int[np.ndarray, " batch"], steps: int) -> Chunks:
         """At the embodiment's rate. A chunk may run on through frames that no chunk starts at."""
         episodes = self.index.episode_of(frames)
-        last = self.index.episode_starts[episodes + 1] - 1
+        _, last = self.review.bounds(episodes)
         times = np.round(np.arange(steps) * self.rate_hz / self.embodiment.rate_hz, 6)
         before, after = (frames[:, None] + rounded(times).astype(int) for rounded in (np.floor, np.ceil))
         recorded = after <= last[:, None]
@@ -172,7 +185,7 @@ class Source:
 
     def last_command(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch action"]:
         """An episode's first frame has only its own."""
-        before = np.maximum(frames - 1, self.index.episode_starts[self.index.episode_of(frames)])
+        before = np.maximum(frames - 1, self.review.bounds(self.index.episode_of(frames))[0])
         last, own = (self.action.read(self.columns, each) for each in (before, frames))
         return np.where(np.isfinite(last), last, own)
 
@@ -184,7 +197,7 @@ class Source:
         """The frames that lie so many of the embodiment's steps back."""
         ratio = self.rate_hz / self.embodiment.rate_hz
         wanted = frames[:, None] - np.maximum(1, np.round(np.multiply(steps, ratio))).astype(int)
-        earlier = np.maximum(wanted, self.index.episode_starts[self.index.episode_of(frames), None])
+        earlier = np.maximum(wanted, self.review.bounds(self.index.episode_of(frames))[0][:, None])
         states = self.state.read(self.columns, earlier)
         finite = np.isfinite(states).all(axis=-1)  # Filters may have dropped a frame for that very reason.
         states = np.where(finite[..., None], states, self.state.read(self.columns, frames[:, None]))

@@ -5,6 +5,7 @@ from typing import Any
 
 from lbm_jax.data import indexing
 from lbm_jax.data.metadata import Feature, Split, missing_shards, read_dataset
+from lbm_jax.data.review_file import own_decisions
 from lbm_jax.errors import LbmError
 from lbm_jax.files.paths import Location
 
@@ -23,7 +24,7 @@ def inspect_dataset(path: Location, *, partial: bool = False, quick: bool = Fals
         raise LbmError("\n".join([*map(str, errors[:_NAMED_SHARDS]), *more]))
     if not splits:
         raise LbmError(f"{dataset.folder} lists no splits. Restore its metadata from its origin.")
-    first = next(iter(splits))
+    first, decisions = next(iter(splits)), own_decisions(dataset)
     return {
         "folder": str(dataset.folder),
         "version": dataset.version,
@@ -31,6 +32,11 @@ def inspect_dataset(path: Location, *, partial: bool = False, quick: bool = Fals
         "splits": {name: _count(split, quick) for name, split in dataset.splits.items()},
         "features": {key: _describe(feature) for key, feature in first.step_features.items()},
         "episode_features": {key: _describe(feature) for key, feature in first.episode_features.items()},
+        "review": {
+            "rejected": sum(each.rejected for each in decisions),
+            "trimmed": sum(bool(each.trim) for each in decisions),
+            "instructions": sum(len(each.instructions) for each in decisions),
+        },
     }
 
 

@@ -27,7 +27,7 @@ class VectorMapping:
 
     def read(self, columns: Columns, frames: Int[np.ndarray, "*batch"]) -> Float[np.ndarray, "*batch size"]:
         places = {(mapping.key, mapping.shift) for _, mapping in self.fields}
-        stored = {place: _gather(columns, *place, frames) for place in places}
+        stored = {(keys, shift): _gather(columns, keys, _shifted(columns, frames, shift)) for keys, shift in places}
         parts = [_convert(field, each, _select(each, stored[each.key, each.shift])) for field, each in self.fields]
         return np.concatenate(parts, axis=-1) if parts else np.zeros((*frames.shape, 0), np.float32)
 
@@ -99,10 +99,11 @@ def _check(where: Key, field: Field, mapping: FieldMapping, features: Mapping[st
         )
 
 
-def _gather(columns: Columns, keys: Sequence[str], shift: int, frames: Int[np.ndarray, "*batch"]) -> np.ndarray:
-    if shift:
-        starts, episodes = columns.index.episode_starts, columns.index.episode_of(frames)
-        frames = np.clip(frames + shift, starts[episodes], starts[episodes + 1] - 1)
+def _shifted(columns: Columns, frames: Int[np.ndarray, "*batch"], shift: int) -> Int[np.ndarray, "*batch"]:
+    return np.clip(frames + shift, *columns.review.bounds(columns.index.episode_of(frames))) if shift else frames
+
+
+def _gather(columns: Columns, keys: Sequence[str], frames: Int[np.ndarray, "*batch"]) -> np.ndarray:
     return np.concatenate([columns[key][frames] for key in keys], axis=-1, dtype=np.float32)
 
 
@@ -145,14 +146,18 @@ def _integrated(columns: Columns, mapping: FieldMapping) -> FieldMapping:
     assert mapping.open is not None
     assert mapping.closed is not None
     opened, closed, name = mapping.open, mapping.closed, f"gripper {cache.digest(mapping.model_dump())}"
+    looks_past_trims = mapping.shift > 0 and columns.review.cuts
 
     def compute(frames: Int[np.ndarray, " steps"]) -> dict[str, np.ndarray]:
-        commands = _select(mapping, _gather(columns, mapping.key, mapping.shift, frames))
+        shifted = np.clip(frames + mapping.shift, frames[0], frames[-1])  # A command before a trim still holds in it.
+        if looks_past_trims:
+            shifted = np.minimum(shifted, columns.review.bounds(columns.index.episode_of(frames[:1]))[1])
+        commands = _select(mapping, _gather(columns, mapping.key, shifted))
         opening, closing = commands / opened > _COMMAND_THRESHOLD, commands / closed > _COMMAND_THRESHOLD
         given, joints = opening | closing, np.arange(commands.shape[1])
         latest = np.maximum.accumulate(np.where(given, np.arange(len(frames))[:, None], -1))
         is_open = np.where(latest < 0, ~opening[given.argmax(axis=0), joints], opening[latest, joints])
         return {name: np.where(np.isfinite(commands), np.where(is_open, opened, closed), np.nan).astype(np.float32)}
 
-    columns.derive(name, compute)
+    columns.derive([name, columns.review.cuts] if looks_past_trims else name, compute)
     return FieldMapping(key=(name,), open=opened, closed=closed)

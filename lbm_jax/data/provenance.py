@@ -10,7 +10,7 @@ from lbm_jax.files import builtin, storage
 from lbm_jax.files.documents import Document, load_json
 from lbm_jax.files.paths import Location
 
-RECORDING_FILE, IMPORT_FILE = "lbm_recording.json", "lbm_import.json"
+RECORDING_FILE, IMPORT_FILE, TELEOP_FILE = "lbm_recording.json", "lbm_import.json", "lbm_teleop.json"
 RESIZE_FILE = "lbm_resize.json"  # Marks a resized copy, which keeps its origin's notes.
 
 Note = TypeVar("Note", bound=Document)

@@ -17,8 +17,9 @@ from lbm_jax.data import tfrecord
 from lbm_jax.data.examples import StoredEpisode
 from lbm_jax.data.metadata import FEATURES_FILE, INFO_FILE, STEPS, Dataset, Feature, Shard, Split, read_dataset
 from lbm_jax.data.pictures import decode_picture, encode_jpeg, is_jpeg
-from lbm_jax.data.provenance import IMPORT_FILE, RECORDING_FILE, RESIZE_FILE, check_out
+from lbm_jax.data.provenance import IMPORT_FILE, RECORDING_FILE, RESIZE_FILE, TELEOP_FILE, check_out
 from lbm_jax.data.records import damaged
+from lbm_jax.data.review_file import copy_review
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic, storage
 from lbm_jax.files.documents import Document, load_json, read_json
@@ -54,6 +55,7 @@ def resize_dataset(path: Location, out: Path, size: int, quality: int, *, partia
         atomic.write_json(out / FEATURES_FILE, _features(dataset.folder, splits[0], size))
         _write_info(dataset, out)
         _copy_notes(dataset.folder, out)
+        copy_review(dataset, out)
         pending = [each for each in shards if done.get(each.path.name) != each.stamp or not _copy(each, out).exists()]
         workers = min(usable_cores(), len(pending), sum(each.stamp.size for each in pending) // _BYTES_PER_WORKER)
         copy = functools.partial(_resize_shard, dataclasses.replace(splits[0], shards=()), out, size, quality)
@@ -96,7 +98,7 @@ def _claimed(out: Path, note: Resizing) -> Iterator[dict[str, storage.Stamp]]:
 
 def _copy_notes(folder: Location, out: Path) -> None:
     listing = storage.list_folder(folder)
-    for name in (RECORDING_FILE, IMPORT_FILE):
+    for name in (RECORDING_FILE, IMPORT_FILE, TELEOP_FILE):
         if listing and name in listing.files:
             atomic.write_json(out / name, read_json(folder / name))
 

@@ -24,6 +24,10 @@ class Selection:
         numbering = [(shard.split, shard.first) for shard in index.split.shards]
         key = [_VERSION, filters.key, numbering, spec.model_dump(include={"split", "held_out", "held_out_split"})]
         self._table = Table.cached("selection", key, lambda: _select(index, spec, filters))
+        self._weights: Table | None = None  # Apart, since the statistics do not depend on them.
+        if spec.frame_weights:
+            key = [_VERSION, self.key, spec.model_dump(include={"frame_weights"})]
+            self._weights = Table.cached("weights", key, lambda: self._weigh(filters))
 
     @property
     def key(self) -> str:
@@ -58,13 +62,29 @@ class Selection:
     def draw(
         self, subset: Subset, count: int, rng: np.random.Generator, early: EarlyFrames | None
     ) -> Int[np.ndarray, " count"]:
-        """Independent draws: uniform over frames, but for the share of early ones."""
-        positions = rng.integers(self.frame_count(subset), size=count)
+        """Independent draws: by the frames' weights, but for the share of early ones."""
+        if self._weights is None:
+            positions = rng.integers(self.frame_count(subset), size=count)
+        else:
+            edges, mass = self._weights[f"{subset}/positions"], self._weights[f"{subset}/mass"]
+            runs = np.searchsorted(mass[:-1], rng.random(count) * mass[-1], side="right") - 1
+            positions = rng.integers(edges[runs], edges[runs + 1])
         if early:
             bounds, chosen = self._table[f"{subset}/episode_positions"], rng.choice(len(self.episodes(subset)), count)
             first = rng.integers(bounds[chosen], np.minimum(bounds[chosen] + early.count, bounds[chosen + 1]))
             positions = np.where(rng.random(count) < early.share, first, positions)
         return self.frames(subset, positions)
+
+    def _weigh(self, filters: Filters) -> Iterator[Rows]:
+        """The edges of the runs of positions with one weight, and the sum of the weights before each edge."""
+        for subset in get_args(Subset):
+            mass, total = np.zeros(1), self.frame_count(subset)
+            yield {f"{subset}/positions": np.zeros(1, np.int64), f"{subset}/mass": mass}
+            for first in range(0, total, BLOCK_FRAMES):
+                weights = filters.weights(self.frames(subset, np.arange(first, min(first + BLOCK_FRAMES, total))))
+                lasts = np.flatnonzero(np.diff(weights, append=-1))
+                mass = mass[-1] + np.cumsum(weights)[lasts]
+                yield {f"{subset}/positions": first + lasts + 1, f"{subset}/mass": mass}
 
 
 def _select(index: Index, spec: SourceSpec, filters: Filters) -> Iterator[Rows]:
@@ -74,12 +94,17 @@ def _select(index: Index, spec: SourceSpec, filters: Filters) -> Iterator[Rows]:
     for name, passes in (("exclude", filters.not_excluded()), ("keep_episodes", filters.kept_episodes())):
         yield {f"dropped/{name}": lengths[kept & ~passes].sum(keepdims=True)}
         kept &= passes
+    firsts, lasts = filters.review.bounds(np.arange(len(lengths)))
+    left = (lasts + 1 - firsts) * filters.review.accepted()
+    yield {"dropped/review": (lengths - left)[kept].sum(keepdims=True)}
+    kept &= left > 0
     totals: collections.Counter[str] = collections.Counter()
     for subset in get_args(Subset):
         yield dict.fromkeys((f"{subset}/run_positions", f"{subset}/episode_positions"), np.zeros(1, np.int64))
     for first, end in index.blocks(BLOCK_FRAMES):
         if spec.keep_frames or spec.drop_idle:
-            frames, wanted = np.arange(starts[first], starts[end]), np.repeat(kept[first:end], lengths[first:end])
+            frames, owners = np.arange(starts[first], starts[end]), np.repeat(np.arange(first, end), lengths[first:end])
+            wanted = kept[owners] & (firsts[owners] <= frames) & (frames <= lasts[owners])
             passing = {"keep_frames": filters.kept_frames(frames)}
             if spec.drop_idle:
                 passing["drop_idle"] = ~filters.idle_frames(frames, spec.drop_idle)
@@ -89,7 +114,7 @@ def _select(index: Index, spec: SourceSpec, filters: Filters) -> Iterator[Rows]:
             run_starts, run_lengths = _runs(index, frames[wanted])
         else:
             chosen = first + np.flatnonzero(kept[first:end])
-            run_starts, run_lengths = starts[chosen], lengths[chosen]
+            run_starts, run_lengths = firsts[chosen], left[chosen]
         episodes = index.episode_of(run_starts)
         for subset, side in (("training", ~held_out[episodes]), ("held_out", held_out[episodes])):
             positions = totals[subset] + np.cumsum(run_lengths[side])

@@ -85,6 +85,23 @@ class Condition(Schema):
             raise ValueError("give one number or text")
         return value if isinstance(value, str) else float(value)
 
+    @property
+    def is_bare(self) -> bool:
+        return (self.equals, self.contains, self.at_least, self.at_most) == (None,) * 4
+
+
+class FrameWeight(Condition):
+    """A frame that meets the condition is drawn `weight` times as often."""
+
+    weight: float = pydantic.Field(ge=0.001, le=1000)
+
+    @pydantic.field_validator("weight", mode="before")
+    @classmethod
+    def _check_weight(cls, value: Any) -> Any:
+        if value == 0:
+            raise ValueError("a weight is 0.001 to 1000. To leave frames out, use 'keep_frames'")
+        return value
+
 
 class Idle(Schema):
     """A frame is idle if nothing moves in the `seconds` after it, by more than `tolerance` of its usual top speed."""
@@ -142,6 +159,8 @@ class SourceSpec(Document):
     keep_frames: Some[Keyed[Condition]] = ()
     drop_idle: Idle | None = None
     exclude: tuple[NonNegativeInt, ...] | str = ()  # Episode numbers, or a file of them.
+    review: str | Literal[False] | None = None  # By default, the file in the dataset's folder, if there is one.
+    frame_weights: Some[FrameWeight] = pydantic.Field(default=(), max_length=20)
     early_frames: EarlyFrames | None = None
     finetune: FinetuneSpec = pydantic.Field(default=FinetuneSpec(), exclude=True)
 
@@ -149,6 +168,13 @@ class SourceSpec(Document):
         """`path` is this file's."""
         named = self.embodiment
         return load_embodiment(named, named_in=path) if isinstance(named, str) else named
+
+    @pydantic.field_validator("review", mode="before")
+    @classmethod
+    def _check_review(cls, value: Any) -> Any:
+        if value is not False and not (isinstance(value, str) and value):
+            raise ValueError("give a file's path, or false. Without the key, the dataset's own review applies")
+        return value
 
     @pydantic.model_validator(mode="after")
     def _check_splits(self) -> Self:

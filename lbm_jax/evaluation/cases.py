@@ -77,15 +77,4 @@ def select_gymnasium(file: str, robot: Embodiment, task: str | None, protocol: P
 
 def misfit(described: Mapping[str, Any], stand_in: str) -> str | None:
     """The key in which a robot differs from its stand-in. Its file may have been edited since `lbm init` drafted it."""
-    simulated = load_embodiment(find_stand_in(stand_in).embodiment)
-
-    def forms(robot: Mapping[str, Any], part: str) -> list[tuple[Any, ...]]:
-        return [tuple(map(each.get, ("name", "size", "rotation", "units", "open", "closed"))) for each in robot[part]]
-
-    own = simulated.model_dump()
-    fits = {
-        "rate_hz": described["rate_hz"] == simulated.rate_hz,
-        "action": forms(described, "action") == forms(own, "action"),
-        "state": set(forms(described, "state")) <= set(forms(own, "state")),
-    }
-    return next((key for key in fits if not fits[key]), None)
+    return load_embodiment(find_stand_in(stand_in).embodiment).misfit(described)

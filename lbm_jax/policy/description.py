@@ -15,13 +15,10 @@ def describe(
     simulated = dict.fromkeys((each.embodiment, each.task) for each in recordings if each)
     return {
         "format_version": 1,
-        "embodiment": robot.name,
-        "rate_hz": robot.rate_hz,
+        **robot.describe(),
         "chunk_steps": codec.steps(robot.name),
         "history_steps": codec.history_steps(robot.name),
         "cameras": list(map(list, dict.fromkeys(map(tuple, camera_sets)))),
         "image_size": codec.settings.image_size,
-        "state": [field.model_dump(mode="json", exclude_none=True) for field in robot.state],
-        "action": [each.model_dump(mode="json", exclude_none=True) | {"hold": each.holds_by} for each in robot.action],
         "simulated": [{"embodiment": stand_in, "task": task} for stand_in, task in simulated],
     }

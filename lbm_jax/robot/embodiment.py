@@ -1,5 +1,6 @@
 """An embodiment: one action space, with its rate, cameras and typed fields."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -216,6 +217,33 @@ class Embodiment(Document):
 
     def is_same(self, other: "Embodiment") -> bool:
         return self.model_dump(exclude=NOT_TRAINED_ON) == other.model_dump(exclude=NOT_TRAINED_ON)
+
+    def describe(self) -> dict[str, Any]:
+        """As plain values, for a robot's program."""
+        return {
+            "embodiment": self.name,
+            "rate_hz": self.rate_hz,
+            "state": [field.model_dump(mode="json", exclude_none=True) for field in self.state],
+            "action": [
+                each.model_dump(mode="json", exclude_none=True) | {"hold": each.holds_by} for each in self.action
+            ],
+        }
+
+    def misfit(self, described: Mapping[str, Any]) -> str | None:
+        """The key that keeps a policy for the described robot from driving this one."""
+
+        def forms(robot: Mapping[str, Any], part: str) -> list[tuple[Any, ...]]:
+            return [
+                tuple(map(each.get, ("name", "size", "rotation", "units", "open", "closed"))) for each in robot[part]
+            ]
+
+        own = self.model_dump()
+        fits = {
+            "rate_hz": described["rate_hz"] == self.rate_hz,
+            "action": forms(described, "action") == forms(own, "action"),
+            "state": set(forms(described, "state")) <= set(forms(own, "state")),
+        }
+        return next((key for key in fits if not fits[key]), None)
 
     def chunk_steps(self, horizon: int) -> int:
         return max(1, min(horizon, round(CHUNK_SECONDS * self.rate_hz)))

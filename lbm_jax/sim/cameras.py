@@ -21,9 +21,12 @@ class RayCamera:
         rays = np.stack([x * pitch, y * pitch, -np.ones_like(x)], axis=-1).reshape(-1, 3)
         self._rays = rays / np.linalg.norm(rays, axis=-1, keepdims=True)
 
-    def render(self, data: mujoco.MjData) -> UInt8[np.ndarray, "height width 3"]:
+    def render(
+        self, data: mujoco.MjData, axes: Float[np.ndarray, "3 3"] | None = None
+    ) -> UInt8[np.ndarray, "height width 3"]:
+        """The columns of `axes` replace the camera's own."""
         count = len(self._rays)
-        rays = self._rays @ data.cam_xmat[self._id].reshape(3, 3).T
+        rays = self._rays @ (data.cam_xmat[self._id].reshape(3, 3) if axes is None else axes).T
         hit, distance, normal = np.empty(count, np.int32), np.empty(count), np.zeros((count, 3))
         origin = data.cam_xpos[self._id]
         mujoco.mj_multiRay(

@@ -10,7 +10,7 @@ import numpy as np
 
 from lbm_jax.data.episodes import open_dataset
 from lbm_jax.data.metadata import Feature
-from lbm_jax.data.provenance import RECORDING_FILE, Recording, check_out, read_recording
+from lbm_jax.data.provenance import RECORDING_FILE, TELEOP_FILE, Recording, check_out, read_recording
 from lbm_jax.data.writer import DatasetWriter
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
@@ -78,6 +78,8 @@ def record(
 
 def _claim(out: Path, recording: Recording) -> None:
     check_out(out, RECORDING_FILE)
+    if (out / TELEOP_FILE).exists():
+        raise LbmError(f"--out: {out} holds teleoperated episodes, which only `lbm teleop` adds to. Name a new folder.")
     existing = read_recording(out)
     if existing and existing.renderer != recording.renderer:
         raise LbmError(f"--out: {out} was drawn by another renderer, '{existing.renderer}'. Name a new folder.")

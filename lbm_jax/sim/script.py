@@ -7,6 +7,7 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from lbm_jax.robot import geometry
+from lbm_jax.robot.embodiment import Field
 from lbm_jax.sim.footwork import FEET
 from lbm_jax.sim.world import World
 
@@ -24,6 +25,13 @@ _LEAN_STEPS, _SWING_STEPS, _STANCE_STEPS = 15, 18, 9
 
 def pose(position: Target, roll: float = 0, pitch: float = 0, yaw: float = 0) -> Float[np.ndarray, " 9"]:
     return np.concatenate([position, Rotation.from_euler("xyz", [roll, pitch, yaw]).as_matrix()[:2].ravel()])
+
+
+def closed_gripper(field: Field) -> Float[np.ndarray, " size"]:
+    closed = np.full(field.size, field.closed)
+    if field.size > 1:
+        closed[0] = 0  # A three-finger hand pinches without swivelling its thumb.
+    return closed
 
 
 class Script:
@@ -54,11 +62,7 @@ class Script:
         """0 opens, and 1 closes on a part of a few centimetres. A thin one needs up to 1.25."""
         targets = {}
         for name in (hand.replace("hand", "gripper") for hand in hands):
-            opened, field = self._start[self._columns[name]], self._fields[name]
-            closed = np.full(field.size, field.closed)
-            if field.size > 1:
-                closed[0] = 0  # A three-finger hand pinches without swivelling its thumb.
-            targets[name] = (1 - share) * opened + share * closed
+            targets[name] = (1 - share) * self._start[self._columns[name]] + share * closed_gripper(self._fields[name])
         return self.move(steps, **targets)
 
     def grasp(self, part: str, grip: float = 1, **places: Callable[[], Target]) -> Moves:

@@ -1,11 +1,11 @@
-"""Random streams for scenes. Recording and evaluation draw from different ones, whatever seeds a user gives."""
+"""Random streams for scenes. Each purpose draws from its own, whatever seeds a user gives."""
 
 from typing import Literal
 
 import numpy as np
 
-Purpose = Literal["record", "evaluate"]
-_STREAMS: dict[Purpose, int] = {"record": 1, "evaluate": 2}
+Purpose = Literal["record", "evaluate", "teleop"]
+_STREAMS: dict[Purpose, int] = {"record": 1, "evaluate": 2, "teleop": 3}
 
 
 def episode_rng(purpose: Purpose, embodiment: str, seed: int, episode: int) -> np.random.Generator:

@@ -103,7 +103,7 @@ def _describe(source: Source) -> dict[str, Any]:
     mapping = source.spec.model_dump(mode="json", exclude=SOURCE_MAY_CHANGE | {"description"}, exclude_defaults=True)
     finetune = source.spec.finetune.model_dump(mode="json", exclude_defaults=True)
     robot = source.embodiment.model_dump(mode="json", exclude_defaults=True, exclude={"description"})
-    return mapping | {"finetune": finetune, "embodiment": cache.digest(robot), "data": source.index.digest()}
+    return mapping | {"finetune": finetune, "embodiment": cache.digest(robot), "data": source.digest()}
 
 
 def _refuse_differences(workdir: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:

@@ -53,7 +53,7 @@ class Prepared:
             mappings={source.name: source.spec for source in self.mixture.sources},
             layout=self.codec.layout,
             data_digest=_digest(self.codec, self.batches.instructions),
-            data={source.name: source.index.digest() for source in self.mixture.sources},
+            data={source.name: source.digest() for source in self.mixture.sources},
             text_encoder=self.manifest.text_encoder,
             image_encoder=self.manifest.image_encoder,
             tuning=self.manifest.tuning,

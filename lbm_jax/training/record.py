@@ -24,7 +24,7 @@ CONFIG_FILE = "config.json"
 MAY_CHANGE = {"steps", "log_every", "save_every", "held_out_batches", "workers", "fsdp", "mixture", "microbatch"}
 MAY_CHANGE |= {"keep_last", "keep_every", "stall_seconds", "skip_limit", "wandb", "held_out_errors"}
 MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
-SOURCE_MAY_CHANGE = {"dataset", "embodiment", "checked", "expect"}  # Files may move, and notes do not train.
+SOURCE_MAY_CHANGE = {"dataset", "embodiment", "review", "checked", "expect"}  # Files may move, and notes do not train.
 _MAY_DIFFER_BETWEEN_HOSTS = {"workers", "mixture"}
 _HISTORY = {"id", "starts", "changes"}
 _FIXED_IN_A_FINETUNE = re.compile(r"(no )?(tuning|layout|model)\b")  # Its checkpoints hold only a part of the model.
@@ -46,7 +46,7 @@ class RunRecord(Document, TrainConfig):
     mappings: dict[str, SourceSpec]
     layout: Layout
     data_digest: str  # Of the statistics and the instructions.
-    data: dict[str, str] = pydantic.Field({})  # A digest of each source's whole dataset.
+    data: dict[str, str] = pydantic.Field({})  # A digest of each source's whole dataset, and of its review.
     text_encoder: TextEncoderReference
     image_encoder: ImageEncoderReference | None = None
     tuning: TuningReference | None = None

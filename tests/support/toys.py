@@ -5,7 +5,6 @@ import yaml
 
 from lbm_jax.data import frames
 from lbm_jax.data.fetching import Pictures
-from lbm_jax.data.language import Instructions
 from lbm_jax.data.metadata import Feature, read_dataset
 from lbm_jax.data.pictures import encode_png
 from lbm_jax.data.writer import DatasetWriter
@@ -136,7 +135,7 @@ def pictures(source, numbers):
 
 def instructions(source, numbers):
     rows = {"": 0}
-    chosen = Instructions(source.index, source.spec, rows).choose(np.array(numbers), np.random.default_rng(0))
+    chosen = source.instructions(rows).choose(np.array(numbers), np.random.default_rng(0))
     return [list(rows)[row] for row in chosen]
 
 

@@ -38,4 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
             for name, each in report[key].items()
         )
         print_table((heading, "Label", "Type", "Shape", ""), rows, text_columns=5)
+    if any(report["review"].values()):
+        counts = ", ".join(f"{name} {count:,}" for name, count in report["review"].items())
+        print(f"\nThe counts are as stored. Sources apply the folder's review: {counts}.")
     print("\nEvery record passes its checksum." if report["verified"] else "\nNo shard was read.")

@@ -25,7 +25,7 @@ def camera_faults(source: Source, repeating: Mapping[str, Sequence[int]]) -> Ite
     for camera, stored in source.spec.cameras.items():
         black, frozen = set(), set(repeating[camera])
         for episode in {*sampled, *spread(np.array(repeating[camera], int), SAMPLE_EPISODES).tolist()}:
-            frames = source.index.frames_of(episode)
+            frames = source.review.frames_of(episode)
             pictures = _thumbnails(source, stored.key, spread(frames[source.selection.has(frames)], _FRAMES))
             if (pictures.max(axis=(1, 2, 3)) < _BLACK).mean() > 0.25:
                 black.add(episode)

@@ -6,7 +6,6 @@ from matplotlib.figure import Figure
 from lbm_jax.data.audit.sample import Steps, counterpart, spread
 from lbm_jax.data.fetching import Pictures
 from lbm_jax.data.frames import Source
-from lbm_jax.data.language import Instructions
 from lbm_jax.data.pictures import encode_png
 from lbm_jax.files import pages
 from lbm_jax.robot.codec import CodecSettings, resize
@@ -16,7 +15,7 @@ _SAMPLES, _EPISODES, _ROWS, _LEGEND = 8, 3, 16, 8
 
 def contact_sheet(source: Source, settings: CodecSettings) -> list[dict[str, object]]:
     """Training samples, through the loader's own path."""
-    rng, table = np.random.default_rng(0), Instructions(source.index, source.spec)
+    rng, table = np.random.default_rng(0), source.instructions()
     frames = np.sort(source.selection.draw("training", _SAMPLES, rng, None))
     instructions, episodes = table.choose(frames, rng), source.index.episode_of(frames)
     return [

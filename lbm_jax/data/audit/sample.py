@@ -81,7 +81,7 @@ def sampled_steps(source: Source) -> Steps:
 
 
 def read_steps(source: Source, episodes: Int[np.ndarray, " episodes"]) -> Steps:
-    frames = np.concatenate([source.index.frames_of(each) for each in episodes])
+    frames = np.concatenate([source.review.frames_of(each) for each in episodes])
     state, action = (each.read(source.columns, frames) for each in (source.state, source.action))
     return Steps(
         source.embodiment, frames, source.index.episode_of(frames), source.selection.has(frames), state, action

@@ -10,7 +10,6 @@ from lbm_jax.data.audit.dead import dead_dimensions
 from lbm_jax.data.audit.findings import Finding
 from lbm_jax.data.audit.sample import Steps, every_step, numbers
 from lbm_jax.data.frames import Source
-from lbm_jax.data.language import Instructions
 from lbm_jax.data.source import Idle
 
 _FROZEN_SECONDS = 1.0
@@ -22,7 +21,7 @@ class Survey:
         self._source, self._rate = source, source.rate_hz
         self._rule = source.spec.drop_idle or Idle()
         width = source.embodiment.state_size + source.embodiment.action_size
-        self._instructions = Instructions(source.index, source.spec)
+        self._instructions = source.instructions()
         self.texts, self.text_frames = self._instructions.texts, np.zeros(len(self._instructions.texts), int)
         self.lowest, self.highest = np.full(width, np.inf), np.full(width, -np.inf)  # The state, then the action.
         self.frozen: dict[str, list[int]] = {camera: [] for camera in source.spec.cameras}
@@ -74,7 +73,8 @@ class Survey:
         for camera, stored in source.spec.cameras.items():
             checksums = source.index.column(stored.key)[steps.frames, 2]
             starts, lengths = _repeats(checksums, steps.episodes)
-            whole = lengths == np.diff(source.index.episode_starts)[steps.episodes[starts]]
+            first, last = source.review.bounds(steps.episodes[starts])
+            whole = lengths == last + 1 - first
             moves = np.add.reduceat(moving & steps.kept, starts, dtype=int)
             frozen = moves > np.where(whole, 2, max(2, _FROZEN_SECONDS * self._rate))
             self.frozen[camera] += np.unique(steps.episodes[starts[frozen]]).tolist()

@@ -8,7 +8,6 @@ from jaxtyping import Float, Int
 
 from lbm_jax.data.fetching import Pictures
 from lbm_jax.data.frames import Source
-from lbm_jax.data.language import Instructions
 from lbm_jax.policy.inference import Policy
 
 
@@ -17,7 +16,7 @@ class Replay:
 
     def __init__(self, policy: Policy, source: Source, seed: int) -> None:
         self.source, self._policy, self._seed = source, policy, seed
-        self._instructions = Instructions(source.index, source.spec)
+        self._instructions = source.instructions()
         self._texts = self._instructions.texts
 
     def observe(self, frame: int) -> dict[str, Any]:

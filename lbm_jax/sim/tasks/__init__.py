@@ -1,12 +1,10 @@
 """The simulated tasks: built-in ones by name, and a user's own as `FILE.py:CLASS` or `MODULE:CLASS`."""
 
 import functools
-import importlib
 import re
-import runpy
 
-from lbm_jax.errors import LbmError, in_users_code, suggest
-from lbm_jax.files.paths import local_path
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.files import classes
 from lbm_jax.sim.tasks.cloth import Cloth
 from lbm_jax.sim.tasks.crouch_pick import CrouchPick
 from lbm_jax.sim.tasks.heavy_lift import HeavyLift
@@ -37,17 +35,7 @@ def built_in_task(name: str, hint: str = "") -> Task:
 
 @functools.cache
 def _load(name: str) -> Task:
-    module, _, attribute = name.rpartition(":")
-    path = local_path(module, "--task: ") if module.endswith(".py") else None
-    try:
-        found = runpy.run_path(str(path)) if path else vars(importlib.import_module(module))
-        classes = {key: each for key, each in found.items() if isinstance(each, type) and issubclass(each, Task)}
-        task = classes[attribute]() if attribute in classes else None
-    except Exception as error:  # The user's own code.
-        raise LbmError(f"--task: {in_users_code(path or module, error)}. Correct it, or the path.") from None
-    if not task:
-        remedy = suggest(attribute, classes.keys() - {"Task"})
-        raise LbmError(f"--task: {module} has no subclass '{attribute}' of lbm_jax.Task. {remedy}")
+    task: Task = classes.instantiate("--task", name, Task)
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", getattr(task, "name", "")) or task.name in TASKS:
         raise LbmError(f"--task: {name}: name: give it one of its own, of lowercase letters, digits and '_'.")
     if not getattr(task, "time_limit", 0) > 0:

@@ -1,0 +1,165 @@
+"""A review file: the episodes of one dataset that were rejected, trimmed or given instructions."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Self
+
+import filelock
+import pydantic
+from pydantic import NonNegativeInt
+
+from lbm_jax.data.metadata import Dataset
+from lbm_jax.data.source import SourceSpec
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.files import atomic, storage
+from lbm_jax.files.documents import MAX_JSON_BYTES, Document, Key, KeyProblem, Schema, load_json
+from lbm_jax.files.paths import Location, location
+from lbm_jax.progress import notice
+
+REVIEW_FILE = "lbm_review.json"
+MAX_SPANS, MAX_CHARACTERS = 100, 1000
+
+_COPIED_FILE = ".lbm_review.copied.json"  # In a copy of a dataset: the review that came with it.
+_LOCK_SECONDS = 10
+
+
+class Span(Schema):
+    start: NonNegativeInt
+    end: NonNegativeInt  # Excluded.
+    text: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_CHARACTERS)]
+    replace: bool = False  # The dataset's own instructions are not drawn in these steps.
+
+
+class Decision(Schema):
+    """Steps count from the start of the stored episode, whatever its trim."""
+
+    split: str = "train"
+    episode: NonNegativeInt  # Through the whole of the split, as `exclude` counts.
+    steps: NonNegativeInt  # The episode's length, which shows that it is still the same one.
+    rejected: bool = False
+    trim: tuple[NonNegativeInt, NonNegativeInt] | None = None  # The steps that stay, the end excluded.
+    instructions: tuple[Span, ...] = pydantic.Field(default=(), max_length=MAX_SPANS)
+
+    @property
+    def identity(self) -> tuple[str, int]:
+        return self.split, self.episode
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.rejected or self.trim or self.instructions)
+
+    @pydantic.model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        ranges = [("trim", *self.trim)] if self.trim else []
+        for key, start, end in ranges + [("instructions", each.start, each.end) for each in self.instructions]:
+            if not start < end <= self.steps:
+                problem = f"[{start}, {end}] is no range of {self.steps} steps. Give start < end <= {self.steps}"
+                raise KeyProblem(key, problem=problem)
+        return self
+
+
+class ReviewFile(Document):
+    episodes: tuple[Decision, ...]
+
+    @pydantic.model_validator(mode="after")
+    def _check_repeats(self) -> Self:
+        seen: set[tuple[str, int]] = set()
+        for each in self.episodes:
+            if each.identity in seen:
+                raise KeyProblem(
+                    "episodes", problem=f"episode {each.episode} of '{each.split}' is there twice. Merge them"
+                )
+            seen.add(each.identity)
+        return self
+
+
+def review_path(source: Path, spec: SourceSpec, folder: Location) -> Location:
+    """The file that the source names, or else the one in its dataset's folder. It may not exist."""
+    if not spec.review:
+        return folder / REVIEW_FILE
+    named = location(spec.review, f"{Key(source) / 'review'}: ")
+    return source.parent / named if isinstance(named, Path) else named
+
+
+def applied_decisions(source: Path, spec: SourceSpec, dataset: Dataset) -> tuple[Decision, ...]:
+    if not spec.review:
+        return () if spec.review is False else own_decisions(dataset)
+    path = review_path(source, spec, dataset.folder)
+    if isinstance(path, Path) and not path.is_file():
+        raise LbmError(
+            f"{Key(source) / 'review'}: there is no file {path}. Correct the path, or write it with `lbm data review`."
+        )
+    return read_decisions(path, dataset)
+
+
+def own_decisions(dataset: Dataset) -> tuple[Decision, ...]:
+    """Those in the dataset's folder, if it has any."""
+    listing = storage.list_folder(dataset.folder)
+    return read_decisions(dataset.folder / REVIEW_FILE, dataset) if listing and REVIEW_FILE in listing.files else ()
+
+
+def decisions_so_far(path: Path, dataset: Dataset) -> dict[tuple[str, int], Decision]:
+    """By identity. The file is made by the first decision."""
+    return {each.identity: each for each in read_decisions(path, dataset)} if path.exists() else {}
+
+
+def read_decisions(path: Location, dataset: Dataset) -> tuple[Decision, ...]:
+    decisions = load_json(path, ReviewFile).episodes
+    for number, each in enumerate(decisions):
+        if each.split not in dataset.splits:
+            remedy = suggest(each.split, dataset.splits)
+            raise LbmError(f"{path}: episodes.{number}.split: the dataset has no split '{each.split}'. {remedy}")
+        if each.episode >= (count := dataset.splits[each.split].listed):
+            raise LbmError(
+                f"{path}: episodes.{number}.episode: '{each.split}' of {dataset.folder} has {count} episodes, so no "
+                f"number {each.episode}. Remove the entry, or use the dataset that was reviewed."
+            )
+    return decisions
+
+
+def change_decision(path: Path, dataset: Dataset, before: Decision, after: Decision) -> None:
+    """Changes one episode's entry, if it is still `before`, and keeps what anyone else has decided."""
+    with _locked(path):
+        entries = decisions_so_far(path, dataset)
+        stored = entries.get(after.identity)
+        if not (stored == before if stored else before.is_empty):
+            raise LbmError(f"Episode {after.episode} was changed elsewhere meanwhile. Look again, and repeat this.")
+        _write(path, (entries | {after.identity: after}).values())
+
+
+def copy_review(dataset: Dataset, out: Path) -> None:
+    """A copy of the dataset follows its origin's review, until it is reviewed itself."""
+    path, record = out / REVIEW_FILE, out / _COPIED_FILE
+    wanted = {each.identity: each for each in own_decisions(dataset) if not each.is_empty}
+    if wanted == (copied := decisions_so_far(record, dataset)) and (path.exists() or not wanted):
+        return
+    with _locked(path):
+        if decisions_so_far(path, dataset) not in (copied, wanted) and path.exists():
+            notice(f"Warning: {path} has decisions of its own, and stays. To take the origin's, remove it and repeat.")
+            return
+        for each in (path, record):
+            _write(each, wanted.values())
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_SECONDS):
+            yield
+    except filelock.Timeout:
+        raise LbmError(f"Another process is writing {path}. Wait for it, and repeat this.") from None
+
+
+def _write(path: Path, decisions: Iterable[Decision]) -> None:
+    """An episode on each line, so that the file can be read, searched and merged."""
+    decided = sorted((each for each in decisions if not each.is_empty), key=lambda each: each.identity)
+    entries = ({"split": each.split} | each.model_dump(mode="json", exclude_defaults=True) for each in decided)
+    lines = ",".join(f"\n  {json.dumps(entry, ensure_ascii=False)}" for entry in entries)
+    content = f'{{"format_version": 1, "episodes": [{lines}\n]}}\n'.encode()
+    if len(content) > MAX_JSON_BYTES:
+        raise LbmError(f"{path} would pass its limit of {MAX_JSON_BYTES // 2**20} MiB. Remove some instructions.")
+    atomic.write_bytes(path.resolve(), content)  # A link stays one.

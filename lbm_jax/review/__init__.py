@@ -1,0 +1,1 @@
+"""The page that plays a dataset's episodes, and takes decisions about them."""

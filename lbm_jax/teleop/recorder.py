@@ -1,0 +1,121 @@
+"""Holds an episode while it is recorded, and adds a kept one to an RLDS dataset as a shard of its own."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from lbm_jax.data.episodes import open_dataset
+from lbm_jax.data.metadata import Feature, read_dataset
+from lbm_jax.data.pictures import encode_jpeg, encode_png
+from lbm_jax.data.provenance import RECORDING_FILE, TELEOP_FILE, Recording, check_out
+from lbm_jax.data.writer import FLAGS, DatasetWriter, read_info, sole_writer
+from lbm_jax.errors import LbmError
+from lbm_jax.files import atomic
+from lbm_jax.files.documents import Document, load_json
+from lbm_jax.robot.codec import Picture
+from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.sim.demonstration import LANGUAGE_KEYS
+from lbm_jax.teleop.checked_rig import Seen
+
+MAX_SECONDS, MAX_BYTES = 600, 10**9
+
+_LOSSLESS_SIDE = 128  # A larger PNG takes too much of a step.
+_ATTEMPT, _SUCCESS, _POLICY = (f"episode_metadata/{key}" for key in ("attempt", "success", "policy"))
+_ABOUT = {_ATTEMPT: Feature("tensor", (), "int64"), _SUCCESS: Feature("tensor", (), "bool"), _POLICY: Feature("text")}
+
+
+class TeleopNote(Document):
+    embodiment: str
+    rate_hz: float
+    simulated: Recording | None = None
+
+
+class Take:
+    def __init__(self, rate_hz: float) -> None:
+        self.columns: dict[str, list[Any]] = collections.defaultdict(list)
+        self.seconds, self._rate_hz, self._bytes = 0.0, rate_hz, 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.seconds >= MAX_SECONDS or self._bytes >= MAX_BYTES
+
+    def add(self, seen: Seen, action: Float[np.ndarray, " action"], by_operator: bool) -> None:
+        """The action is the one that was taken after the observation."""
+        pictures = {f"observation/{name}": _encoded(each) for name, each in seen.images.items()}
+        texts = {key: seen.wordings[number % len(seen.wordings)] for number, key in enumerate(LANGUAGE_KEYS)}
+        numbers = {"observation/state": np.concatenate([*seen.state.values(), []]), "action": action.copy()}
+        for key, value in {**pictures, **texts, **numbers, "intervention": by_operator}.items():
+            self.columns[key].append(value)
+        self._bytes += sum(map(len, pictures.values()))
+        self.seconds = len(self.columns["action"]) / self._rate_hz
+
+
+class Recorder:
+    """Get one from `recording`."""
+
+    def __init__(self, out: Path, note: TeleopNote) -> None:
+        self._out, self._note, self._features = out, note, dict[str, Feature]()
+        self.kept = self.next_attempt = 0
+        if read_info(out):
+            episodes = open_dataset(out)
+            self.kept, self.next_attempt = len(episodes), int(np.asarray(episodes[-1].metadata[_ATTEMPT])) + 1
+
+    def expect(self, embodiment: Embodiment, seen: Seen) -> None:
+        """Fixes the features, before anyone spends time on an episode that would not fit."""
+        self._features = {
+            **{f"observation/{name}": Feature("image", each.shape, "uint8") for name, each in seen.images.items()},
+            **({"observation/state": Feature("tensor", (embodiment.state_size,), "float32")} if seen.state else {}),
+            "action": Feature("tensor", (embodiment.action_size,), "float32"),
+            "intervention": Feature("tensor", (), "bool"),
+            **dict.fromkeys(("reward", "discount"), Feature("tensor", (), "float32")),
+            **dict.fromkeys(LANGUAGE_KEYS, Feature("text")),
+        }
+        if self.kept:
+            stored, own = read_dataset(self._out).split("train").step_features, self._features | FLAGS
+            for key in sorted(
+                key for key in stored.keys() | own.keys() if _form(stored.get(key)) != _form(own.get(key))
+            ):
+                raise LbmError(f"--out: '{key}' in {self._out} is not as this robot gives it. Name a new folder.")
+
+    def keep(self, take: Take, attempt: int, outcome: bool | None, policy: str) -> None:
+        """The episode is on the disk when it returns. If it raises, the dataset is as it was."""
+        note, count = self._note, len(take.columns["action"])
+        success = not note.simulated if outcome is None else outcome  # A real robot's operator is its judge.
+        steps = {**take.columns, "reward": (np.arange(count) == count - 1) * success, "discount": np.ones(count)}
+        robot = f"a MuJoCo stand-in for {note.embodiment}. Not real robot data" if note.simulated else note.embodiment
+        about = f"Teleoperation of {robot}."
+        with DatasetWriter(self._out, "teleop", self._features, _ABOUT, description=about, locked=True) as writer:
+            writer.add(steps, {_ATTEMPT: attempt, _SUCCESS: success, _POLICY: policy})
+        self.kept += 1
+
+
+@contextlib.contextmanager
+def recording(out: Path, note: TeleopNote) -> Iterator[Recorder]:
+    """Starts the folder, or continues one with the same note."""
+    check_out(out, TELEOP_FILE)
+    with sole_writer(out):
+        if read_info(out) and (old := load_json(out / TELEOP_FILE, TeleopNote)) != note:
+            what = f"{old.simulated.task} with seed {old.simulated.seed}" if old.simulated else "a --rig"
+            raise LbmError(
+                f"--out: {out} holds {what} on {old.embodiment} at {old.rate_hz:g} Hz. "
+                "Repeat those options to continue it, or name a new folder."
+            )
+        atomic.write_json(out / TELEOP_FILE, note.model_dump())
+        if note.simulated:  # With it, the stand-in's built-in source and `lbm eval` know the dataset.
+            atomic.write_json(out / RECORDING_FILE, note.simulated.model_dump())
+        else:
+            (out / RECORDING_FILE).unlink(missing_ok=True)
+        yield Recorder(out, note)
+
+
+def _encoded(picture: Picture) -> bytes:
+    return encode_png(picture) if max(picture.shape) <= _LOSSLESS_SIDE else encode_jpeg(picture)
+
+
+def _form(feature: Feature | None) -> tuple[Any, ...] | None:
+    return (feature.kind, feature.shape) if feature else None

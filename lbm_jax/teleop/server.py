@@ -1,0 +1,106 @@
+"""Puts a rig, a policy and a dataset together, and connects one tab to them."""
+
+import contextlib
+import dataclasses
+import socket
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lbm_jax.client.executor import ChunkExecutor
+from lbm_jax.client.remote import RemotePolicy
+from lbm_jax.data.provenance import Recording
+from lbm_jax.errors import LbmError
+from lbm_jax.files import classes, site
+from lbm_jax.files.documents import validate
+from lbm_jax.policy.inference import Policy
+from lbm_jax.policy.robot_file import load_robot
+from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.sim.cameras import RENDERER
+from lbm_jax.teleop.checked_rig import CheckedRig
+from lbm_jax.teleop.inputs import Inputs
+from lbm_jax.teleop.recorder import TeleopNote, recording
+from lbm_jax.teleop.rig import Rig
+from lbm_jax.teleop.session import Session
+from lbm_jax.teleop.stand_in import StandInRig
+from lbm_jax.teleop.steering import check_steerable
+
+_FRAMES_UNDER_WAY = 3  # On a slow link, more would only make the pictures older.
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    embodiment: str
+    out: Path
+    task: str | None = None
+    rig: str | None = None  # In place of the task.
+    seed: int = 0
+    instruction: str | None = None
+    policy: str | None = None
+    grip: float = 1.0
+
+
+@contextlib.contextmanager
+def open_session(setup: Setup) -> Iterator[Session]:
+    """A real robot is touched last, when all else is known to be in order."""
+    stand_in = StandInRig(setup.embodiment, setup.task, setup.seed) if setup.task else None
+    embodiment = stand_in.world.embodiment if stand_in else load_robot(setup.embodiment, None)
+    check_steerable(embodiment)
+    simulated = None
+    if stand_in:
+        simulated = Recording(embodiment=embodiment.name, task=stand_in.task.name, renderer=RENDERER, seed=setup.seed)
+    with contextlib.ExitStack() as stack:
+        executor = _executor(setup.policy, embodiment, stack) if setup.policy else None
+        note = TeleopNote(embodiment=embodiment.name, rate_hz=embodiment.rate_hz, simulated=simulated)
+        recorder = stack.enter_context(recording(setup.out, note))
+        rig = CheckedRig(
+            stand_in or classes.instantiate("--rig", setup.rig or "", Rig), embodiment, setup.rig, setup.instruction
+        )
+        stack.callback(rig.close)
+        yield Session(rig, recorder, setup.grip, executor, setup.policy or "")
+
+
+def serving(listener: socket.socket, session: Session) -> contextlib.AbstractContextManager[str]:
+    """Yields the page's address."""
+    return site.serving(listener, Path(__file__).with_name("static"), _Seat(session).attend)
+
+
+class _Seat:
+    """One tab drives. Another gets its place only while it is silent, as a hidden tab is."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._lock = session, threading.Lock()
+        self._driver: site.Link | None = None
+
+    def attend(self, link: site.Link) -> None:
+        session, sent, last = self._session, 0, self._session.frame
+        try:
+            for number, message in enumerate(link):
+                inputs = validate("Refused", Inputs, message)
+                with self._lock:
+                    if not number and session.is_silent:
+                        self._driver = link
+                    if self._driver is not link:
+                        raise LbmError("Another tab drives the robot. Close that one, and reload this page.")
+                    session.hear(inputs)
+                if (frame := session.frame) and frame is not last and sent < inputs.frames + _FRAMES_UNDER_WAY:
+                    link.send(frame)
+                    sent, last = sent + 1, frame
+        finally:
+            with self._lock:
+                if self._driver is link:
+                    session.hang_up()
+
+
+def _executor(run: str, embodiment: Embodiment, stack: contextlib.ExitStack) -> ChunkExecutor:
+    policy: Any = stack.enter_context(RemotePolicy(run)) if run.startswith(("ws://", "wss://")) else Policy.load(run)
+    known = getattr(policy, "embodiments", ())
+    if len(known) > 1 and embodiment.name not in known:
+        raise LbmError(f"--policy: {run} drives {', '.join(known)}, not {embodiment.name}. Fine-tune it first.")
+    name = embodiment.name if embodiment.name in known else None
+    if key := embodiment.misfit(policy.describe(name)):
+        raise LbmError(
+            f"--policy: the robot of {run} differs from {embodiment.name} in '{key}'. Name one trained for it."
+        )
+    return ChunkExecutor(policy, name)

@@ -1,0 +1,185 @@
+"""The control loop: who drives, what is recorded, and what the page is shown."""
+
+import collections
+import threading
+import time
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from lbm_jax.client.executor import ChunkExecutor
+from lbm_jax.data.pictures import encode_jpeg
+from lbm_jax.errors import LbmError, explain
+from lbm_jax.files.site import picture_url
+from lbm_jax.teleop.checked_rig import CheckedRig
+from lbm_jax.teleop.inputs import Inputs, Press
+from lbm_jax.teleop.recorder import Recorder, Take
+from lbm_jax.teleop.steering import Steering
+
+SILENCE_SECONDS = 0.5
+
+_PREVIEW_SECONDS = 1.6
+_FELT_NEWTONS = 5, 40  # The least contact force that is felt, and the force of the strongest vibration.
+_MOST_FRAMES_SKIPPED = 3
+
+
+class Session:
+    """Any thread may call `hear` and read `frame`. One thread does the rest."""
+
+    def __init__(
+        self, rig: CheckedRig, recorder: Recorder, grip: float, executor: ChunkExecutor | None, policy: str
+    ) -> None:
+        self._rig, self._recorder, self._grip, self._executor, self._policy = rig, recorder, grip, executor, policy
+        self._inbox: collections.deque[Inputs] = collections.deque(maxlen=1000)
+        self._heard, self._headset = -np.inf, False
+        self._ticks: collections.deque[float] = collections.deque(maxlen=round(2 * rig.robot.rate_hz) + 2)
+        self.frame: dict[str, Any] | None = None
+        self._new_scene(recorder.next_attempt)
+        recorder.expect(rig.embodiment, self._seen)
+        if executor:  # It compiles, and finds a missing camera.
+            executor.step(self._observation())
+
+    def _new_scene(self, attempt: int) -> None:
+        self._attempt, self._steering = attempt, Steering(self._rig, self._rig.reset(attempt), self._grip)
+        self._seen = self._rig.observe()
+        self._unloaded = self._wrist_forces()
+        self.take: Take | None = None
+        self._outcome: bool | None = None
+        self._presses: collections.deque[Press] = collections.deque(maxlen=8)  # They wait for a step to end.
+        self._policy_drives, self._is_moving, self._problem = False, False, ""
+        self._inbox.clear()  # They were meant for the last scene.
+        self._ticks.clear()
+
+    @property
+    def is_silent(self) -> bool:
+        return time.monotonic() > self._heard + SILENCE_SECONDS
+
+    def hear(self, inputs: Inputs) -> None:
+        self._heard, self._headset = time.monotonic(), inputs.headset
+        self._inbox.append(inputs)
+
+    def hang_up(self) -> None:
+        self._heard = -np.inf
+
+    def run(self, stop: threading.Event) -> None:
+        """A late step shows no pictures, so that the robot keeps its rate."""
+        period, due, skipped = 1 / self._rig.robot.rate_hz, time.monotonic(), 0
+        while not stop.is_set():
+            self.tick()
+            is_late = time.monotonic() > due + period
+            skipped = skipped + 1 if is_late and skipped < _MOST_FRAMES_SKIPPED else 0
+            if not skipped and not self.is_silent:
+                self.frame = self.show()
+            due = max(due + period, time.monotonic() - 2 * period)  # No burst of steps follows a long stall.
+            time.sleep(max(0, due - time.monotonic()))
+        self._stop()
+        while self._steering.is_stepping:
+            self._rig.step(self._steering.advance(self._seen.state))
+            time.sleep(period)
+
+    def tick(self) -> None:
+        self._ticks.append(time.monotonic())
+        self._seen = self._rig.observe()
+        while self._inbox:
+            self._take_in(self._inbox.popleft())
+        if self.is_silent:
+            self._stop()
+        while self._presses and not self._steering.is_stepping:
+            self._press(self._presses.popleft())
+        chunk = self._ask_policy() if self._policy_drives else None
+        chunk = (self._steering.advance(self._seen.state) if chunk is None else chunk).astype(np.float32)
+        if self.take and self._is_recording:
+            self.take.add(self._seen, chunk[0], by_operator=not self._policy_drives)
+        self._rig.step(chunk)
+        if self._outcome is None and (outcome := self._rig.outcome()) is not None:
+            self._outcome = outcome
+            self._stop_policy()
+
+    def show(self) -> dict[str, Any]:
+        views, steering, ticks = self._rig.views(self._headset) or self._seen.images, self._steering, self._ticks
+        felt = {side: abs(force - self._unloaded[side]) for side, force in self._wrist_forces().items()}
+        return {
+            "views": [[name, picture_url(encode_jpeg(picture, 80))] for name, picture in views.items()],
+            "instruction": self._seen.wordings[0],
+            "phase": self._phase(),
+            "seconds": self.take.seconds if self.take else 0,
+            "attempt": self._attempt,
+            "kept": self._recorder.kept,
+            "driver": self._executor and ("policy" if self._policy_drives else "operator"),
+            "hands": list(steering.hands),
+            "grips": {side: gripper.share(steering.action) for side, gripper in steering.grippers.items()},
+            "contact": {side: float(np.interp(force, _FELT_NEWTONS, (0, 1))) for side, force in felt.items()},
+            "rate": (len(ticks) - 1) / (ticks[-1] - ticks[0]) if len(ticks) > 1 else 0,
+            "problem": self._problem or (self._policy_drives and self._executor and self._executor.holding) or "",
+        }
+
+    @property
+    def _is_recording(self) -> bool:
+        return self._phase() == "recording"
+
+    def _phase(self) -> str:
+        if self._outcome is not None:
+            return "succeeded" if self._outcome else "failed"
+        if not self.take:
+            return "ready"
+        if self.take.is_full:
+            return "full"
+        return "recording" if self._is_moving or self._steering.is_stepping else "waiting"
+
+    def _take_in(self, inputs: Inputs) -> None:
+        if "stop" in inputs.presses or (self._policy_drives and {"keep", "discard"} & set(inputs.presses)):
+            self._stop()
+        elif inputs.takes_over:
+            self._stop_policy()
+            self._is_moving = True
+        if not self._policy_drives:
+            self._steering.add(inputs)
+        self._presses.extend(press for press in inputs.presses if press != "stop")
+
+    def _press(self, press: Press) -> None:
+        if press == "start" and self._phase() == "ready":
+            self.take, self._is_moving = Take(self._rig.robot.rate_hz), False
+            press = "policy"
+        if press == "policy" and self._executor and self._outcome is None and not self._policy_drives:
+            self._executor.reset()
+            self._policy_drives, self._is_moving, self._problem = not self.is_silent, not self.is_silent, ""
+        elif press == "keep" and self.take and self.take.seconds:
+            try:
+                self._recorder.keep(self.take, self._attempt, self._outcome, self._policy)
+            except (LbmError, OSError) as error:
+                self._problem = f"Not saved: {(explain(error) or (0, ''))[1]} Then keep it again."
+                return
+            self._new_scene(self._attempt + 1)
+        elif press == "discard":
+            self._new_scene(self._attempt + 1)
+
+    def _stop(self) -> None:
+        """The robot holds still, and the recording waits for its next motion."""
+        self._stop_policy()
+        self._steering.forget()
+        self._is_moving = False
+
+    def _stop_policy(self) -> None:
+        if self._policy_drives:
+            self._policy_drives = False
+            self._steering.take_over(self._seen.state)
+
+    def _ask_policy(self) -> Float[np.ndarray, "steps action"] | None:
+        assert self._executor
+        try:
+            self._steering.follow(self._executor.step(self._observation()))
+        except LbmError as error:
+            self._problem = f"The policy gave no actions: {error}"
+            self._stop()
+            return None
+        planned = self._executor.upcoming(round(_PREVIEW_SECONDS * self._rig.robot.rate_hz))
+        return np.vstack([self._steering.action, planned])
+
+    def _observation(self) -> dict[str, Any]:
+        return {"images": self._seen.images, "state": self._seen.state, "prompt": self._seen.wordings[0]}
+
+    def _wrist_forces(self) -> dict[str, float]:
+        """Their lengths, to which a hand's own weight adds the same however it is turned."""
+        wrenches = {side: self._seen.state.get(f"{side}_wrist_wrench") for side in self._steering.hands}
+        return {side: float(np.linalg.norm(each[:3])) for side, each in wrenches.items() if each is not None}

@@ -1,0 +1,94 @@
+"""From the operator's inputs to the robot's actions. Fields are known by their names, and the others hold still."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+import numpy as np
+from jaxtyping import Float
+
+from lbm_jax.client import safety
+from lbm_jax.errors import LbmError
+from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.teleop.checked_rig import CheckedRig
+from lbm_jax.teleop.gait import FEET, Gait
+from lbm_jax.teleop.inputs import HandInput, Inputs, Side
+from lbm_jax.teleop.limbs import Action, Gripper, Hand, Head
+
+State = Mapping[str, Float[np.ndarray, " size"]]
+
+_HANDS = "right_hand", "left_hand"
+
+
+def check_steerable(embodiment: Embodiment) -> None:
+    if not any(field.name in _HANDS and field.kind == "pose" for field in embodiment.action):
+        raise LbmError(
+            f"--embodiment: {embodiment.name}: action: it has no pose named right_hand or left_hand. "
+            "Add one, and turn it into the robot's own commands in the rig's `step`."
+        )
+
+
+class Steering:
+    """For one episode, which begins at `rest`. A full press closes a gripper by the share `grip`."""
+
+    def __init__(self, rig: CheckedRig, rest: Action, grip: float) -> None:
+        self._robot, self.action, rate = rig.robot, rest, rig.robot.rate_hz
+        parts, fields = (
+            {each.name: each for each in rig.robot.parts},
+            {each.name: each for each in rig.embodiment.action},
+        )
+        self._poses = {
+            name: parts[name] for name in (*_HANDS, "torso", *FEET) if name in parts and parts[name].kind == "pose"
+        }
+        self.hands = {
+            side: Hand(self._poses[f"{side}_hand"], rate) for side in get_args(Side) if f"{side}_hand" in self._poses
+        }
+        self.grippers = {}
+        for side in get_args(Side):
+            if (field := fields.get(f"{side}_gripper")) and field.kind == "gripper":
+                opened, own = np.full(field.size, field.open), rig.closed(field.name, field.size)
+                span = (np.full(field.size, field.closed) if own is None else own) - opened
+                self.grippers[side] = Gripper(parts[field.name], opened, opened + grip * span, rate)
+        neck = parts["neck_yaw"] if "neck_yaw" in parts and not parts["neck_yaw"].is_step else None
+        self._head, self._gait = Head(neck, self._poses.get("torso"), rest, rate), Gait(self._poses, rest, rate)
+
+    @property
+    def is_stepping(self) -> bool:
+        return bool(len(self._gait.planned))
+
+    def forget(self) -> None:
+        """Drops the motion that is still owed. A step goes on."""
+        limbs: list[Hand | Gripper | Head] = [*self.hands.values(), *self.grippers.values(), self._head]
+        for limb in limbs:
+            limb.forget()
+
+    def take_over(self, state: State) -> None:
+        self.forget()
+        self.action = safety.hold_still(self._robot, self.action, state)
+        self._gait.put_down(self.action)
+
+    def add(self, inputs: Inputs) -> None:
+        for side, hand in self.hands.items():
+            hand.add(inputs.hands.get(side, HandInput()))
+        for side, gripper in self.grippers.items():
+            gripper.add(inputs.hands.get(side, HandInput()), self.action)
+        self._head.add(inputs.head)
+        self._gait.step(inputs.feet, self.action)
+
+    def advance(self, state: State) -> Float[np.ndarray, "steps action"]:
+        """The next action, and what is left of a step."""
+        before = self.action + self._gait.advance()
+        wanted = before.copy()
+        for side, hand in self.hands.items():
+            measured = self._poses[f"{side}_hand"].measured_by
+            hand.steer(wanted, state[measured][:3] if measured else None)
+        for gripper in self.grippers.values():
+            gripper.steer(wanted)
+        self._head.steer(wanted)
+        self.follow(wanted)
+        for hand in self.hands.values():
+            hand.settle(before, wanted, self.action)
+        return np.vstack([self.action, self.action + np.cumsum(self._gait.planned, axis=0)])
+
+    def follow(self, wanted: Action) -> None:
+        """Makes it the action, within the embodiment's limits."""
+        self.action = safety.limit(self._robot, wanted.astype(np.float64), self.action)[0]

@@ -1,0 +1,163 @@
+import time
+
+import numpy as np
+import pytest
+
+from lbm_jax import LbmError, open_dataset
+from lbm_jax.data.writer import DatasetWriter
+from lbm_jax.sim.recording import record
+from lbm_jax.teleop import recorder, server
+from lbm_jax.teleop import session as session_module
+from tests.support import browser, toy_rig
+from tests.support.operators import commanded, drive, rig_of
+
+FORWARD = {"right": {"move": (0.01, 0, 0)}}
+
+
+@pytest.fixture(autouse=True)
+def _patient(monkeypatch):
+    monkeypatch.setattr(session_module, "SILENCE_SECONDS", 60)
+
+
+def record_one(session, steps):
+    drive(session, presses=["start"])
+    drive(session, steps, hands=FORWARD)
+    drive(session, presses=["keep"])
+
+
+def test_a_kept_episode_is_stored_at_once_with_each_action_after_its_observation(opened_session, tmp_path):
+    session = opened_session("solo", "Obedient")
+    drive(session, 3, hands=FORWARD, presses=["start"])
+    drive(session, presses=["discard"])
+    drive(session, presses=["start"])
+    drive(session, 5)  # The recording waits for the first motion.
+    drive(session, 7, hands=FORWARD)
+    drive(session, presses=["keep"])
+
+    (episode,) = open_dataset(tmp_path / "démos 1")
+    actions, states = episode["action"], episode["observation/state"]
+    assert len(actions) == 7
+    assert states[0, :10] == pytest.approx(toy_rig.REST)
+    assert states[1:, :10] == pytest.approx(actions[:-1])
+    assert (np.diff(actions[:, 0]) > 0.005).all()
+    assert episode["observation/side"][:, 0, 0, 0] == pytest.approx(100 * states[:, 0], abs=0.51)
+    assert [episode[key][0] for key in ("language_instruction", "language_instruction_2")] == ["wave", "say hello"]
+    assert episode.metadata["episode_metadata/attempt"] == 1
+
+
+def test_the_frames_of_a_takeover_are_marked_and_the_gripper_stays_closed(opened_session, creeping, tmp_path):
+    session = opened_session("solo", "Obedient", policy="solo")
+    drive(session, presses=["start"])
+    drive(session, 11, head={"move": (0, 0.01, 0), "tracked": True}, hands={"right": {"trigger": 0.1}})
+    drive(session, 5, hands={"right": FORWARD["right"] | {"trigger": 0}})
+    drive(session, 4, presses=["policy"])
+    drive(session, presses=["keep"])
+
+    (episode,) = open_dataset(tmp_path / "démos 1")
+    assert episode["intervention"].tolist() == [False] * 12 + [True] * 5 + [False] * 4
+    steps = np.diff(episode["action"], axis=0)
+    assert (steps[3:11, 2] > 0).all()
+    assert (steps[11:16, 0] > 0.005).all()
+    assert abs(steps[:, :3]).max() < 0.011
+    assert episode["action"][11:17, 9].max() < 0.005
+
+
+def test_silence_stops_the_policy_and_the_recording_and_keeps_the_take(opened_session, creeping):
+    session = opened_session("solo", "Obedient", policy="solo")
+    drive(session, 8, presses=["start"])
+    session.hang_up()
+    session.tick()
+    held = commanded(session, "right_hand")
+    for _ in range(5):
+        session.tick()
+    drive(session, 5)  # Another tab does not start it again by itself.
+    assert held[2] > toy_rig.REST[2]
+    assert rig_of(session).action[:9] == pytest.approx(held)
+    assert (session.show()["driver"], session.take.seconds) == ("operator", 8 / 20)
+
+
+def test_a_page_that_says_nothing_more_leaves_no_motion_owed(opened_session, monkeypatch):
+    session = opened_session("solo", "Obedient")
+    drive(session, hands={"right": {"move": (0.15, 0, 0)}})
+    monkeypatch.setattr(session_module, "SILENCE_SECONDS", 0.01)
+    time.sleep(0.02)
+    for _ in range(10):
+        session.tick()
+    assert commanded(session, "right_hand")[0] == pytest.approx(0.45)
+
+
+def test_an_episode_that_could_not_be_written_can_be_kept_again(opened_session, monkeypatch, tmp_path):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    session = opened_session("solo", "Obedient")
+    with monkeypatch.context() as patch:
+        patch.setattr(DatasetWriter, "add", full_disk)
+        record_one(session, 4)
+    assert "No space left" in session.show()["problem"]
+    drive(session, presses=["keep"])
+    assert [len(each["action"]) for each in open_dataset(tmp_path / "démos 1")] == [5]
+    assert session.show()["problem"] == ""
+
+
+def test_an_episode_ends_at_the_limit(opened_session, monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_SECONDS", 0.25)
+    session = opened_session("solo", "Obedient")
+    drive(session, 9, hands=FORWARD, presses=["start"])
+    assert (session.show()["phase"], session.take.seconds) == ("full", 0.25)
+
+
+def test_a_folder_is_continued_only_with_the_same_robot_and_by_one_process(opened_session, tmp_path):
+    out = tmp_path / "démos 1"
+    for steps in (2, 3):
+        with server.open_session(server.Setup("solo", out, rig=f"{toy_rig.__file__}:Obedient")) as session:
+            record_one(session, steps)
+            with pytest.raises(LbmError, match="démos 1"):
+                opened_session("solo", "Obedient")
+        assert rig_of(session).is_closed
+    with pytest.raises(LbmError, match="holds a --rig on solo at 20 Hz"):
+        opened_session("solo")
+    with pytest.raises(LbmError, match=r"'observation/side' in .* is not as this robot gives it"):
+        opened_session("solo", "Wide")
+    with pytest.raises(LbmError, match="démos 1"):
+        record("solo", "pick_place", 1, out)
+    assert [(len(each["action"]), each.metadata["episode_metadata/attempt"]) for each in open_dataset(out)] == [
+        (2, 0),
+        (3, 1),
+    ]
+
+
+def test_scripted_recordings_are_not_added_to(opened_session, sim_root):
+    with pytest.raises(LbmError, match="sim_ramen"):
+        opened_session("ramen", out=sim_root / "sim_ramen")
+
+
+@pytest.mark.parametrize(
+    ("setup", "message"),
+    [
+        ({"toy": "Blind"}, r"Blind: observe\(\)\['images'\] is empty"),
+        ({"toy": "Mute"}, "no 'prompt'. Give one there, or pass --instruction"),
+        ({"toy": "Short"}, "what reset returns is not 10 finite numbers"),
+        ({"toy": "Unplugged"}, r"toy_rig.py.*no cable"),
+        ({"toy": "Obedient", "policy": "ramen"}, "--policy: the robot of ramen differs from solo"),
+        ({"toy": "Obedient", "embodiment": "widowx"}, "no pose named right_hand"),
+    ],
+)
+def test_a_mistake_in_a_rig_is_named(opened_session, creeping, setup, message):
+    with pytest.raises(LbmError, match=message):
+        opened_session(**{"embodiment": "solo"} | setup)
+
+
+def test_the_server_is_on_loopback_and_refuses_other_origins(served):
+    browser.assert_only_its_own_page_may_ask(served("solo", "Obedient")[1])
+
+
+def test_the_manuals_rig_records(opened_session, pytestconfig, tmp_path):
+    page = (pytestconfig.rootpath / "docs/teleoperation.md").read_text()
+    (tmp_path / "my_rig.py").write_text(page.partition("```python\n")[2].partition("```")[0])
+    session = opened_session("solo", task=None, rig=f"{tmp_path / 'my_rig.py'}:MyRig")
+    drive(session, presses=["start"])
+    drive(session, 5, hands={"right": {"move": (0.01, 0, 0)}})
+    drive(session, presses=["keep"])
+    (episode,) = open_dataset(tmp_path / "démos 1")
+    assert (np.diff(episode["action"][:, 0]) > 0).tolist() == [True] * 4
