@@ -73,7 +73,8 @@ def main() -> None:
                 took, pictures = operate(url, arguments.seconds, arguments.iwer, watch)
             finally:
                 server.terminate()
-        steps, rate = len(open_dataset(out)[0]), json.loads(Path(out, "lbm_teleop.json").read_text())["rate_hz"]
+        steps = len(open_dataset(out)[0]["action"])
+        rate = json.loads(Path(out, "lbm_teleop.json").read_text())["rate_hz"]
     print(json.dumps({"rate_vs_robot": round(steps / took / rate, 3), "pictures_hz": round(pictures / took, 1)}))
 
 

@@ -39,6 +39,8 @@ def run(arguments: argparse.Namespace) -> None:
         stop = site.stop_on_signals()
         with server.serving(listener, session) as url:
             print(f"Open {url} in a browser. Ctrl-C ends.", flush=True)
-            session.run(stop)
-        if session.take and session.take.seconds:
-            notice(f"The last {session.take.seconds:.0f} s were not kept.")
+            try:
+                session.run(stop)
+            finally:
+                if session.take and session.take.seconds:
+                    notice(f"The last {session.take.seconds:.0f} s were not kept.")

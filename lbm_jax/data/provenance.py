@@ -45,6 +45,10 @@ def read_import_note(folder: Location) -> ImportNote | None:
     return _read(folder, IMPORT_FILE, ImportNote)
 
 
+def is_teleoperated(folder: Location) -> bool:
+    return bool((listing := storage.list_folder(folder)) and TELEOP_FILE in listing.files)
+
+
 def stand_in_source(folder: Location) -> Path | None:
     """The built-in source that reads this dataset, if `lbm record` wrote it."""
     name = f"sim_{recording.embodiment}" if (recording := read_recording(folder)) else ""

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import math
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from lbm_jax.teleop.checked_rig import CheckedRig
 from lbm_jax.teleop.inputs import Inputs
 from lbm_jax.teleop.recorder import TeleopNote, recording
 from lbm_jax.teleop.rig import Rig
-from lbm_jax.teleop.session import Session
+from lbm_jax.teleop.session import SILENCE_SECONDS, Session
 from lbm_jax.teleop.stand_in import StandInRig
 from lbm_jax.teleop.steering import check_steerable
 
@@ -74,16 +76,21 @@ class _Seat:
         self._driver: site.Link | None = None
 
     def attend(self, link: site.Link) -> None:
+        """After a gap, messages may have waited in a stalled link, until one confirms a frame sent since."""
         session, sent, last = self._session, 0, self._session.frame
+        arrived, fresh_from = math.inf, 0
         try:
             for number, message in enumerate(link):
                 inputs = validate("Refused", Inputs, message)
+                if time.monotonic() > arrived + SILENCE_SECONDS:
+                    fresh_from = sent + 1
+                arrived = time.monotonic()
                 with self._lock:
                     if not number and session.is_silent:
                         self._driver = link
                     if self._driver is not link:
                         raise LbmError("Another tab drives the robot. Close that one, and reload this page.")
-                    session.hear(inputs)
+                    session.hear(inputs, is_late=inputs.frames < fresh_from)
                 if (frame := session.frame) and frame is not last and sent < inputs.frames + _FRAMES_UNDER_WAY:
                     link.send(frame)
                     sent, last = sent + 1, frame

@@ -32,7 +32,8 @@ class Session:
     ) -> None:
         self._rig, self._recorder, self._grip, self._executor, self._policy = rig, recorder, grip, executor, policy
         self._inbox: collections.deque[Inputs] = collections.deque(maxlen=1000)
-        self._heard, self._headset = -np.inf, False
+        self._heard = self._watched = -np.inf
+        self._headset = self._is_blind = self._must_let_go = False
         self._ticks: collections.deque[float] = collections.deque(maxlen=round(2 * rig.robot.rate_hz) + 2)
         self.frame: dict[str, Any] | None = None
         self._new_scene(recorder.next_attempt)
@@ -48,6 +49,7 @@ class Session:
         self._outcome: bool | None = None
         self._presses: collections.deque[Press] = collections.deque(maxlen=8)  # They wait for a step to end.
         self._policy_drives, self._is_moving, self._problem = False, False, ""
+        self._is_halted = self._must_let_go  # The robot does not even follow the operator's head.
         self._inbox.clear()  # They were meant for the last scene.
         self._ticks.clear()
 
@@ -55,12 +57,18 @@ class Session:
     def is_silent(self) -> bool:
         return time.monotonic() > self._heard + SILENCE_SECONDS
 
-    def hear(self, inputs: Inputs) -> None:
-        self._heard, self._headset = time.monotonic(), inputs.headset
-        self._inbox.append(inputs)
+    def hear(self, inputs: Inputs, is_late: bool = False) -> None:
+        """Late inputs steer nothing, and end no silence."""
+        self._watched, self._headset = time.monotonic(), inputs.headset
+        if is_late:
+            inputs = Inputs(presses=tuple(press for press in inputs.presses if press != "policy"))
+        else:
+            self._heard = self._watched
+        if inputs.presses or not is_late:
+            self._inbox.append(inputs)
 
     def hang_up(self) -> None:
-        self._heard = -np.inf
+        self._heard = self._watched = -np.inf
 
     def run(self, stop: threading.Event) -> None:
         """A late step shows no pictures, so that the robot keeps its rate."""
@@ -69,7 +77,7 @@ class Session:
             self.tick()
             is_late = time.monotonic() > due + period
             skipped = skipped + 1 if is_late and skipped < _MOST_FRAMES_SKIPPED else 0
-            if not skipped and not self.is_silent:
+            if not skipped and time.monotonic() < self._watched + SILENCE_SECONDS:
                 self.frame = self.show()
             due = max(due + period, time.monotonic() - 2 * period)  # No burst of steps follows a long stall.
             time.sleep(max(0, due - time.monotonic()))
@@ -80,16 +88,16 @@ class Session:
 
     def tick(self) -> None:
         self._ticks.append(time.monotonic())
-        self._seen = self._rig.observe()
+        self._look()
         while self._inbox:
             self._take_in(self._inbox.popleft())
-        if self.is_silent:
+        if not self._may_move:
             self._stop()
         while self._presses and not self._steering.is_stepping:
             self._press(self._presses.popleft())
         chunk = self._ask_policy() if self._policy_drives else None
         chunk = (self._steering.advance(self._seen.state) if chunk is None else chunk).astype(np.float32)
-        if self.take and self._is_recording:
+        if self.take and self._phase() == "recording" and not self._is_blind:
             self.take.add(self._seen, chunk[0], by_operator=not self._policy_drives)
         self._rig.step(chunk)
         if self._outcome is None and (outcome := self._rig.outcome()) is not None:
@@ -115,8 +123,15 @@ class Session:
         }
 
     @property
-    def _is_recording(self) -> bool:
-        return self._phase() == "recording"
+    def _may_move(self) -> bool:
+        return not (self.is_silent or self._is_blind)
+
+    def _look(self) -> None:
+        """A sensor's glitch must not cost the episode."""
+        try:
+            self._seen, self._is_blind = self._rig.observe(), False
+        except LbmError as error:
+            self._is_blind, self._problem = True, f"The robot was stopped: {error}"
 
     def _phase(self) -> str:
         if self._outcome is not None:
@@ -128,22 +143,34 @@ class Session:
         return "recording" if self._is_moving or self._steering.is_stepping else "waiting"
 
     def _take_in(self, inputs: Inputs) -> None:
+        """After a press of Stop, a key or a clutch that is still held does nothing."""
+        self._must_let_go = "stop" in inputs.presses or (self._must_let_go and inputs.takes_over)
         if "stop" in inputs.presses or (self._policy_drives and {"keep", "discard"} & set(inputs.presses)):
             self._stop()
-        elif inputs.takes_over:
+            self._is_halted = True
+        elif inputs.takes_over and not (self._must_let_go or self._is_blind):
             self._stop_policy()
-            self._is_moving = True
-        if not self._policy_drives:
+            self._is_moving, self._is_halted = True, False
+        if not (self._policy_drives or self._is_halted or self._is_blind):
             self._steering.add(inputs)
-        self._presses.extend(press for press in inputs.presses if press != "stop")
+        for press in inputs.presses:
+            if press == "stop":
+                self._cancel("start", "policy")
+            else:
+                self._presses.append(press)
+
+    def _cancel(self, *presses: Press) -> None:
+        for press in [each for each in self._presses if each in presses]:
+            self._presses.remove(press)
 
     def _press(self, press: Press) -> None:
         if press == "start" and self._phase() == "ready":
-            self.take, self._is_moving = Take(self._rig.robot.rate_hz), False
+            self.take, self._is_moving, self._is_halted = Take(self._rig.robot.rate_hz), False, self._must_let_go
             press = "policy"
         if press == "policy" and self._executor and self._outcome is None and not self._policy_drives:
-            self._executor.reset()
-            self._policy_drives, self._is_moving, self._problem = not self.is_silent, not self.is_silent, ""
+            if self._may_move:
+                self._executor.reset()
+                self._policy_drives, self._is_moving, self._problem = True, True, ""
         elif press == "keep" and self.take and self.take.seconds:
             try:
                 self._recorder.keep(self.take, self._attempt, self._outcome, self._policy)
@@ -159,8 +186,10 @@ class Session:
         self._stop_policy()
         self._steering.forget()
         self._is_moving = False
+        self._is_halted |= bool(self.take and self.take.seconds)  # Or the episode would have a jump.
 
     def _stop_policy(self) -> None:
+        self._cancel("policy")
         if self._policy_drives:
             self._policy_drives = False
             self._steering.take_over(self._seen.state)

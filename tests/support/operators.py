@@ -1,5 +1,6 @@
 """Scripted operators. They look at the simulator as a person looks at the pictures, and act through a page's inputs."""
 
+import contextlib
 import time
 
 import numpy as np
@@ -44,9 +45,9 @@ def pick_and_place(session, move_by, set_grip):
     def grip(share):
         for _ in range(10):  # A page that stalls for half a second stops the gripper too.
             set_grip(share)
-            until(lambda: abs(session.frame["grips"]["right"] - share) < 0.01 or session.is_silent)
-            if abs(session.frame["grips"]["right"] - share) < 0.01:
-                return
+            with contextlib.suppress(AssertionError):
+                return until(lambda: abs(session.frame["grips"]["right"] - share) < 0.01, 5)
+        raise AssertionError("the gripper does not move")
 
     cube, up = rig.world.position(rig._episode.goal), np.array([0, 0, 0.09])
     mat = np.array([*_MAT, cube[2] + 0.004])

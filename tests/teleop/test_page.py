@@ -153,9 +153,8 @@ def test_html_stays_text_one_tab_drives_and_closing_it_stops_the_robot(served, c
             other.goto(url)
             other.wait_for_selector("#problem:has-text('Another tab drives')")
 
-        page.keyboard.press("KeyP")
         height = rig_of(session).action[2]
-        until(lambda: rig_of(session).action[2] > height + 0.005)
+        until(lambda: page.keyboard.press("KeyP") or rig_of(session).action[2] > height + 0.005)
         page.close()
         until(lambda: session.is_silent)
         time.sleep(0.2)

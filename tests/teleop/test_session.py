@@ -1,15 +1,19 @@
+import json
 import time
 
 import numpy as np
 import pytest
+from websockets.sync.client import connect
 
 from lbm_jax import LbmError, open_dataset
+from lbm_jax.cli.main import main
+from lbm_jax.data.frames import open_source
 from lbm_jax.data.writer import DatasetWriter
 from lbm_jax.sim.recording import record
 from lbm_jax.teleop import recorder, server
 from lbm_jax.teleop import session as session_module
 from tests.support import browser, toy_rig
-from tests.support.operators import commanded, drive, rig_of
+from tests.support.operators import commanded, drive, rig_of, until
 
 FORWARD = {"right": {"move": (0.01, 0, 0)}}
 
@@ -84,6 +88,79 @@ def test_a_page_that_says_nothing_more_leaves_no_motion_owed(opened_session, mon
     for _ in range(10):
         session.tick()
     assert commanded(session, "right_hand")[0] == pytest.approx(0.45)
+
+
+def test_stop_holds_until_the_operator_has_let_go(opened_session):
+    session = opened_session("solo", "Obedient")
+    drive(session, 3, hands=FORWARD)
+    held = commanded(session, "right_hand")
+    drive(session, hands=FORWARD, presses=["stop"])
+    drive(session, 5, hands=FORWARD)
+    assert (commanded(session, "right_hand") == held).all()
+    drive(session)
+    drive(session, hands=FORWARD)
+    assert commanded(session, "right_hand")[0] > held[0]
+
+
+@pytest.mark.parametrize(
+    ("then", "driver"), [({}, "policy"), ({"presses": ["stop"]}, "operator"), ({"hands": FORWARD}, "operator")]
+)
+def test_a_policy_that_waits_for_a_step_to_end_can_be_called_off(opened_session, creeping, then, driver):
+    session = opened_session(policy="atlas")
+    drive(session, feet={"left": (0, 0.3)})
+    drive(session, presses=["policy"])
+    drive(session, **then)
+    drive(session, 45)
+    assert session.show()["driver"] == driver
+
+
+@pytest.mark.parametrize("pause", ["stop", "silence"])
+def test_a_head_that_turns_in_a_pause_leaves_no_jump(opened_session, pause):
+    session, turning = opened_session("atlas_mts"), {"turn": (0, 0, 0.03), "tracked": True}
+    drive(session, presses=["start"])
+    drive(session, 3, hands=FORWARD, head=turning)
+    if pause == "stop":
+        drive(session, presses=["stop"])
+    else:
+        session.hang_up()
+        session.tick()
+    drive(session, 10, head=turning)
+    drive(session, 3, hands=FORWARD, head=turning)
+    neck = np.array(session.take.columns["action"])[:, session._rig.embodiment.action_columns["neck_yaw"].start]
+    assert np.diff(neck) == pytest.approx([0.02] * 5, abs=0.011)
+
+
+def test_motion_that_waited_in_a_stalled_link_is_dropped(served, monkeypatch):
+    monkeypatch.setattr(server, "SILENCE_SECONDS", 0.05)
+    session, url = served("solo", "Obedient")
+    with connect(f"ws{url[4:]}socket", origin=url.rstrip("/"), proxy=None) as socket:
+        socket.send("{}")
+        until(lambda: session.frame)
+        time.sleep(0.3)
+        socket.send(json.dumps({"hands": FORWARD, "presses": ["start"]}))
+        until(lambda: session.take)
+        socket.send(json.dumps({"hands": {"right": {"move": (0, 0.01, 0)}}, "frames": 100}))
+        until(lambda: commanded(session, "right_hand")[1] > 0)
+    assert commanded(session, "right_hand")[0] == toy_rig.REST[0]
+
+
+def test_a_faulty_observation_stops_the_robot_and_costs_no_episode(opened_session, monkeypatch, tmp_path):
+    session = opened_session("solo", "Obedient")
+    drive(session, 4, hands=FORWARD, presses=["start"])
+    held = commanded(session, "right_hand")
+    with monkeypatch.context() as patch:
+        patch.setattr(rig_of(session), "floor", np.inf)
+        drive(session, 3, hands=FORWARD)
+    assert (commanded(session, "right_hand") == held).all()
+    assert "right_hand" in session.show()["problem"]
+    drive(session, presses=["keep"])
+    assert [len(each["action"]) for each in open_dataset(tmp_path / "démos 1")] == [3]
+
+
+def test_a_draft_does_not_favour_the_frames_before_a_takeover(opened_session, tmp_path):
+    record_one(opened_session("solo"), 3)
+    assert main(["init", str(tmp_path / "démos 1"), f"--out={tmp_path / 'mine.yaml'}"]) == 0
+    assert open_source(tmp_path / "mine.yaml").spec.early_frames is None
 
 
 def test_an_episode_that_could_not_be_written_can_be_kept_again(opened_session, monkeypatch, tmp_path):

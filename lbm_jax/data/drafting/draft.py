@@ -9,7 +9,7 @@ from typing import Any
 from lbm_jax.data.drafting.guesses import FieldGuess, Guesses, plain_name
 from lbm_jax.data.index import Index
 from lbm_jax.data.metadata import read_dataset
-from lbm_jax.data.provenance import read_import_note, stand_in_source
+from lbm_jax.data.provenance import is_teleoperated, read_import_note, stand_in_source
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic, builtin, storage
@@ -43,7 +43,7 @@ def write_draft(place: Location, out: Path, *, partial: bool = False) -> int:
     for other in (each for each in dataset.splits if each != name):
         data.append(f"# held_out_split: {on_one_line(other)}  # In place of that share.")
     if known := stand_in_source(dataset.folder):
-        body = list(_known(known, data))
+        body = list(_known(known, data, is_teleoperated(dataset.folder)))
     elif split.shards and (index := Index(split)).episode_starts[-1]:
         label = plain_name(_dataset_name(place))
         body = list(_guessed(Guesses(index, read_import_note(dataset.folder)), label, data, dataset.folder))
@@ -70,8 +70,8 @@ def _from_file(place: Location, out: Path) -> str:
     return relative.as_posix() if ".." in relative.parts else f"./{relative.as_posix()}"
 
 
-def _known(path: Path, data: list[str]) -> Iterator[str]:
-    """Of a recording by `lbm record`, which needs no guess."""
+def _known(path: Path, data: list[str], by_operator: bool) -> Iterator[str]:
+    """Of a stand-in, which needs no guess. An operator's corrections are not in an episode's early frames."""
     spec = load_yaml(path, SourceSpec)
     robot = spec.load_embodiment(path)
     yield from (f"  name: {robot.name}", f"  rate_hz: {robot.rate_hz:g}")
@@ -80,7 +80,8 @@ def _known(path: Path, data: list[str]) -> Iterator[str]:
         yield f"  {part}:"
         yield from (f"    - {on_one_line(field.model_dump(exclude_none=True))}" for field in getattr(robot, part))
     yield from ("", *data, f"cameras: {on_one_line({name: each.key for name, each in spec.cameras.items()})}")
-    for key, value in spec.model_dump(include={"state", "action", "language", "early_frames"}).items():
+    keys = {"state", "action", "language"} | (set() if by_operator else {"early_frames"})
+    for key, value in spec.model_dump(include=keys).items():
         yield f"{key}: {on_one_line(value)}"
 
 
