@@ -19,7 +19,7 @@ from lbm_jax.data.metadata import Feature, Split, read_dataset
 from lbm_jax.data.provenance import read_import_note, read_recording
 from lbm_jax.data.review import Review
 from lbm_jax.data.review_file import Decision, applied_decisions, review_path
-from lbm_jax.data.selection import Selection, Subset
+from lbm_jax.data.selection import Selection, Subset, is_held_out
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files.documents import Key, load_yaml
@@ -144,6 +144,8 @@ class Source:
         if not self.frame_count("training"):
             causes = ", ".join([*self.selection.filtered_frames, "held_out"])
             raise LbmError(f"{path}: no frame is left to train on. Loosen one of: {causes}.")
+        if not self.frame_count("held_out") and (is_held_out(self.index, spec) & ~self.review.accepted()).any():
+            notice(f"Warning: {path}: held_out: the review leaves no held-out episode. To evaluate, hold out more.")
         if not (planned.split.missing or self.review.cuts):
             kept = self.episode_count("training") + (0 if spec.held_out_split else self.episode_count("held_out"))
             _compare(path, "kept_episodes", spec.expect.kept_episodes, kept)

@@ -88,7 +88,7 @@ class Selection:
 
 
 def _select(index: Index, spec: SourceSpec, filters: Filters) -> Iterator[Rows]:
-    starts, held_out = index.episode_starts, _held_out(index, spec)
+    starts, held_out = index.episode_starts, is_held_out(index, spec)
     lengths = np.diff(starts)
     kept = lengths > 0
     for name, passes in (("exclude", filters.not_excluded()), ("keep_episodes", filters.kept_episodes())):
@@ -128,7 +128,7 @@ def _select(index: Index, spec: SourceSpec, filters: Filters) -> Iterator[Rows]:
             }
 
 
-def _held_out(index: Index, spec: SourceSpec) -> Bool[np.ndarray, " episodes"]:
+def is_held_out(index: Index, spec: SourceSpec) -> Bool[np.ndarray, " episodes"]:
     """Decided before any filter, so that no episode changes sides when a filter does, or when the dataset grows."""
     recorded = np.diff(index.episode_starts) > 0
     episodes = np.arange(len(recorded))

@@ -12,7 +12,7 @@ from lbm_jax.data.audit.report import find_faults
 from lbm_jax.data.audit.sample import sampled_steps
 from lbm_jax.data.audit.survey import Survey
 from lbm_jax.data.frames import Source
-from lbm_jax.data.metadata import read_dataset
+from lbm_jax.data.metadata import Dataset, read_dataset
 from lbm_jax.data.review import Review
 from lbm_jax.data.review_file import Decision, change_decision, decisions_so_far, review_path
 from lbm_jax.errors import LbmError
@@ -31,7 +31,6 @@ class Desk:
     def __init__(self, source: Source, decisions: Path | None) -> None:
         """`source` was opened with no review."""
         self._source, self._playback, index = source, Playback(source), source.index
-        self._dataset = read_dataset(index.split.folder)
         own = review_path(source.path, source.spec, index.split.folder)
         if not isinstance(path := decisions or own, Path):
             raise LbmError(f"{path} is in a bucket, where no review is written. Pass --decisions with a local file.")
@@ -90,11 +89,15 @@ class Desk:
         self._check(place)
         if (after.identity, after.steps) != (self._identity(place), self._lengths[place]):
             raise LbmError("The page shows another episode than the server has. Reload it.")
-        change_decision(self.path, self._dataset, before, after)
+        change_decision(self.path, self._dataset(), before, after)
         return after.model_dump(mode="json")
 
     def _decisions(self) -> dict[tuple[str, int], Decision]:
-        return decisions_so_far(self.path, self._dataset)
+        return decisions_so_far(self.path, self._dataset())
+
+    def _dataset(self) -> Dataset:
+        """As it is now: others may have decided on episodes that were appended since the start."""
+        return read_dataset(self._source.index.split.folder)
 
     def _identity(self, place: int) -> tuple[str, int]:
         spec = self._source.spec
@@ -119,6 +122,7 @@ class Desk:
         return {
             "place": place,
             "instruction": self._playback.first_instruction(place),
+            "failed": self._playback.has_failed(place),
             "findings": [
                 n for n, each in enumerate(self._findings) if self._in_split[place] and number in each.episodes
             ],

@@ -9,6 +9,7 @@ from PIL import Image
 from lbm_jax.data.audit.sample import spread
 from lbm_jax.data.fetching import Pictures
 from lbm_jax.data.frames import Source
+from lbm_jax.data.metadata import Feature
 from lbm_jax.data.pictures import encode_jpeg
 from lbm_jax.data.source import Idle
 from lbm_jax.files.site import picture_url
@@ -16,6 +17,7 @@ from lbm_jax.files.site import picture_url
 _LONGEST_SIDE, _QUALITY = 640, 88
 _PLOTTED_STEPS, _PLOTTED_VALUES = 400, 64
 _RLDS_FLAGS = ("is_first", "is_last", "is_terminal")
+_SUCCESS = "episode_metadata/success"
 
 
 class Playback:
@@ -26,6 +28,11 @@ class Playback:
         rows = self._instructions.alternatives(self._source.index.frames_of(episode))
         return self._instructions.texts[next(iter(rows[rows > 0]), 0)]
 
+    def has_failed(self, episode: int) -> bool:
+        index = self._source.index
+        feature = index.split.episode_features.get(_SUCCESS)
+        return bool(feature and _is_flag(feature) and not index.column(_SUCCESS)[episode, 0])
+
     def timeline(self, episode: int) -> dict[str, Any]:
         source, frames = self._source, self._source.index.frames_of(episode)
         lanes = {
@@ -33,7 +40,7 @@ class Playback:
             "filtered out": ~source.selection.has(frames),
         }
         for key, feature in source.index.split.step_features.items():
-            if (feature.kind, feature.dtype, feature.size, feature.ragged) == ("tensor", "bool", 1, False):
+            if _is_flag(feature):
                 lanes[key] = source.index.column(key)[frames, 0] != 0
         return {
             "lanes": [
@@ -69,6 +76,10 @@ class Playback:
             if width := np.ptp(values):
                 lines += [{"field": name, "values": each} for each in (values.T / width + 0.5).round(3).tolist()]
         return {"steps": (shown - frames[0]).tolist(), "lines": lines[:_PLOTTED_VALUES]}
+
+
+def _is_flag(feature: Feature) -> bool:
+    return (feature.kind, feature.dtype, feature.size, feature.ragged) == ("tensor", "bool", 1, False)
 
 
 def _runs(marked: Bool[np.ndarray, " steps"]) -> list[list[int]]:

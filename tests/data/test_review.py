@@ -95,6 +95,13 @@ def test_the_dataset_s_own_review_applies_as_it_grows_unless_it_is_turned_off(tm
     assert "Warning" not in printed.err
 
 
+def test_rejecting_the_only_held_out_episode_is_warned_of(folder, capsys):
+    reviewed(folder, REJECTED, held_out=0.05)
+    assert "Warning" not in capsys.readouterr().err
+    reviewed(folder, {"episode": 0, "rejected": True}, held_out=0.05)
+    assert "leaves no held-out episode" in capsys.readouterr().err
+
+
 def test_episodes_keep_their_numbers_in_a_partial_download(tmp_path):
     path, data = toys.write_source(tmp_path, toys.ARM, held_out=0), tmp_path / "arm data"
     write_review(data / REVIEW_FILE, REJECTED, TRIMMED)

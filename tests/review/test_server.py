@@ -83,6 +83,24 @@ def test_a_tab_cannot_overwrite_what_it_has_not_seen(path):
         assert second.decide(1, rejected=True) == stale | {"trim": [2, 5], "rejected": True}
 
 
+def test_a_server_keeps_decisions_on_episodes_that_were_appended_since_its_start(path):
+    with serving(path) as url, tab_on(url) as tab:
+        episode = toys.random_episodes(toys.ARM, [4])[0] | {"intervention": np.zeros(4, bool)}
+        toys.write_dataset(path.parent / "arm data", [episode])
+        with serving(path) as newer, tab_on(newer) as other:
+            other.decide(5, rejected=True)
+        tab.decide(2, rejected=True)
+    assert open_source(path).selection.filtered_frames == {"review": 4 + 3}
+
+
+def test_failed_episodes_are_marked(tmp_path):
+    with EpisodeWriter(tmp_path / "data") as writer:
+        for episode, success in zip(toys.random_episodes(toys.ARM, [4, 5]), (True, False), strict=True):
+            writer.add(episode, {"episode_metadata/success": success})
+    with serving(toys.write_source(tmp_path, toys.ARM, dataset="./data")) as url, tab_on(url) as tab:
+        assert [row["failed"] for row in tab.ask("page")["rows"]] == [False, True]
+
+
 def test_a_wrong_request_is_refused_and_the_next_is_answered(path):
     with serving(path) as url, tab_on(url) as tab:
         assert "no range of 7 steps" in tab.decide(0, trim=[3, 8])

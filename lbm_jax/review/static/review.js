@@ -95,10 +95,11 @@ async function move(by) {
 const title = ({ split, episode }) => (split === source.split ? `${episode}` : `${episode} of ${split}`);
 const range = (start, end) => `${start} to ${end - 1}`;
 
-function badges({ decision: { rejected, trim, instructions }, findings }) {
+function badges({ decision: { rejected, trim, instructions }, failed, findings }) {
   const badge = (text, kind = "") => element("span", { className: `badge ${kind}` }, text);
   return [
     rejected && badge("rejected", "rejected"),
+    failed && badge("failed", "finding"),
     trim && badge("trimmed"),
     instructions.length && badge(`+${instructions.length} text`),
     ...findings.map((n) => Object.assign(badge(source.findings[n].kind, "finding"), { title: source.findings[n].message })),
