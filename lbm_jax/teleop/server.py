@@ -53,14 +53,18 @@ def open_session(setup: Setup) -> Iterator[Session]:
     if stand_in:
         simulated = Recording(embodiment=embodiment.name, task=stand_in.task.name, renderer=RENDERER, seed=setup.seed)
     with contextlib.ExitStack() as stack:
-        executor = _executor(setup.policy, embodiment, stack) if setup.policy else None
+        policy, name = _open_policy(setup.policy, embodiment, stack) if setup.policy else (None, None)
+        executor = ChunkExecutor(policy, name) if policy else None
         note = TeleopNote(embodiment=embodiment.name, rate_hz=embodiment.rate_hz, simulated=simulated)
         recorder = stack.enter_context(recording(setup.out, note))
         rig = CheckedRig(
             stand_in or classes.instantiate("--rig", setup.rig or "", Rig), embodiment, setup.rig, setup.instruction
         )
         stack.callback(rig.close)
-        yield Session(rig, recorder, setup.grip, executor, setup.policy or "")
+        session = Session(rig, recorder, setup.grip, executor, setup.policy or "")
+        if policy:  # It compiles, and finds a missing camera.
+            policy.infer(session.observation(), name, 0)
+        yield session
 
 
 def serving(listener: socket.socket, session: Session) -> contextlib.AbstractContextManager[str]:
@@ -100,7 +104,8 @@ class _Seat:
                     session.hang_up()
 
 
-def _executor(run: str, embodiment: Embodiment, stack: contextlib.ExitStack) -> ChunkExecutor:
+def _open_policy(run: str, embodiment: Embodiment, stack: contextlib.ExitStack) -> tuple[Any, str | None]:
+    """With its name for the robot."""
     policy: Any = stack.enter_context(RemotePolicy(run)) if run.startswith(("ws://", "wss://")) else Policy.load(run)
     known = getattr(policy, "embodiments", ())
     if len(known) > 1 and embodiment.name not in known:
@@ -110,4 +115,4 @@ def _executor(run: str, embodiment: Embodiment, stack: contextlib.ExitStack) -> 
         raise LbmError(
             f"--policy: the robot of {run} differs from {embodiment.name} in '{key}'. Name one trained for it."
         )
-    return ChunkExecutor(policy, name)
+    return policy, name

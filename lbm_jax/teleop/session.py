@@ -38,8 +38,6 @@ class Session:
         self.frame: dict[str, Any] | None = None
         self._new_scene(recorder.next_attempt)
         recorder.expect(rig.embodiment, self._seen)
-        if executor:  # It compiles, and finds a missing camera.
-            executor.step(self._observation())
 
     def _new_scene(self, attempt: int) -> None:
         self._attempt, self._steering = attempt, Steering(self._rig, self._rig.reset(attempt), self._grip)
@@ -197,7 +195,7 @@ class Session:
     def _ask_policy(self) -> Float[np.ndarray, "steps action"] | None:
         assert self._executor
         try:
-            self._steering.follow(self._executor.step(self._observation()))
+            self._steering.follow(self._executor.step(self.observation()))
         except LbmError as error:
             self._problem = f"The policy gave no actions: {error}"
             self._stop()
@@ -205,7 +203,7 @@ class Session:
         planned = self._executor.upcoming(round(_PREVIEW_SECONDS * self._rig.robot.rate_hz))
         return np.vstack([self._steering.action, planned])
 
-    def _observation(self) -> dict[str, Any]:
+    def observation(self) -> dict[str, Any]:
         return {"images": self._seen.images, "state": self._seen.state, "prompt": self._seen.wordings[0]}
 
     def _wrist_forces(self) -> dict[str, float]:
