@@ -4,7 +4,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile --
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: setup demo test test-slow lint
+.PHONY: setup demo test test-slow peers lint
 
 # EXTRA=cuda or EXTRA=tpu adds JAX's support for that accelerator.
 setup: .venv/.ready
@@ -19,9 +19,12 @@ test: .venv/.ready-dev
 	  XLA_FLAGS='--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1' $(PYTEST)
 
 # The closed-loop learning check, jobs of several processes, faults, Slurm, installation, the pages, and TensorFlow's reader.
-test-slow: .venv/.ready-dev build/tensorflow/.ready build/skypilot/.ready build/openpi/.ready build/iwer/.ready
+test-slow: .venv/.ready-dev peers
 	LBM_TEST_OPENPI=build/openpi LBM_TEST_TENSORFLOW=build/tensorflow/bin/python LBM_TEST_SKYPILOT=build/skypilot/bin/python \
 	  LBM_TEST_IWER=build/iwer/node_modules/iwer/build/iwer.js $(PYTEST) --no-loadscope-reorder -m slow
+
+# Other projects that the slow tests check ours against.
+peers: build/tensorflow/.ready build/skypilot/.ready build/openpi/.ready build/iwer/.ready
 
 lint: .venv/.ready-dev
 	.venv/bin/ruff check .
@@ -47,7 +50,7 @@ build/tensorflow/.ready: constraints.txt
 	@touch $@
 
 # Without its pin of NumPy, so that it can run beside the simulator.
-build/openpi/.ready: .venv/.ready
+build/openpi/.ready: .venv/.ready-dev
 	.venv/bin/python $(PIP_INSTALL) --no-deps --upgrade --target build/openpi openpi-client==0.1.2
 	@touch $@
 
