@@ -103,12 +103,18 @@ def test_stop_holds_until_the_operator_has_let_go(opened_session):
 
 
 @pytest.mark.parametrize(
-    ("then", "driver"), [({}, "policy"), ({"presses": ["stop"]}, "operator"), ({"hands": FORWARD}, "operator")]
+    ("press", "then", "driver"),
+    [
+        ("policy", {}, "policy"),
+        ("policy", {"presses": ["stop"]}, "operator"),
+        ("policy", {"hands": FORWARD}, "operator"),
+        ("start", {"presses": ["stop"]}, "operator"),
+    ],
 )
-def test_a_policy_that_waits_for_a_step_to_end_can_be_called_off(opened_session, creeping, then, driver):
+def test_a_policy_that_waits_for_a_step_to_end_can_be_called_off(opened_session, creeping, press, then, driver):
     session = opened_session(policy="atlas")
     drive(session, feet={"left": (0, 0.3)})
-    drive(session, presses=["policy"])
+    drive(session, presses=[press])
     drive(session, **then)
     drive(session, 45)
     assert session.show()["driver"] == driver
