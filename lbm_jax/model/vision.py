@@ -24,7 +24,12 @@ class ConvStem(nnx.Module):
         )
 
     def __call__(self, pixels: UInt8[Array, "images size size 3"]) -> Float[Array, "images rows columns channels"]:
-        features = nnx.relu(self.embed(to_patches(pixels, self.patch).astype(jnp.float32) / 64 - 2))
+        patches, dtype = to_patches(pixels, self.patch).astype(jnp.float32) / 64 - 2, self.embed.dtype
+        # A product for each picture: as one thin product, the kernel's gradient is a sixth of a processor's step.
+        kernel = jnp.broadcast_to(self.embed.kernel[...].astype(dtype), (len(pixels), *self.embed.kernel.shape))
+        features = patches.reshape(len(pixels), -1, patches.shape[-1]).astype(dtype) @ kernel
+        assert self.embed.bias is not None
+        features = nnx.relu(features + self.embed.bias[...].astype(dtype)).reshape(*patches.shape[:-1], -1)
         for convolution in self.convolutions:
             features += nnx.relu(convolution(features))
         return features

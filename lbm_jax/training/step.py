@@ -100,29 +100,26 @@ class Trainer:
         schedule = make_schedule(self._config.optimizer, self._config.steps, learning_rate)
         compute = sharding.mean_over_devices(self._mesh, self.gradients)
         (loss, non_finite), gradients = compute((state.weights, frozen or {}, key), (batch, text))
-        updates, optimizer = make_optimizer(self._config.optimizer, schedule).update(
-            gradients, state.optimizer, state.weights
-        )
-        if self._config.model.image.encoder:
-            factor = self._config.optimizer.encoder_factor
-            updates = {path: update * factor if path.startswith(VIT) else update for path, update in updates.items()}
-        weights: Weights = optax.apply_updates(state.weights, updates)
-        # The average starts short, so that a brief run does not end with mostly initial weights.
-        decay = jnp.minimum(self._config.optimizer.ema_decay, state.step / (state.step + 9))
-        ema: Weights = optax.incremental_update(weights, state.ema, 1 - decay)
         metrics = {
             "loss": loss,
             "gradient_norm": optax.tree.norm(gradients),
             "learning_rate": schedule(state.step),
         }
         applied = jnp.isfinite(loss + metrics["gradient_norm"])
-
-        def choose(new: Array, old: Array) -> Array:
-            # A skipped step still counts, so that the batches and the learning rate keep to their schedules.
-            return jnp.where(applied, new, old) if jnp.issubdtype(new.dtype, jnp.floating) else new
-
-        state = jax.tree.map(choose, TrainState(state.step + 1, weights, ema, optimizer), state)
+        # Choosing between the two states array by array would copy them all.
+        state = jax.lax.cond(applied, lambda state: self._updated(state, gradients, schedule), _skipped, state)
         return state, Outcome(metrics, applied, batch.source, batch.frame, non_finite[batch.draw] > 0)
+
+    def _updated(self, state: TrainState, gradients: Weights, schedule: optax.Schedule) -> TrainState:
+        config = self._config.optimizer
+        updates, optimizer = make_optimizer(config, schedule).update(gradients, state.optimizer, state.weights)
+        if self._config.model.image.encoder:
+            factor = config.encoder_factor
+            updates = {path: update * factor if path.startswith(VIT) else update for path, update in updates.items()}
+        weights: Weights = optax.apply_updates(state.weights, updates)
+        # The average starts short, so that a brief run does not end with mostly initial weights.
+        decay = jnp.minimum(config.ema_decay, state.step / (state.step + 9))
+        return TrainState(state.step + 1, weights, optax.incremental_update(weights, state.ema, 1 - decay), optimizer)
 
     def gradients(self, whole: tuple[Weights, Weights, PRNGKeyArray], rows: Inputs) -> _Gradients:
         """What one device computes alone."""
@@ -165,3 +162,8 @@ class Trainer:
             return flow.sample_chunks(self.skeleton.bind(weights), batch.observation, text, noise(batch.draw), free)
 
         return batch.frame, sharding.by_device(self._mesh, chunks)((weights, jax.random.key(number)), (batch, text))
+
+
+def _skipped(state: TrainState) -> TrainState:
+    """The step still counts, so that the batches and the learning rate keep to their schedules."""
+    return jax.tree.map(lambda each: each + 1 if jnp.issubdtype(each.dtype, jnp.integer) else each, state)
