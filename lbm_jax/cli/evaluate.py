@@ -11,7 +11,7 @@ from lbm_jax.cli.tables import print_table
 from lbm_jax.errors import LbmError
 
 _PROTOCOL = "swap_instruction", "unseen_wording", "speed", "latency", "naive", "disturb", "shift"
-_CLOSED_LOOP_ONLY = "task", "robot", "episodes", "video", "workers", "batch_size", *_PROTOCOL
+_CLOSED_LOOP_ONLY = "task", "robot", "episodes", "video", "no_videos", "workers", "batch_size", *_PROTOCOL
 _OFFLINE_ONLY = "source", "samples", "data_root", "dataset", "drop", "drop_missing", "partial"
 
 
@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--unseen-wording", action="store_true", help="word the instructions as no recording does")
     group.add_argument("--video", type=options.path, metavar="FILE.mp4", help="film the first episode of each")
+    group.add_argument("--no-videos", action="store_true", help="film no success or failure for the log")
     group.add_argument("--speed", type=options.between(0.1, 10), metavar="X", help="a factor on the recorded pace")
     group.add_argument("--latency", type=options.between(0, 5), metavar="SECONDS", help="that each request takes")
     group.add_argument("--naive", action="store_true", help="switch chunks with no prefix or smoothing, to compare")
@@ -73,6 +74,7 @@ def _closed_loop(arguments: argparse.Namespace) -> None:
         robot_file=arguments.robot,
         out=out,
         film=arguments.video,
+        videos=not arguments.no_videos,
         euler_steps=arguments.euler_steps,
     )
     if arguments.json:

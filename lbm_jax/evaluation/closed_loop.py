@@ -45,6 +45,7 @@ def evaluate(
     robot_file: str | None = None,
     out: Path | None = None,
     film: Path | None = None,
+    videos: bool = True,
     euler_steps: int | None = None,
 ) -> list[Result]:
     """By default, every simulated robot and task that the run trained on. `film` gets the first episode of each."""
@@ -82,7 +83,7 @@ def evaluate(
         played = [play(policy, each, protocol, effort, folder, f"case_{n}") for n, each in enumerate(settings)]
         clips = [_clip(folder, each, case.rollouts[0]) for each, case in zip(settings, played, strict=True) if film]
         if out:
-            filmed = tuple(_with_videos(folder, *each) for each in zip(settings, played, strict=True))
+            filmed = tuple(map(functools.partial(_with_videos, folder), settings, played) if videos else played)
             versions = {each: importlib.metadata.version(each) for each in ("lbm-jax", "jax", "mujoco", "mink")}
             more = {"batch_size": effort.batch_size, "euler_steps": euler_steps, "gymnasium": robot and robot.gymnasium}
             noted = {key: repr(value) for key, value in more.items() if value}

@@ -68,7 +68,8 @@ def test_a_gymnasium_environment_is_logged_replayed_and_compared(toy_run, tmp_pa
 
     lbm("eval", toy_run, robot, "--episodes=4", "--out=fewer", "--video=fewer/first.mp4")
     np.testing.assert_equal(trajectories(tmp_path / "fewer"), trajectories(log))
-    lbm("eval", toy_run, robot_file(tmp_path, max_steps=1), "--episodes=4", "--out=shorter")
+    lbm("eval", toy_run, robot_file(tmp_path, max_steps=1), "--episodes=4", "--out=shorter", "--no-videos")
+    assert not (tmp_path / "shorter/videos").exists()
     compared = lbm("compare", log, "fewer", "shorter")
     assert compared["results"][0]["comparisons"][0]["test"] == "paired"
     assert "The logs differ in gymnasium" in compared["warnings"][0]
