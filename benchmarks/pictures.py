@@ -14,6 +14,7 @@ from lbm_jax.evaluation.video import FRAMES_PER_SECOND, Clip, frames
 from lbm_jax.sim.cameras import RayCamera
 from lbm_jax.sim.demonstration import perform, world_of
 from lbm_jax.sim.episode import Episode
+from lbm_jax.sim.script import Script
 from lbm_jax.sim.tasks import TASKS
 from lbm_jax.sim.world import SPECTATOR
 
@@ -25,7 +26,8 @@ STEPS = {"pick_place": 62, "sort": 165, "crouch_pick": 95, "step_and_place": 150
 def task_picture(name: str) -> Image.Image:
     robot, rng = ROBOTS.get(name, "atlas"), np.random.default_rng(0)
     world = world_of(robot, name)
-    list(itertools.islice(perform(Episode(world, TASKS[name], 0, rng), rng), STEPS.get(name, 105)))
+    episode = Episode(world, TASKS[name], 0, rng)
+    list(itertools.islice(perform(episode, Script(world, episode.start, rng)), STEPS.get(name, 105)))
     view = RayCamera(world.model, SPECTATOR, 2 * SIDE, 2 * SIDE).render(world.data)
     picture = Image.fromarray(view).reduce(2)
     ImageDraw.Draw(picture).text((8, SIDE - 24), f"{name}, on {robot}", "white", font_size=16)

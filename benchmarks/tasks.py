@@ -51,7 +51,7 @@ class Aimless:
 def expert(task: str, robot: str, seed: int, number: int, disturb: tuple[str, ...] = ()) -> Episode:
     rng = episode_rng("evaluate", robot, seed, number)
     episode = Episode(world_of(robot, task), TASKS[task], number, rng, disturb)
-    collections.deque(perform(episode, rng), 0)
+    collections.deque(perform(episode, Script(episode.world, episode.start, rng)), 0)
     return episode
 
 

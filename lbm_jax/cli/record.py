@@ -22,14 +22,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seed", type=options.whole_number, default=0, metavar="S", help="chooses the scenes (default: 0)"
     )
     options.add_disturb(parser)
+    late = "the expert notices a knock up to this late, as a policy does (default: 0)"
+    parser.add_argument("--reaction", type=options.between(0, 5), default=0, metavar="SECONDS", help=late)
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from lbm_jax.sim.recording import record
 
-    recorded = record(
-        arguments.embodiment, arguments.task, arguments.episodes, arguments.out, arguments.seed, arguments.disturb
-    )
+    how = {key: getattr(arguments, key) for key in ("seed", "disturb", "reaction")}
+    recorded = record(arguments.embodiment, arguments.task, arguments.episodes, arguments.out, **how)
     summary = f"{arguments.out} holds {recorded.episodes} episodes, from {recorded.attempts} attempts."
     print(json.dumps(dataclasses.asdict(recorded)) if arguments.json else summary)

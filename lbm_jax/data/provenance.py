@@ -22,6 +22,7 @@ class Recording(Document):
     renderer: str
     seed: int
     disturb: tuple[str, ...] = ()
+    reaction: float = 0
 
 
 class ImportNote(Document):

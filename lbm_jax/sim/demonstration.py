@@ -19,6 +19,7 @@ from lbm_jax.sim.world import World
 
 # Several wordings an episode, so that a policy cannot tell the scene from the wording.
 LANGUAGE_KEYS = ("language_instruction", "language_instruction_2", "language_instruction_3")
+MISTAKE_KEY = "mistake"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +34,9 @@ def world_of(embodiment: str, task: str) -> World:
     return World(find_stand_in(embodiment), find_task(task).add_scene)
 
 
-def perform(episode: Episode, rng: np.random.Generator) -> Iterator[Float[np.ndarray, " action"]]:
+def perform(episode: Episode, script: Script) -> Iterator[Float[np.ndarray, " action"]]:
     """Yields each of the expert's actions before it is done."""
-    moves = episode.task.expert(Script(episode.world, episode.start, rng), episode.goal)
+    moves = episode.task.expert(script, episode.goal)
     for chunk in itertools.islice(moves, episode.step_limit):
         if isinstance(chunk, Iterator):
             raise TypeError("the expert yielded a whole move. Play one with `yield from`")
@@ -46,13 +47,17 @@ def perform(episode: Episode, rng: np.random.Generator) -> Iterator[Float[np.nda
             return
 
 
-def demonstrate(embodiment: str, task_name: str, seed: int, disturb: Collection[str], attempt: int) -> Demonstration:
+def demonstrate(
+    embodiment: str, task_name: str, seed: int, disturb: Collection[str], attempt: int, reaction: float = 0
+) -> Demonstration:
     """Each step holds an observation, and the action that was taken after it."""
     world, task = world_of(embodiment, task_name), find_task(task_name)
     rng = episode_rng("record", embodiment, seed, attempt)
     episode = Episode(world, task, attempt, rng, disturb)
-    states, pictures, actions, stages = [], [], [], []
-    for action in perform(episode, rng):
+    script = Script(world, episode.start, rng, reaction)
+    times, states, pictures, actions, stages = [], [], [], [], []
+    for action in perform(episode, script):
+        times.append(world.data.time)
         states.append(np.concatenate(list(world.state().values())))
         pictures.append({camera: encode_png(picture) for camera, picture in world.images().items()})
         actions.append(action)
@@ -66,6 +71,7 @@ def demonstrate(embodiment: str, task_name: str, seed: int, disturb: Collection[
         "action": np.array(actions),
         "reward": np.arange(count) == count - 1,
         "discount": np.ones(count),
+        MISTAKE_KEY: np.array([any(start <= time < end for start, end in script.mistakes) for time in times]),
         **{
             key: [wordings[stage][number % len(wordings[stage])] for stage in stages]
             for key, number in zip(LANGUAGE_KEYS, chosen, strict=True)

@@ -18,7 +18,7 @@ from lbm_jax.parallel import ordered_map, usable_cores
 from lbm_jax.progress import progress_bar
 from lbm_jax.robot.embodiment import load_embodiment
 from lbm_jax.sim.cameras import RENDERER
-from lbm_jax.sim.demonstration import LANGUAGE_KEYS, demonstrate, world_of
+from lbm_jax.sim.demonstration import LANGUAGE_KEYS, MISTAKE_KEY, demonstrate, world_of
 from lbm_jax.sim.episode import check_disturbances
 from lbm_jax.sim.rehearsal import checked_task
 from lbm_jax.sim.robots import find_stand_in
@@ -35,13 +35,22 @@ class Recorded:
 
 
 def record(
-    embodiment: str, task: str, episodes: int, out: Path, seed: int = 0, disturb: tuple[str, ...] = ()
+    embodiment: str,
+    task: str,
+    episodes: int,
+    out: Path,
+    seed: int = 0,
+    disturb: tuple[str, ...] = (),
+    reaction: float = 0,
 ) -> Recorded:
     """Keeps the first `episodes` successful attempts. A folder that holds the start of them is continued."""
     robot, spec = find_stand_in(embodiment), load_embodiment(embodiment)
     found = checked_task(task, embodiment, with_expert=True)
     check_disturbances(disturb, [(world_of(embodiment, task), found)])
-    _claim(out, Recording(embodiment=embodiment, task=found.name, renderer=RENDERER, seed=seed, disturb=disturb))
+    if reaction and not disturb:
+        raise LbmError("--reaction: there is nothing to react to. Add --disturb.")
+    how = {"renderer": RENDERER, "seed": seed, "disturb": disturb, "reaction": reaction}
+    _claim(out, Recording.model_validate({"embodiment": embodiment, "task": found.name, **how}))
     features = {
         **{f"observation/{camera}": Feature("image", (IMAGE_SIZE, IMAGE_SIZE, 3)) for camera in robot.cameras},
         "observation/state": Feature("tensor", (spec.state_size,), "float32"),
@@ -49,6 +58,7 @@ def record(
         "reward": Feature("tensor", (), "float32"),
         "discount": Feature("tensor", (), "float32"),
         **dict.fromkeys(LANGUAGE_KEYS, Feature("text")),
+        **({MISTAKE_KEY: Feature("tensor", (), "bool")} if reaction else {}),
     }
     about = {"episode_metadata/attempt": Feature("tensor", (), "int64"), "episode_metadata/goal": Feature("text")}
     description = f"Scripted demonstrations of {found.name} on a MuJoCo stand-in for {embodiment}. Not real robot data."
@@ -57,7 +67,7 @@ def record(
         if writer.episodes:
             attempts = int(np.asarray(open_dataset(out)[-1].metadata["episode_metadata/attempt"])) + 1
         workers = min(usable_cores(), (episodes - writer.episodes) // _EPISODES_PER_WORKER)
-        attempt = functools.partial(demonstrate, embodiment, task, seed, disturb)
+        attempt = functools.partial(demonstrate, embodiment, task, seed, disturb, reaction=reaction)
         with (
             closing(ordered_map(attempt, itertools.count(attempts), workers)) as results,
             progress_bar(f"Recording {embodiment}", max(episodes, writer.episodes), writer.episodes) as update,
@@ -86,7 +96,8 @@ def _claim(out: Path, recording: Recording) -> None:
     if existing and existing != recording:
         raise LbmError(
             f"--out: {out} holds a recording of {existing.task} on {existing.embodiment} with seed {existing.seed}"
-            f"{' and --disturb ' + ','.join(existing.disturb) if existing.disturb else ''}. "
+            f"{' and --disturb ' + ','.join(existing.disturb) if existing.disturb else ''}"
+            f"{f' --reaction {existing.reaction:g}' if existing.reaction else ''}. "
             "Repeat those options to continue it, or name a new folder."
         )
     atomic.write_json(out / RECORDING_FILE, recording.model_dump())

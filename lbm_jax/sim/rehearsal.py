@@ -8,6 +8,7 @@ from lbm_jax.errors import LbmError, in_users_code
 from lbm_jax.files.paths import local_path
 from lbm_jax.sim.demonstration import perform, world_of
 from lbm_jax.sim.episode import ALL, Episode
+from lbm_jax.sim.script import Script
 from lbm_jax.sim.tasks import TASKS, find_task
 from lbm_jax.sim.tasks.task import Task
 
@@ -38,4 +39,4 @@ def _rehearse(episode: Episode, with_expert: bool) -> None:
                 raise TypeError("wordings: return a list of at least one text")
     episode.step(episode.start)
     if with_expert:
-        collections.deque(perform(episode, np.random.default_rng(0)), 0)
+        collections.deque(perform(episode, Script(episode.world, episode.start, np.random.default_rng(0))), 0)

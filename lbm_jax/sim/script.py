@@ -1,5 +1,6 @@
 """The moves that scripted experts are made of. Each is a generator, and the world takes a step after each yield."""
 
+import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ HOVER = np.array([0, 0, 0.1])
 # An expert first aims this far off and then corrects itself, so that the recordings show how to fix a poor approach.
 _AIM_SPREAD = np.array([0.02, 0.02, 0.01])
 _MOVED = 0.015  # Metres, at which an approach begins again.
+_ASTRAY = np.array([0.08, 0.08, 0])  # How far a hand that holds nothing may carry on sideways.
 _STRIDE, _STEP_HEIGHT = 0.22, 0.07
 _LEAN_STEPS, _SWING_STEPS, _STANCE_STEPS = 15, 18, 9
 
@@ -35,8 +37,12 @@ def closed_gripper(field: Field) -> Float[np.ndarray, " size"]:
 
 
 class Script:
-    def __init__(self, world: World, start: Float[np.ndarray, " action"], rng: np.random.Generator) -> None:
-        self.world, self.rng = world, rng
+    def __init__(
+        self, world: World, start: Float[np.ndarray, " action"], rng: np.random.Generator, reaction: float = 0
+    ) -> None:
+        """A grasp notices that its part has moved up to `reaction` seconds late."""
+        self.world, self.rng, self._reaction = world, rng, reaction
+        self.mistakes: list[tuple[float, float]] = []  # The simulated times between which such a grasp went wrong.
         self._start, self._action, self._columns = start, start.copy(), world.embodiment.action_columns
         self._fields = {field.name: field for field in world.embodiment.action}
 
@@ -71,20 +77,39 @@ class Script:
         def now() -> Float[np.ndarray, "hands size"]:
             return np.array([place() for place in places.values()])
 
-        def approach() -> Moves:
-            above = now()
+        def fingers() -> list[list[float]]:
+            return [self._action[self._columns[hand.replace("hand", "gripper")]].tolist() for hand in places]
+
+        def approach(seen: np.ndarray, moved: Callable[[], bool]) -> Moves:
+            above = seen.copy()
             above[:, :3] = above[:, :3] + HOVER + self.rng.uniform(-_AIM_SPREAD, _AIM_SPREAD, (len(places), 3))
             yield from self.move(21, **dict(zip(places, above, strict=True)))
             finish = np.where(np.arange(above.shape[1]) == 2, 1, 0.7)  # It is lined up before it is down.
-            yield from self._ease(18, dict(zip(places, now(), strict=True)), finish)
+            yield from self._ease(18, dict(zip(places, seen if moved() else now(), strict=True)), finish)
+
+        def carry_on(moves: Moves) -> Moves:
+            """As a policy does that is in the middle of a chunk."""
+            yield from moves
+            yield from self.grip(9, grip, *places)
+            yield from self.lift(9, HOVER[2], *places)
+            astray = self.rng.uniform(-_ASTRAY, _ASTRAY)
+            yield from self.move(15, **{hand: self.position(hand) + astray for hand in places})
 
         def moved_from(seen: np.ndarray) -> Callable[[], bool]:
             """By something else than the hands."""
             return lambda: abs(now() - seen)[:, :3].max() > _MOVED and not self.world.touching(part) & places.keys()
 
         while True:
-            if (yield from self.unless(moved_from(now()), approach())):
+            began, moved = self.world.data.time, moved_from(now())
+            moves = approach(now(), moved)
+            if has_closed := (yield from self.unless(moved, moves)):
                 yield from self.grip(9, grip, *places)
+            elif self._reaction:
+                late, before = self.rng.uniform(0, self._reaction) * self.world.embodiment.rate_hz, fingers()
+                yield from itertools.islice(carry_on(moves), round(late))
+                self.mistakes.append((began, self.world.data.time))
+                has_closed = fingers() != before
+            if has_closed:
                 if self.world.touching(part) >= places.keys():
                     return
                 yield from self.grip(7, 0, *places)

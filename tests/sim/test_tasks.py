@@ -95,11 +95,26 @@ def test_disturbances_are_part_of_a_recording(tmp_path, sim_root):
         record("ramen", "pick_place", 2, tmp_path)
 
 
+def test_a_late_expert_closes_on_nothing_and_its_mistake_is_marked(tmp_path):
+    record("ramen", "pick_place", 4, tmp_path, disturb=("knock",), reaction=1.6)
+    gripper, empty_grasps = world_of("ramen", "pick_place").embodiment.action_columns["right_gripper"], 0
+    for episode in open_dataset(tmp_path):
+        mistaken, is_closed = episode["mistake"], episode["action"][:, gripper][:, 0] < 0.01
+        noticed = mistaken.argmin()
+        assert noticed > 0
+        assert not mistaken[noticed:].any()
+        empty_grasps += is_closed[noticed - 1] and not is_closed[noticed + 7] and is_closed[noticed + 7 :].any()
+    assert empty_grasps > 0
+    with pytest.raises(LbmError, match=r"knock --reaction 1\.6"):
+        record("ramen", "pick_place", 5, tmp_path, disturb=("knock",))
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--task=tire", "ramen cannot do tire. Choose from: atlas"),
         ("--task=lid --disturb=push", "have no 'push'"),
+        ("--task=lid --reaction=1", "Add --disturb"),
         ("--task=absent.py:Mine", "absent.py"),
         ("--task=mine.py:Min", "Did you mean 'Mine'"),
         ("--task=mine.py:Mine", "abstract"),

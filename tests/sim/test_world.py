@@ -9,6 +9,7 @@ from lbm_jax.sim.cameras import RayCamera
 from lbm_jax.sim.demonstration import perform
 from lbm_jax.sim.episode import Episode
 from lbm_jax.sim.robots import STAND_INS
+from lbm_jax.sim.script import Script
 from lbm_jax.sim.seeds import episode_rng
 from lbm_jax.sim.tasks import find_task
 from lbm_jax.sim.world import World
@@ -72,7 +73,7 @@ def test_a_grasp_holds_by_contact_alone():
     world, rng = new_world("atlas_mts")[0], np.random.default_rng(0)
     world.model.geom_friction[world.model.body("red").geomadr[0], 0] = 0.001
     episode = Episode(world, TASK, 0, rng)
-    assert len(list(perform(episode, rng))) == episode.step_limit
+    assert len(list(perform(episode, Script(episode.world, episode.start, rng)))) == episode.step_limit
     assert not episode.progress.done
 
 
