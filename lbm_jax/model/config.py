@@ -52,6 +52,7 @@ class ModelConfig(Schema):
     mlp_ratio: PositiveInt = 2
     steps_per_token: PositiveInt = 8
     step_width: PositiveInt = 32
+    own_heads: bool = True  # Each embodiment adds its own residual to the shared head.
     history: int = pydantic.Field(default=0, ge=0, le=16)
     history_seconds: PositiveFloat = 0.1
     dtype: Literal["float32", "bfloat16", "auto"] = "float32"
@@ -86,6 +87,7 @@ class FlowConfig(Schema):
 
     draws: PositiveInt = 1
     divisor_floor: float = pydantic.Field(default=1.0, gt=0, le=1)
+    huber: float = pydantic.Field(default=0.0, ge=0)  # Larger errors count by their size, not its square. 0 is off.
     prefix_probability: float = pydantic.Field(default=0.1, ge=0, le=1)
     state_noise: float = pydantic.Field(default=0.05, ge=0)
     history_dropout: float = pydantic.Field(default=0.1, ge=0, le=1)

@@ -10,6 +10,7 @@ import numpy as np
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.network import VIT
 from lbm_jax.robot.batch import Batch, Text
+from lbm_jax.robot.layout import Layout
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -29,7 +30,7 @@ class Flops:
     sample: int
 
     @classmethod
-    def of(cls, config: ModelConfig, shapes: Shapes, draws: int) -> Self:
+    def of(cls, config: ModelConfig, layout: Layout, shapes: Shapes, draws: int) -> Self:
         def kernels(*prefixes: str) -> int:
             return sum(
                 math.prod(each) for path, each in shapes.items() if path.startswith(prefixes) and "/kernel" in path
@@ -47,10 +48,10 @@ class Flops:
         image += config.image.tokens * (kernels("pooling/embed", "pooling/project") + context)
         word = kernels("words/detect") + config.text.token_level * (kernels("word_tokens/") + context)
         blocks = kernels(*(f"dit/blocks/{name}" for name in ("attend", "merge", "expand", "contract")))
-        heads = 2 * config.horizon * math.prod(shapes["action_in/residual"][1:])
+        heads = 2 * config.horizon * layout.width("action") * config.step_width
         chunk = tokens * (blocks + kernels("token_")) + kernels("dit/blocks/modulate", "modulate/", "time_in/") + heads
         sample = draws * chunk + tokens * attended + kernels("pool_", "words/project") + context
-        state = math.prod(shapes["state_in/residual"][1:]) + context
+        state = layout.width("state") * config.width + context
         return cls(2 * image, 2 * state, 2 * word, 2 * sample)
 
     def of_step(self, batch: Batch, text: Text) -> int:

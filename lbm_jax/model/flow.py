@@ -53,7 +53,10 @@ def sample_losses(
     predicted = network.predict(context, noisy, network.modulation(context, level), committed)
 
     scored = batch.recorded[:, None] & body.step_mask[:, None] & ~committed
-    errors = jnp.where(scored, jnp.square(predicted - clean).sum(axis=-1), 0).sum(axis=-1)
+    squares = jnp.square(predicted - clean)
+    if config.huber:
+        squares /= (1 + jnp.sqrt(1 + squares / config.huber**2)) / 2  # The pseudo-Huber loss, without cancellation.
+    errors = jnp.where(scored, squares.sum(axis=-1), 0).sum(axis=-1)
     errors /= jnp.square(jnp.maximum(1 - time, config.divisor_floor))
     return errors.sum(axis=1) / jnp.maximum(scored.sum(axis=(1, 2)) * body.column_mask.sum(axis=1), 1)
 

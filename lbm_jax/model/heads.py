@@ -1,4 +1,4 @@
-"""Per-embodiment heads: a projection shared through slots, plus each embodiment's own residual."""
+"""The heads: a projection shared through slots, plus each embodiment's `own` residual."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,38 +9,43 @@ IndexMap = tuple[tuple[int, ...], ...]
 
 
 class _Head(nnx.Module):
-    def __init__(self, index_map: IndexMap, features: int, scale: float, rngs: nnx.Rngs) -> None:
+    def __init__(self, index_map: IndexMap, features: int, outputs: int, own: bool, scale: float, rngs: nnx.Rngs):
         self.index_map = index_map
         slots = max(1, 1 + max(map(max, index_map)))
         self.shared = nnx.Param(scale * rngs.params.normal((slots, features)))
-        self.residual = nnx.Param(jnp.zeros((len(index_map), len(index_map[0]), features)))
+        self.residual = nnx.Param(jnp.zeros((len(index_map), len(index_map[0]), features))) if own else None
+        self.residual_bias = nnx.Param(jnp.zeros((len(index_map), outputs))) if own else None
 
     def kernels(self, embodiment: Int[Array, " batch"]) -> Float[Array, "batch columns features"]:
         rows = np.array(self.index_map)
-        every = jnp.where(rows[..., None] >= 0, self.shared[...][np.maximum(rows, 0)] + self.residual[...], 0)
-        return every[embodiment]
+        every = self.shared[...][np.maximum(rows, 0)]
+        every = every if self.residual is None else every + self.residual[...]
+        return jnp.where(rows[..., None] >= 0, every, 0)[embodiment]
+
+    def biased(
+        self, outputs: Float[Array, "batch items outputs"], embodiment: Int[Array, " batch"]
+    ) -> Float[Array, "batch items outputs"]:
+        return outputs if self.residual_bias is None else outputs + self.residual_bias[...][embodiment, None]
 
 
 class InputHead(_Head):
-    def __init__(self, index_map: IndexMap, features: int, *, rngs: nnx.Rngs) -> None:
-        super().__init__(index_map, features, len(index_map[0]) ** -0.5, rngs)
-        self.residual_bias = nnx.Param(jnp.zeros((len(index_map), features)))
+    def __init__(self, index_map: IndexMap, features: int, own: bool, *, rngs: nnx.Rngs) -> None:
+        super().__init__(index_map, features, features, own, len(index_map[0]) ** -0.5, rngs)
 
     def __call__(
         self, values: Float[Array, "batch items columns"], embodiment: Int[Array, " batch"]
     ) -> Float[Array, "batch items features"]:
-        return values @ self.kernels(embodiment) + self.residual_bias[...][embodiment, None]
+        return self.biased(values @ self.kernels(embodiment), embodiment)
 
 
 class OutputHead(_Head):
     """Starts at zero, and computes in float32: bfloat16 would round a 30 cm reach to the millimetre."""
 
-    def __init__(self, index_map: IndexMap, features: int, *, rngs: nnx.Rngs) -> None:
-        super().__init__(index_map, features, 0.0, rngs)
-        self.residual_bias = nnx.Param(jnp.zeros((len(index_map), len(index_map[0]))))
+    def __init__(self, index_map: IndexMap, features: int, own: bool, *, rngs: nnx.Rngs) -> None:
+        super().__init__(index_map, features, len(index_map[0]), own, 0.0, rngs)
 
     def __call__(
         self, features: Float[Array, "batch items features"], embodiment: Int[Array, " batch"]
     ) -> Float[Array, "batch items columns"]:
         projected = jnp.einsum("bif,bcf->bic", features.astype(jnp.float32), self.kernels(embodiment))
-        return projected + self.residual_bias[...][embodiment, None]
+        return self.biased(projected, embodiment)

@@ -59,18 +59,18 @@ class Network(nnx.Module):
         channels = vit.transformer.width if vit else config.image.channels
         self.pooling = KeypointPooling(config.image, channels, width, dtype, rngs=rngs)
         self.cameras = nnx.Param(0.3 * rngs.params.normal((max(1, len(layout.cameras)), width)))
-        self.state_in = InputHead(layout.index_map("state"), width, rngs=rngs)
+        self.state_in = InputHead(layout.index_map("state"), width, config.own_heads, rngs=rngs)
         self.rate_in = linear(1, width)
         self.pool_in, self.pool_out = linear(2 * width, 2 * width), linear(2 * width, width)
         self.time_in = linear(2 * _TIME_FREQUENCIES, width)
 
-        self.action_in = InputHead(layout.index_map("action"), config.step_width, rngs=rngs)
+        self.action_in = InputHead(layout.index_map("action"), config.step_width, config.own_heads, rngs=rngs)
         self.step_flags = linear(2, config.step_width)
         self.token_in, self.token_out = linear(token_width, width), linear(width, token_width)
         self.positions = nnx.Param(0.5 * rngs.params.normal((config.horizon // config.steps_per_token, width)))
         self.dit = DiT(config, compute, rngs=rngs)
         self.modulate = nnx.Linear(width, 2 * width, kernel_init=nnx.initializers.zeros, dtype=dtype, rngs=rngs)
-        self.action_out = OutputHead(layout.index_map("action"), config.step_width, rngs=rngs)
+        self.action_out = OutputHead(layout.index_map("action"), config.step_width, config.own_heads, rngs=rngs)
         self.word_tokens = WordTokens(text_features, width, dtype, rngs=rngs) if config.text.token_level else None
         self.ages = nnx.Param(0.3 * rngs.params.normal((config.history, width))) if config.history else None
 

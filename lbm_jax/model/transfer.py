@@ -18,6 +18,8 @@ def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) ->
 
     def move(path: str, places: Sequence[tuple[int, ...]]) -> None:
         """Each of `places` is an index into the trained array, followed by one into the new."""
+        if path not in fresh or path not in trained:  # One of the two has only the shared head.
+            return
         weights[path] = np.array(fresh[path])
         for place in places:
             old, new = trained[path][place[: len(place) // 2]], place[len(place) // 2 :]

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from lbm_jax.model import flow
+from lbm_jax.model import flow, transfer
 from lbm_jax.model.sampler import Sampler
 from lbm_jax.robot.batch import Images, Observation
 from lbm_jax.training.sharding import make_mesh
@@ -85,6 +85,20 @@ def test_a_robot_trains_its_own_residuals_and_no_others(toy, gradients, embodime
     for path in residuals:
         assert found[path][embodiment].any()
         assert not found[path][1 - embodiment].any()
+
+
+def test_without_their_own_heads_robots_have_only_the_shared_one(toy, toy_mixture, batch):
+    shared = ToyModel(toy_mixture, toys.LARGE_DESIGN | {"model.own_heads": False})
+    dropped = toy.weights.keys() - shared.weights.keys()
+    assert dropped == {path for path in toy.weights if "residual" in path}
+    zeroed = toy.weights | {path: 0 * toy.weights[path] for path in dropped}
+    layout = toy.codec.layout
+    carried = transfer.carry_over(toy.weights, layout, shared.weights, layout)
+    losses = [
+        jax.jit(functools.partial(total_loss, model))(weights, batch, toy.text(batch))
+        for model, weights in ((toy, zeroed), (shared, carried))
+    ]
+    np.testing.assert_allclose(*losses, rtol=1e-5)
 
 
 def test_steps_past_the_end_of_an_episode_are_not_scored(toy, batch, gradients):
@@ -178,9 +192,24 @@ def test_an_earlier_state_and_earlier_pictures_reach_the_chunk(toy, batch, sampl
         )
 
 
-def test_both_modes_of_a_two_mode_target_are_kept(toy_mixture):
+def test_hubers_loss_is_the_square_of_a_small_error_and_grows_as_a_large_one_does(toy, batch):
+    def loss(huber, error):
+        """A network of zeros predicts zeros."""
+        network = toy.skeleton.bind(jax.tree.map(np.zeros_like, toy.weights))
+        target = batch._replace(actions=error * np.ones_like(batch.actions))
+        config = toy.config.flow.model_copy(update={"huber": huber, "prefix_probability": 0})
+        return flow.sample_losses(network, target, toy.text(batch), jax.random.key(0), config)[0]
+
+    found = jax.jit(jax.vmap(functools.partial(loss, 0.02)))(np.array([1e-4, 0.02, 1.5], "f"))
+    np.testing.assert_allclose(found, [1e-8, 2 * 0.02**2 * (2**0.5 - 1), 2 * 0.02 * (1.5 - 0.02)], rtol=1e-3)
+
+
+@pytest.mark.parametrize("huber", [0, 0.02])
+def test_both_modes_of_a_two_mode_target_are_kept(toy_mixture, huber):
     """The same observation leads to +1 or -1 everywhere. A regression would answer 0."""
-    toy = ToyModel(toy_mixture, {"steps": 1000, "model.width": 32, "optimizer.learning_rate": 3e-3})
+    toy = ToyModel(
+        toy_mixture, {"steps": 1000, "model.width": 32, "optimizer.learning_rate": 3e-3, "flow.huber": huber}
+    )
     trainer, batch = Trainer(toy.skeleton, toy.config, make_mesh(1, 8)), toy.batches().training(0)
     state, text, valid, rng = trainer.initial_state(), toy.text(batch), valid_values(batch), np.random.default_rng(0)
     for _ in range(toy.config.steps):

@@ -39,7 +39,7 @@ def test_the_count_of_operations_agrees_with_the_compilers(name):
     weights = {path: jax.ShapeDtypeStruct(shape, "float32") for path, shape in skeleton.shapes.items()}
     forward = jax.jit(lambda weights, *inputs: flow.sample_losses(skeleton.bind(weights), *inputs, config.flow))
     counted = forward.lower(weights, batch, text, jax.random.key(0)).cost_analysis()["flops"]
-    ours = Flops.of(config.model, skeleton.shapes, config.flow.draws).of_step(batch, text) / 3
+    ours = Flops.of(config.model, atlas_work.LAYOUT, skeleton.shapes, config.flow.draws).of_step(batch, text) / 3
     assert (0.8 if name == "tiny" else 0.97) < ours / counted <= 1
 
 

@@ -87,7 +87,8 @@ class Workload:
 
     def flops_per_step(self) -> float:
         config, size = self.config, self.config.batch_size
-        flops, states = Flops.of(config.model, self.skeleton.shapes, config.flow.draws), 1 + config.model.history
+        flops = Flops.of(config.model, self.outline.layout, self.skeleton.shapes, config.flow.draws)
+        states = 1 + config.model.history
         return flops.of_counts(round(self.images_per_step()), size * states, size * config.model.text.max_tokens, size)
 
 
