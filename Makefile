@@ -54,6 +54,11 @@ build/openpi/.ready: .venv/.ready-dev
 	.venv/bin/python $(PIP_INSTALL) --no-deps --upgrade --target build/openpi openpi-client==0.1.2
 	@touch $@
 
+# For benchmarks/claims. Without its pin of MuJoCo, so that it can run beside the policy.
+build/metaworld/.ready: | .venv/.ready-dev
+	.venv/bin/python $(PIP_INSTALL) --no-deps --upgrade --target build/metaworld metaworld==3.1.2 imageio==2.39.0
+	@touch $@
+
 # An emulated WebXR headset.
 build/iwer/.ready:
 	npm install --silent --prefix build/iwer --ignore-scripts --no-audit --no-fund --no-update-notifier iwer@2.5.0

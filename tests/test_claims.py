@@ -1,0 +1,80 @@
+import importlib
+import json
+import sys
+import threading
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / "benchmarks/results"
+CLAIMS = json.loads((RESULTS / "claims.json").read_text())
+COUNTING = "import pathlib, sys; open(sys.argv[1], 'a').write('x'); sys.exit(pathlib.Path('broken').exists())"
+
+
+@pytest.fixture
+def claims(monkeypatch):
+    """Its scripts import each other by their bare names."""
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/claims")
+    modules = {name: importlib.import_module(name) for name in ("lab", "protocol", "report", *CLAIMS)}
+    monkeypatch.setattr(modules["lab"], "_stopping", threading.Event())
+    return types.SimpleNamespace(**modules)
+
+
+@pytest.mark.parametrize("key", CLAIMS)
+def test_a_claim_follows_from_its_rollouts_and_the_page_gives_it(claims, key):
+    stored = json.loads((RESULTS / f"{key}.json").read_text())
+    found = claims.report.summarise(stored["sides"], getattr(claims, key).figure)["figure"]
+    assert found["value"] == CLAIMS[key] == stored["figure"]["value"]
+    np.testing.assert_allclose(found["interval"], stored["figure"]["interval"], rtol=0.1)
+    for side in stored["sides"].values():
+        assert len(side["outcomes"]) == 3
+        assert sum(len(each) for seed in side["outcomes"] for each in seed.values()) >= 200
+    assert len({len(side["tuning"]) for side in stored["sides"].values()}) == 1
+    row = next(line for line in (ROOT / "docs/claims.md").read_text().splitlines() if f"| `{key}` |" in line)
+    assert "| {:.3f} | {:.3f} to {:.3f} |".format(CLAIMS[key], *stored["figure"]["interval"]) in row
+    assert f"| {stored['core_minutes']} |" in row
+
+
+def test_a_job_runs_once_and_a_failed_one_again(claims, tmp_path, capsys):
+    def run(name):
+        return claims.lab.Lab(tmp_path).run(name, sys.executable, "-c", COUNTING, f"{name}.count")
+
+    claims.lab.at_once(run, ["a", "a", "b", "a"])
+    (tmp_path / "broken").touch()
+    with pytest.raises(SystemExit):
+        run("c")
+    assert "c.log" in capsys.readouterr().err
+    (tmp_path / "broken").unlink()
+    claims.lab.at_once(run, "abc")
+    assert [(tmp_path / f"{name}.count").read_text() for name in "abc"] == ["x", "x", "xx"]
+    with pytest.raises(SystemExit, match="another command"):
+        claims.lab.Lab(tmp_path).run("a", sys.executable, "-c", "")
+
+
+def test_the_candidate_is_chosen_on_scenes_that_no_figure_uses(claims):
+    played = []
+
+    def test(run, stage, scenes):
+        played.append((stage, scenes, *run))
+        return {"task": "1" if (run[0] == "b") == (stage == "tuning") else "0"}
+
+    side = claims.protocol.Side(
+        [{"x": "a"}, {"x": "b"}], lambda candidate, seed: (candidate["x"], seed), test
+    ).measure()
+    assert (side["chosen"], side["outcomes"]) == ({"x": "b"}, [{"task": "0"}] * 3)
+    finals = [("final", 2000 + seed, "b", seed) for seed in range(3)]
+    assert sorted(played) == [*finals, ("tuning", 1000, "a", 0), ("tuning", 1000, "b", 0)]
+
+
+def test_an_interval_widens_with_the_seeds_spread_and_pairs_the_scenes(claims):
+    def interval(figure, **sides):
+        sides = {name: {"outcomes": [{"task": each} for each in seeds]} for name, seeds in sides.items()}
+        return claims.report.summarise(sides, figure)["figure"]["interval"]
+
+    alike, apart = ["10" * 50] * 3, ["1" * ones + "0" * (100 - ones) for ones in (10, 50, 90)]
+    np.testing.assert_allclose(interval(lambda rates: rates["a"]["task"], a=alike), [0.443, 0.557], atol=0.01)
+    assert np.ptp(interval(lambda rates: rates["a"]["task"], a=apart)) > 0.5
+    assert interval(lambda rates: rates["a"]["task"] - rates["b"]["task"], a=apart, b=apart) == [0, 0]
