@@ -57,7 +57,10 @@ def summarise(sides: Mapping[str, dict], figure: Callable[[Rates], np.ndarray]) 
     }
 
 
-def publish(lab: Lab, key: str, sides: Mapping[str, dict], figure: Callable[[Rates], np.ndarray]) -> None:
+def publish(
+    lab: Lab, key: str, sides: Mapping[str, dict], figure: Callable[[Rates], np.ndarray], counts: bool = True
+) -> None:
+    """A figure that does not meet its claim's condition stays out of claims.json."""
     summary = summarise(sides, figure)
     cost = {
         "core_minutes": round(sum(job["seconds"] for job in lab.jobs.values()) / 60),
@@ -69,8 +72,9 @@ def publish(lab: Lab, key: str, sides: Mapping[str, dict], figure: Callable[[Rat
             RESULTS / f"{key}.json", {"format_version": 1, **summary, **cost, "sides": sides, "jobs": jobs}
         )
         claims = RESULTS / "claims.json"
-        before = json.loads(claims.read_text()) if claims.exists() else {}
-        atomic.write_json(claims, dict(sorted((before | {key: summary["figure"]["value"]}).items())))
+        kept = json.loads(claims.read_text()) if claims.exists() else {}
+        kept.pop(key, None)
+        atomic.write_json(claims, dict(sorted((kept | {key: summary["figure"]["value"]} if counts else kept).items())))
     plot_tasks(sides, summary, PLOTS / f"{key}.png")
     print(json.dumps({key: summary["figure"], "success": summary["success"]} | cost))
 
