@@ -13,6 +13,8 @@ def get_config() -> ConfigDict:
             "log_every": 50,
             "save_every": 500,
             "optimizer": {"learning_rate": 2e-3},
+            # docs/claims.md has the experiments that chose these.
+            "flow": {"huber": 0.02, "state_noise": 0.02},
             # Patches alone find coloured cubes, and a processor takes more steps in the time that a convolution costs.
             "model": {"image": {"convolutions": 0}},
         }

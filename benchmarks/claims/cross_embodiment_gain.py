@@ -6,21 +6,19 @@ from protocol import Side, learn, mixture, open_lab, play
 from stand_ins import source
 
 OTHERS = "atlas", "atlas_mts", "ramen"
-FEW, MANY, EPISODES = 21, 200, {"tuning": 60, "final": 100}
+FEW, MANY, EPISODES = 30, 200, {"tuning": 60, "final": 100}
 LEAST_BASELINE = 0.2  # Against less, any gain is large.
-RECIPE = {"steps": 5000, "flow.huber": 0.02}
-CANDIDATES = {"flow.state_noise": 0.02}, {"flow.state_noise": 0.05, "augment.shift": 0.03}
+CANDIDATES = {}, {"optimizer.weight_decay": 0.3}
+SCENES = 3000  # Those from 2000 on showed that the baseline needs more than 21 demonstrations.
 
 
 def train(lab: Lab, others: tuple[str, ...], config: dict, seed: int) -> str:
     """Each training seed has other demonstrations of `solo`. Every robot gets the same share of the samples."""
     episodes = {"solo": range(seed * FEW, (seed + 1) * FEW)} | dict.fromkeys(others, range(MANY))
-    sources, name = (
-        [source(lab, robot, "pick_place", each) for robot, each in episodes.items()],
-        "mixed" if others else "alone",
-    )
+    sources = [source(lab, robot, "pick_place", each) for robot, each in episodes.items()]
+    name = "mixed" if others else "alone"
     data = {"mixture": mixture(lab, name, dict.fromkeys(sources, 1)), "seed": seed}
-    return learn(lab, name, ["train", "tiny"], RECIPE | config | data)
+    return learn(lab, name, ["train", "tiny"], config | data)
 
 
 def figure(rates: report.Rates):
@@ -33,6 +31,7 @@ def main(lab: Lab) -> None:
             CANDIDATES,
             lambda candidate, seed: train(lab, others, candidate, seed),
             lambda run, stage, scenes: play(lab, run, scenes, EPISODES[stage], "--embodiment", "solo"),
+            SCENES,
         ).measure()
 
     sides = dict(zip(("alone", "mixed"), at_once(measure, ((), OTHERS)), strict=True))

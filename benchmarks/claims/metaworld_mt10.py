@@ -18,8 +18,8 @@ HERE = Path(__file__).resolve().parent
 DEMONSTRATIONS, EPISODES = 80, {"tuning": 10, "final": 20}  # Of each task.
 
 # Its episodes last about a second, so a chunk of 1.6 s would leave them nearly without feedback.
-RECIPE = {"steps": 5000, "model.steps_per_token": 4, "model.time_shift": 2}
-CANDIDATES = {"model.horizon": 8}, {"model.horizon": 4, "flow.huber": 0.02}
+RECIPE = {"steps": 5000, "model.steps_per_token": 4, "model.time_shift": 2, "flow.state_noise": 0.05}
+CANDIDATES = {"model.horizon": 8, "flow.huber": 0}, {"model.horizon": 4, "flow.huber": 0.02}
 
 SOURCE = {
     "embodiment": "sawyer.yaml",

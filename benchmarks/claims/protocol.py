@@ -13,7 +13,6 @@ from lbm_jax.evaluation.log import read_log
 
 SEEDS = 0, 1, 2
 TUNING_SCENES = 1000  # `lbm eval --seed`.
-FINAL_SCENES = 2000  # Plus the training seed, so that each policy of a side meets other scenes.
 
 
 def open_lab(description: str) -> Lab:
@@ -58,6 +57,7 @@ class Side:
     candidates: Sequence[Mapping[str, object]]
     train: Callable[[Mapping[str, object], int], str]
     test: Callable[[str, str, int], dict[str, str]]
+    scenes: int = 2000  # Of the final stage. The training seed is added, so that each policy meets other ones.
 
     def measure(self) -> dict:
         """The candidate that is best on the tuning scenes, with the first seed, is trained with each."""
@@ -66,5 +66,5 @@ class Side:
         return {
             "tuning": [{"candidate": a, "outcomes": b} for a, b in zip(self.candidates, tried, strict=True)],
             "chosen": chosen,
-            "outcomes": at_once(lambda seed: self.test(self.train(chosen, seed), "final", FINAL_SCENES + seed), SEEDS),
+            "outcomes": at_once(lambda seed: self.test(self.train(chosen, seed), "final", self.scenes + seed), SEEDS),
         }

@@ -5,12 +5,11 @@ from lab import LBM, Lab
 
 from lbm_jax.files import builtin
 
-_RECORDED = {False: 200, True: 100}  # Episodes, by whether they are disturbed.
-
 
 def source(lab: Lab, robot: str, task: str, episodes: range, *, disturbed: bool = False, **keys) -> str:
     """Records if need be, and returns a file that trains on all of `episodes` and no others."""
-    name, count = f"{robot}_{task}{'_recovering' * disturbed}", _RECORDED[disturbed]
+    name = f"{robot}_{task}{'_recovering' * disturbed}"
+    count = 200 if task in {"pick_place", "lid"} and not disturbed else 100  # The most that any experiment takes.
     assert episodes.stop <= count
     flags = ["--episodes", count, *["--disturb", "--reaction", 1.6, "--seed", 1] * disturbed, "--out", f"data/{name}"]
     lab.run(f"data/{name}", *LBM, "record", "--embodiment", robot, "--task", task, *flags)

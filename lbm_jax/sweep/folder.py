@@ -6,28 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import pydantic
 
 from lbm_jax.data.frames import Source
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic, builtin, cache, differences
-from lbm_jax.files.documents import Document, load_json, on_one_line
+from lbm_jax.files.documents import on_one_line
 from lbm_jax.sweep.objective import open_targets
 from lbm_jax.sweep.plan import Plan
+from lbm_jax.sweep.record import SWEEP_FILE, SweepRecord, read_sweep
 from lbm_jax.sweep.space import Candidate
 from lbm_jax.sweep.study import JOURNAL_FILE
-from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.record import MAY_CHANGE, SOURCE_MAY_CHANGE
 
-SWEEP_FILE, REPORT_FILE, RESULTS_FILE, BEST_FILE = "sweep.json", "report.html", "results.json", "best_mixture.yaml"
-
-
-class SweepRecord(Document):
-    id: str = ""
-    settings: dict[str, Any]
-    configs: dict[str, TrainConfig]
-    data: dict[str, dict[str, Any]] = pydantic.Field(default={})  # By source.
+REPORT_FILE, RESULTS_FILE, BEST_FILE = "report.html", "results.json", "best_mixture.yaml"
 
 
 def set_up(plan: Plan) -> tuple[SweepRecord, dict[str, Source]]:
@@ -55,7 +47,7 @@ def set_up(plan: Plan) -> tuple[SweepRecord, dict[str, Source]]:
 def check_same(plan: Plan) -> SweepRecord | None:
     """In all but the data. None if the sweep has not begun."""
     workdir = plan.request.workdir
-    if not (workdir / SWEEP_FILE).exists():
+    if not (before := read_sweep(workdir)):
         for name in (
             each for each in (JOURNAL_FILE, REPORT_FILE, RESULTS_FILE, BEST_FILE) if (workdir / each).exists()
         ):
@@ -63,7 +55,6 @@ def check_same(plan: Plan) -> SweepRecord | None:
                 f"--workdir: {workdir} has '{name}' but no {SWEEP_FILE}. Restore that, or name a new folder."
             )
         return None
-    before = load_json(workdir / SWEEP_FILE, SweepRecord)
     free: Any = {"configs": {"__all__": MAY_CHANGE - {"steps"} | {"seed"}}, "data": True}
     old, new = (each.model_dump(mode="json", exclude=free) for each in (before, _record(plan)))
     _refuse_differences(workdir, old["settings"] | old["configs"], new["settings"] | new["configs"])

@@ -56,7 +56,9 @@ class Legs:
         if stage.objective.finetune and (robot := plan.robot(stage)):
             hosts.wait_for_all("trained")
             changes = {".".join(keys): value for keys, value in leaves(stage.objective.finetune.config)}
-            config, tuning = open_request(str(robot), str(run.place), tuned[0].place, {}, changes | {"seed": leg.seed})
+            config, tuning = open_request(
+                str(robot), str(run.place), tuned[0].place, {}, changes | {"seed": leg.seed}, recipe=stage.former
+            )
             access = plan.request.access.only(tuning.mixture(config).sources())
             train(config, tuned[0].place, access, tuning=tuning, series=self._series)
 

@@ -15,6 +15,7 @@ from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import builtin
 from lbm_jax.files.documents import Key, load_yaml
 from lbm_jax.files.paths import Location
+from lbm_jax.sweep.record import read_sweep
 from lbm_jax.sweep.recorded import Recordings
 from lbm_jax.sweep.space import Candidate, Space
 from lbm_jax.sweep.spec import Bounds, SweepSpec
@@ -22,6 +23,7 @@ from lbm_jax.sweep.stage import Stage, check_varied
 from lbm_jax.sweep.strategies import drawn, planned_trials
 from lbm_jax.training.config import TrainConfig, config_keys
 from lbm_jax.training.finetuning.request import foreseen_config
+from lbm_jax.training.former_recipe import FORMER_KEYS
 
 DATA_FOLDER = "data"
 
@@ -70,7 +72,8 @@ class Plan:
 def make_plan(request: Request) -> Plan:
     path = builtin.find("sweep", request.file)
     spec, file = load_yaml(path, SweepSpec), Key(path)
-    search = Stage.search(path, spec, request.overrides)
+    before = read_sweep(request.workdir)
+    search = Stage.search(path, spec, request.overrides, FORMER_KEYS if before and before.has_former_recipe else {})
     stages = search, search.confirmation(path, spec, request.overrides)
     if spec.record and "mixture" in search.changes:
         raise LbmError(f"{file / 'record'}: these sources are the mixture, and the config names another. Remove one.")

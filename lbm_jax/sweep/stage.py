@@ -29,18 +29,20 @@ class Stage:
     where: Key  # The objective's.
     seeds: tuple[int, ...]
     pinned: tuple[str, ...] = ()  # Patterns of the keys in which the winner and the baseline must not differ.
+    former: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # `tiny`'s keys as the sweep began with them.
 
     @classmethod
-    def search(cls, path: Path, spec: SweepSpec, overrides: Mapping[str, str]) -> Self:
+    def search(cls, path: Path, spec: SweepSpec, overrides: Mapping[str, str], former: Mapping[str, Any]) -> Self:
         """`overrides` are the command's, and replace the file's."""
         base, changes = _base(path, spec.base), dotted(Key(path) / "config", spec.config)
+        changes = {**former, **changes} if base == "tiny" else changes
         if "mixture" in changes:
             changes["mixture"] = str(builtin.find("mixture", str(changes["mixture"]), named_in=path))
         config = _config(Key(path) / "config", base, changes, overrides)
         seeds = tuple(range(config.seed, config.seed + spec.budget.seeds))
         if config.seed + 2 * _FRESH_SEEDS >= 2**31:
             raise LbmError(f"{path}: the config's seed leaves no room for those after it. Lower it.")
-        return cls(base, changes | dict(overrides), config, spec.objective, Key(path) / "objective", seeds)
+        return cls(base, changes | dict(overrides), config, spec.objective, Key(path) / "objective", seeds, (), former)
 
     def confirmation(self, path: Path, spec: SweepSpec, overrides: Mapping[str, str]) -> "Stage":
         """With a base of its own, it takes none of the search's changes."""
@@ -50,10 +52,13 @@ class Stage:
             raise LbmError(f"{where / 'config' / key}: the search's config sets this. Remove it.")
         pinned = (*changes, *(("steps", "batch_size", "model.*") if own.base else ()))
         base, changes = (_base(path, own.base), changes) if own.base else (self.base, self.changes | changes)
+        changes = {**self.former, **changes} if base == "tiny" else changes
         config = _config(where / "config", base, changes, overrides)
         seeds = tuple(self.seeds[0] + _FRESH_SEEDS + number for number in range(own.seeds))
         objective, place = (own.objective, where / "objective") if own.objective else (self.objective, self.where)
-        return Stage(base, changes | dict(overrides), config, objective, place, seeds, pinned if seeds else ())
+        return Stage(
+            base, changes | dict(overrides), config, objective, place, seeds, pinned if seeds else (), self.former
+        )
 
     def with_keys(self, keys: Mapping[str, Any], where: object = "The trial's config") -> TrainConfig:
         return _changed(self.config, keys, where)

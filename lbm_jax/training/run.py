@@ -25,6 +25,7 @@ from lbm_jax.training import hosts, metrics
 from lbm_jax.training.checkpoints import Checkpoints
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning
+from lbm_jax.training.former_recipe import as_begun
 from lbm_jax.training.loop import run_loop
 from lbm_jax.training.meter import Meter
 from lbm_jax.training.outputs import open_outputs
@@ -62,6 +63,7 @@ def train(
         metrics.import_wandb()
     with _retryable(BucketOutage), run.locked() if hosts.is_lead() else contextlib.nullcontext():
         before, start = _find_start(run, config)
+        config = as_begun(config, before) if before and not allow_changes else config
         with run.staging():
             with hosts.lead_first():
                 prepared = prepare(config, access, mesh, before, tuning, () if tuning else series.room)

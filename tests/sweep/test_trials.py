@@ -15,6 +15,8 @@ from lbm_jax.cli.main import main
 from lbm_jax.errors import StorageError
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.sweep import legs, objective, worker
+from lbm_jax.sweep.folder import set_up
+from lbm_jax.sweep.plan import Request, make_plan
 from lbm_jax.training import run
 from lbm_jax.training.meter import Meter
 from lbm_jax.training.series import Series
@@ -158,6 +160,23 @@ def test_the_objective_may_be_a_fine_tune_for_another_robot(write_sweep, sweep, 
     tuned = load_bundle(runs_of(results)["search-1/seed-0-tuned-at-6"]).manifest
     assert (tuned.default_embodiment, tuned.step, tuned.inherited[0].probability) == ("new", 2, 1)
     assert len({row["score"] for row in results["ranking"]}) == 2
+
+
+def test_a_sweep_that_began_with_the_former_recipe_keeps_it(write_sweep, sweep, tmp_path):
+    toys.write_robot_file(tmp_path, toys.ARM | {"name": "new"})
+    finetune = {"robot": "new.yaml", "config": {"steps": 2, "batch_size": 4, "held_out_batches": 0}}
+    target, former = {"finetune": finetune, "samples": 2}, {"huber": 0, "state_noise": 0.05}
+    workdir = tmp_path / "la recherche"
+    set_up(make_plan(Request(str(write_sweep(objective=target, config={"flow": former})), workdir)))
+    file = write_sweep(objective=target)
+    assert "flow.huber" in sweep(file, status=2)
+
+    record = json.loads((workdir / "sweep.json").read_text())
+    for config in record["configs"].values():
+        del config["flow"]["huber"]
+    (workdir / "sweep.json").write_text(json.dumps(record))
+    flows = [json.loads((run / "config.json").read_text())["flow"] for run in runs_of(sweep(file)).values()]
+    assert [{key: flow[key] for key in former} for flow in flows] == [former] * 4
 
 
 def test_what_the_data_cannot_give_is_refused_before_anything_trains(write_sweep, sweep, tmp_path):

@@ -37,8 +37,9 @@ def open_request(
     overrides: Mapping[str, Any],
     *,
     scratch: bool = False,
+    recipe: Mapping[str, Any] | None = None,
 ) -> tuple[TrainConfig, Tuning]:
-    """`choices` replace keys of the file's `finetune`, and `overrides` those of its `config`."""
+    """`choices` replace keys of the file's `finetune`, `overrides` those of its `config`, and that `recipe`'s."""
     if robot not in builtin.names("source") and os.path.isdir(robot):
         raise LbmError(f"{robot} is a folder. Draft its robot's file with `lbm init`, and name that.")
     path = builtin.find("source", robot)
@@ -69,6 +70,8 @@ def open_request(
         check_pattern(where("freeze"), pattern, tuning.base.weights)
     manifest = tuning.base.manifest
     values = _recipe(manifest.model, manifest.mixture, "scratch" if scratch else spec.mode)
+    for key, value in (recipe or {}).items():
+        set_key(values, key, value, "The recipe")
     _override_nested(values, spec.config, Key(path, ("finetune", "config")))
     for key, value in overrides.items():
         _override(values, key, value, f"--config.{key}")
