@@ -48,6 +48,9 @@ class Aimless:
         return {"actions": np.linspace(start, self._last, 24)[np.minimum(np.arange(48), 23)]}
 
 
+FOOT_NOISE = 0.008  # Metres.
+
+
 def expert(task: str, robot: str, seed: int, number: int, disturb: tuple[str, ...] = ()) -> Episode:
     rng = episode_rng("evaluate", robot, seed, number)
     episode = Episode(world_of(robot, task), TASKS[task], number, rng, disturb)
@@ -73,7 +76,7 @@ def open_floor() -> World:
     return World(STAND_INS["atlas"], lambda spec: None)
 
 
-def walks(rng: np.random.Generator, heading: float, noise: float = 0.008) -> bool:
+def walks(rng: np.random.Generator, heading: float) -> bool:
     """Six steps, in chunks as a policy gives them. Each foot position has noise of its own, and so has each chunk."""
     world, way = open_floor(), 0.6 * np.array([np.cos(heading), np.sin(heading)])
     world.reset(world.home_action, {})
@@ -83,7 +86,7 @@ def walks(rng: np.random.Generator, heading: float, noise: float = 0.008) -> boo
     for start in range(0, len(plan), 24):
         chunk = plan[start : start + 48].copy()
         for foot in FEET:
-            offsets = rng.normal(0, noise, (len(chunk), 3)) + rng.normal(0, noise, 3)
+            offsets = rng.normal(0, FOOT_NOISE, (len(chunk), 3)) + rng.normal(0, FOOT_NOISE, 3)
             chunk[:, world.embodiment.action_columns[foot]][:, :3] += offsets
         for step in range(min(24, len(chunk))):
             world.step(chunk[step:])

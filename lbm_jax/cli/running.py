@@ -51,7 +51,7 @@ def joined(arguments: argparse.Namespace) -> Iterator[None]:
 def train(arguments: argparse.Namespace, config: "TrainConfig", tuning: "Tuning | None" = None) -> None:
     from lbm_jax.training import hosts, run
 
-    flags = {"profile": arguments.profile, "allow_changes": arguments.allow_changes}
+    flags = {"profile": arguments.profile, "allow_changes": arguments.allow_changes, "given": arguments.overrides}
     policy = run.train(config, arguments.workdir, options.access(arguments), tuning=tuning, **flags)
     if hosts.is_lead():
         print(f"Policy: {policy}")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 MIN_SPEED, MAX_SPEED = 0.1, 10.0
+MAX_DELAY = 2.0  # Seconds.
 SMOOTHING_SECONDS = 0.06
 
 _LEAD = 2  # Steps. They give the smoothing a position and a velocity to go on from.
@@ -68,7 +69,7 @@ class ChunkExecutor:
         *,
         speed: float = 1.0,
         latency: float = 0.2,
-        max_delay: float = 2.0,
+        max_delay: float = MAX_DELAY,
         smoothing: float = SMOOTHING_SECONDS,
         seed: int = 0,
     ) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 KEY_VARIABLE = "LBM_API_KEY"
+SCHEMES = "ws://", "wss://"
 
 _FIXED = "embodiment", "rate_hz", "chunk_steps", "history_steps", "state", "action"
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Int
 
 from lbm_jax.data.index import Index
-from lbm_jax.data.indexing import is_indexed
+from lbm_jax.data.indexing import is_numbers
 from lbm_jax.data.metadata import Feature
 from lbm_jax.data.review import Review
 from lbm_jax.data.table import Rows, Table
@@ -50,7 +50,7 @@ def apply_transform(columns: Columns, name: str, source: Path) -> None:
     module, _, function_name = name.rpartition(":")
     where = f"{source}: transform"
     path = _find_module(where, module, source.parent)
-    stored = {key: each for key, each in columns.features.items() if each.kind == "tensor" and is_indexed(each)}
+    stored = {key: each for key, each in columns.features.items() if is_numbers(each)}
     loaded: dict[str, Any] = {}
     sizes: dict[str, int] = {}
 

@@ -15,7 +15,7 @@ from lbm_jax.data.examples import StoredEpisode
 from lbm_jax.data.metadata import STEPS, Feature, Shard, Split
 from lbm_jax.data.records import Record
 from lbm_jax.data.table import pack_texts
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import BucketOutage, LbmError
 from lbm_jax.files import cache, storage
 from lbm_jax.parallel import ordered_map, usable_cores
 from lbm_jax.progress import progress_bar
@@ -35,6 +35,10 @@ def is_indexed(feature: Feature) -> bool:
     if feature.kind == "tensor":
         return 0 < feature.size <= MAX_COLUMN_VALUES
     return feature.kind == "text" or (feature.kind, feature.dtype) == ("image", "uint8")
+
+
+def is_numbers(feature: Feature) -> bool:
+    return feature.kind == "tensor" and is_indexed(feature)
 
 
 def indexed_features(split: Split) -> dict[str, Feature]:
@@ -90,6 +94,8 @@ def text_table(name: str) -> str:
 def _build(split: Split, job: tuple[Shard, Any], wait: bool = False) -> LbmError | None:
     try:
         (cache.entry if wait else cache.try_entry)(_KIND, job[1], functools.partial(_index, split, job[0]))
+    except BucketOutage:  # The shard may be whole, and the next would fail too.
+        raise
     except LbmError as error:
         return error
     return None

@@ -25,6 +25,12 @@ class Recording(Document):
     reaction: float = 0
 
 
+class TeleopNote(Document):
+    embodiment: str
+    rate_hz: float
+    simulated: Recording | None = None
+
+
 class ImportNote(Document):
     format: str
     origin: str
@@ -47,7 +53,13 @@ def read_import_note(folder: Location) -> ImportNote | None:
 
 
 def is_teleoperated(folder: Location) -> bool:
-    return bool((listing := storage.list_folder(folder)) and TELEOP_FILE in listing.files)
+    return storage.has_file(folder, TELEOP_FILE)
+
+
+def recorded_rate(folder: Location) -> float | None:
+    """In Hz, where an import or a teleoperation has noted it."""
+    note = read_import_note(folder) or _read(folder, TELEOP_FILE, TeleopNote)
+    return note.rate_hz if note else None
 
 
 def stand_in_source(folder: Location) -> Path | None:
@@ -65,5 +77,4 @@ def check_out(out: Path, note: str) -> None:
 
 
 def _read(folder: Location, name: str, schema: type[Note]) -> Note | None:
-    listing = storage.list_folder(folder)
-    return load_json(folder / name, schema) if listing and name in listing.files else None
+    return load_json(folder / name, schema) if storage.has_file(folder, name) else None

@@ -97,9 +97,8 @@ def _claimed(out: Path, note: Resizing) -> Iterator[dict[str, storage.Stamp]]:
 
 
 def _copy_notes(folder: Location, out: Path) -> None:
-    listing = storage.list_folder(folder)
     for name in (RECORDING_FILE, IMPORT_FILE, TELEOP_FILE):
-        if listing and name in listing.files:
+        if storage.has_file(folder, name):
             atomic.write_json(out / name, read_json(folder / name))
 
 

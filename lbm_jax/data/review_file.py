@@ -96,8 +96,8 @@ def applied_decisions(source: Path, spec: SourceSpec, dataset: Dataset) -> tuple
 
 def own_decisions(dataset: Dataset) -> tuple[Decision, ...]:
     """Those in the dataset's folder, if it has any."""
-    listing = storage.list_folder(dataset.folder)
-    return read_decisions(dataset.folder / REVIEW_FILE, dataset) if listing and REVIEW_FILE in listing.files else ()
+    has_any = storage.has_file(dataset.folder, REVIEW_FILE)
+    return read_decisions(dataset.folder / REVIEW_FILE, dataset) if has_any else ()
 
 
 def decisions_so_far(path: Path, dataset: Dataset) -> dict[tuple[str, int], Decision]:

@@ -9,13 +9,13 @@ from lbm_jax.data.frames import PlannedSource, Source, open_source
 from lbm_jax.data.indexing import is_indexed
 from lbm_jax.data.metadata import read_dataset
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.provenance import stand_in_source
+from lbm_jax.data.provenance import recorded_rate, stand_in_source
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import builtin, storage
 from lbm_jax.files.documents import has_key
 from lbm_jax.files.paths import Location, location
-from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.robot.embodiment import MAX_RATE_HZ, Embodiment
 
 
 def open_target(target: str, access: Access) -> tuple[Source, ...]:
@@ -65,8 +65,9 @@ def _open_dataset(place: Location, access: Access) -> Source:
         part: [{"name": labels[key], "kind": "vector", "size": features[key].size} for key in found]
         for part, found in keys.items()
     }
+    rate = min(recorded_rate(dataset.folder) or ASSUMED_RATE_HZ, MAX_RATE_HZ)
     spec = {
-        "description": f"It has no source file, so its features are taken as plain vectors at {ASSUMED_RATE_HZ} Hz.",
+        "description": f"It has no source file, so its features are taken as plain vectors at {rate:g} Hz.",
         "embodiment": "unknown",
         "dataset": str(dataset.folder),
         "split": name,
@@ -75,9 +76,7 @@ def _open_dataset(place: Location, access: Access) -> Source:
         "language": [key for key, each in features.items() if each.kind == "text"],
         **{part: {labels[key]: key for key in found} for part, found in keys.items()},
     }
-    embodiment = Embodiment.model_validate(
-        {"name": "unknown", "rate_hz": ASSUMED_RATE_HZ, "cameras": list(cameras)} | fields
-    )
+    embodiment = Embodiment.model_validate({"name": "unknown", "rate_hz": rate, "cameras": list(cameras)} | fields)
     path = Path(str(storage.absolute(place)))
     access = dataclasses.replace(access, datasets={path.stem: dataset.folder})
     return Source(PlannedSource.of(path, SourceSpec.model_validate(spec), embodiment, access))

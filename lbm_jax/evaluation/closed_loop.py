@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lbm_jax.client.remote import RemotePolicy
+from lbm_jax.client.remote import SCHEMES, RemotePolicy
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.evaluation import cases, video
 from lbm_jax.evaluation.lanes import Job, Request, run_lanes
@@ -51,13 +51,12 @@ def evaluate(
     """By default, every simulated robot and task that the run trained on. `film` gets the first episode of each."""
     if film:
         video.check_name(film)
-    if out and out.exists() and (out.is_file() or any(out.iterdir())):
-        raise LbmError(f"--out: {out} is already there. Name a new folder.")
+    out = out and atomic.new_folder(out)
     robot = load_robot(robot_file, embodiment) if robot_file else None
     name = robot.name if robot else embodiment
     with contextlib.ExitStack() as stack:
         policy: Policy | RemotePolicy
-        if str(run).startswith(("ws://", "wss://")):
+        if str(run).startswith(SCHEMES):
             if euler_steps:
                 raise LbmError("--euler-steps: the server has its own. Give the flag to `lbm serve`.")
             policy, bundle = stack.enter_context(RemotePolicy(str(run))), None

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.evaluation.log import Protocol, Rollout
+from lbm_jax.evaluation.log import Failure, Protocol, Rollout
 from lbm_jax.robot.embodiment import Embodiment
 from lbm_jax.robot.environment import Environment
 from lbm_jax.sim.seeds import episode_rng
@@ -41,10 +41,13 @@ class GymnasiumScene:
         rng = episode_rng("evaluate", "gymnasium", self._protocol.seed, episode)
         self._observation, _ = self._env.reset(seed=int(rng.integers(_LOWEST_SEED, 2**31)))
         self._episode, self._steps, self._reported = episode, 0, False
-        self._succeeded = self._terminated = self._truncated = False
+        self._succeeded = self._terminated = self._truncated = self._unstable = False
         return rng
 
     def step(self, preview: Float[np.ndarray, "preview_steps action"]) -> None:
+        if not np.isfinite(preview[0]).all():
+            self._steps, self._unstable = self._steps + 1, True
+            return
         action = self._action(self._env.action_space, preview[0])
         self._observation, _, self._terminated, self._truncated, info = self._env.step(action)
         self._steps, key, info = self._steps + 1, self._keys.success, {"terminated": self._terminated} | info
@@ -53,16 +56,19 @@ class GymnasiumScene:
             raise LbmError(f"{self._where}.success: no step's info had '{key}'. {suggest(key, map(str, info))}")
 
     def is_over(self) -> bool:
-        return bool(self._succeeded or self._terminated or self._truncated or self._steps >= self._limit)
+        return bool(
+            self._succeeded or self._terminated or self._truncated or self._unstable or self._steps >= self._limit
+        )
 
     def outcome(self) -> Rollout:
+        cause: Failure = "unstable" if self._unstable else "ended" if self._terminated else "timeout"
         return Rollout(
             episode=self._episode,
             goal="default",
             prompts=(self.prompt(),),
             succeeded=self._succeeded,
             stages=int(self._succeeded),
-            failure=None if self._succeeded else "ended" if self._terminated else "timeout",
+            failure=None if self._succeeded else cause,
             seconds=self._steps / self.rate_hz,
             followed=self._succeeded,
             moved_original=False,

@@ -58,6 +58,11 @@ class Case(Schema):
     stages: tuple[str, ...] = pydantic.Field(min_length=1)  # The last one is success.
     rollouts: tuple[Rollout, ...] = pydantic.Field(min_length=1)
 
+    @property
+    def stage_counts(self) -> dict[str, int]:
+        """The rollouts that reached each."""
+        return {name: sum(each.stages > before for each in self.rollouts) for before, name in enumerate(self.stages)}
+
 
 class Log(Document):
     policy: str  # As it was named on the command line.

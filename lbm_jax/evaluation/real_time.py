@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from lbm_jax.client.executor import SMOOTHING_SECONDS, ChunkExecutor
+from lbm_jax.client.executor import MAX_DELAY, SMOOTHING_SECONDS, ChunkExecutor
 from lbm_jax.errors import LbmError
 from lbm_jax.robot import geometry
 
@@ -16,9 +16,8 @@ class SimulatedExecutor(ChunkExecutor):
     """`naive` commits and smooths nothing: it jumps to the new chunk's action for the present."""
 
     def __init__(self, policy: Any, embodiment: str, *, speed: float, latency: float, naive: bool, seed: int) -> None:
-        super().__init__(
-            policy, embodiment, speed=speed, latency=latency, smoothing=0 if naive else SMOOTHING_SECONDS, seed=seed
-        )
+        timing = {"latency": latency, "max_delay": latency + MAX_DELAY, "smoothing": 0 if naive else SMOOTHING_SECONDS}
+        super().__init__(policy, embodiment, speed=speed, seed=seed, **timing)
         self._naive, self._delay, self._steps, self.held_steps = naive, self._latencies[0], 0, 0
         self._due: tuple[int, Future[Any], Callable[[], Any]] | None = None
         self.wanted: list[Float[np.ndarray, " action"]] = []  # Before the limits.

@@ -32,7 +32,6 @@ class Result:
     def of(cls, case: Case) -> Self:
         outcomes = case.rollouts
         times = [outcome.seconds for outcome in outcomes if outcome.succeeded]
-        low, high = binomtest(len(times), len(outcomes)).proportion_ci(0.95, "wilson")
         seams = {
             name: [each for outcome in outcomes for each in outcome.seam_accelerations[name]]
             for name in outcomes[0].seam_accelerations
@@ -42,15 +41,20 @@ class Result:
             case.task,
             episodes=len(outcomes),
             successes=len(times),
-            interval=(float(low), float(high)),
+            interval=wilson(len(times), len(outcomes)),
             seconds=statistics.fmean(times) if times else None,
             followed=sum(outcome.followed for outcome in outcomes),
             moved_original=sum(outcome.moved_original for outcome in outcomes),
             held_steps=sum(outcome.held_steps for outcome in outcomes),
             seam_acceleration={name: statistics.fmean(each) for name, each in seams.items() if each},
-            stages={name: sum(each.stages > before for each in outcomes) for before, name in enumerate(case.stages)},
+            stages=case.stage_counts,
             failures=dict(collections.Counter(str(each.failure) for each in outcomes if each.failure).most_common()),
         )
+
+
+def wilson(wins: int, total: int) -> tuple[float, float]:
+    low, high = binomtest(wins, total).proportion_ci(0.95, "wilson")
+    return float(low), float(high)
 
 
 def results_table(results: Sequence[Result], *, swapped: bool = False) -> tuple[list[str], list[list[str]]]:

@@ -33,6 +33,15 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def new_folder(out: Path) -> Path:
+    """Where `creating_folder` can put the folder that `--out` names."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise LbmError(f"--out: {out} is already there, and not empty. Name a new folder.")
+    if out.resolve() == Path.cwd():
+        raise LbmError(f"--out: {out} is the working directory, which cannot be replaced. Name a new folder.")
+    return out.resolve()
+
+
 @contextlib.contextmanager
 def creating_folder(path: Path, *, alone: bool = False) -> Iterator[Path]:
     """Yields a scratch folder, which becomes `path` if the block succeeds and no other process got there first.

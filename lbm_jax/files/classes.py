@@ -2,10 +2,17 @@
 
 import importlib
 import runpy
+import sys
 from typing import Any
 
 from lbm_jax.errors import LbmError, in_users_code, suggest
 from lbm_jax.files.paths import local_path
+
+
+def file_of(name: str) -> object:
+    """That of a class which has been instantiated, as a traceback names it."""
+    module = name.rpartition(":")[0]
+    return local_path(module) if module.endswith(".py") else getattr(sys.modules.get(module), "__file__", module)
 
 
 def instantiate(flag: str, name: str, base: type) -> Any:

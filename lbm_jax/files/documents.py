@@ -48,9 +48,10 @@ class Document(Schema):
     @classmethod
     def _refuse_newer_versions(cls, data: Any) -> Any:
         newest = cls.model_fields["format_version"].default
-        version = data.get("format_version", newest) if isinstance(data, dict) else newest
-        if str(version) not in map(str, range(1, newest + 1)):
-            raise ValueError(f"format_version is {version}, and this release reads up to {newest}. Upgrade lbm-jax")
+        version = data.get("format_version") if isinstance(data, dict) else None
+        if version is not None and str(version) not in map(str, range(1, newest + 1)):
+            remedy = "Upgrade lbm-jax" if re.fullmatch(r"[1-9]\d*", str(version)) else f"Write {newest}"
+            raise ValueError(f"format_version is {version}, and this release reads up to {newest}. {remedy}")
         return data
 
 

@@ -36,6 +36,10 @@ def list_folder(folder: Location) -> Listing | None:
     return Listing(stamps, [entry.name for entry in entries if entry.is_dir()])
 
 
+def has_file(folder: Location, name: str) -> bool:
+    return name in buckets.list_folder(folder)[0] if isinstance(folder, BucketPath) else (folder / name).is_file()
+
+
 def absolute(path: Location) -> Location:
     return path.resolve() if isinstance(path, Path) else path
 

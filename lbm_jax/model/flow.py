@@ -25,7 +25,7 @@ def _time(level: Float[Array, "*shape"], shift: float) -> Float[Array, "*shape"]
 def sample_losses(
     network: Network, batch: Batch, text: Text, key: PRNGKeyArray, config: FlowConfig
 ) -> Float[Array, " batch"]:
-    """Each sample's weighted mean squared error. Its noise depends on `key` and its place in the draw alone."""
+    """Each sample's weighted mean loss. Its noise depends on `key` and its place in the draw alone."""
     body, (_, horizon, width) = batch.observation.body, batch.actions.shape
 
     def randomness(place: Array) -> tuple[Array, Array, Array]:
@@ -43,7 +43,7 @@ def sample_losses(
     length = jnp.ceil(uniform[:, 1] * (body.step_mask.sum(axis=1, keepdims=True) - 1))
     committed = jnp.arange(horizon) < jnp.where(uniform[:, 2] < config.prefix_probability, length, 0)[..., None]
 
-    valid = body.step_mask[:, None, :, None] & body.column_mask[:, None, None, :]
+    valid = body.chunk_mask[:, None]
     clean = jnp.where(valid, batch.actions[:, None], 0)
     step_time = jnp.where(committed, 1, time[..., None])[..., None]
     # An exact state gives the hand's target away once it moves, and the image encoder would then learn little.
@@ -79,5 +79,4 @@ def sample_chunks(
         now, then = _time(jnp.stack([step, step + 1]) / steps, network.config.time_shift)
         return jnp.where(committed[..., None], x, x + (predicted - x) * (then - now) / (1 - now))
 
-    valid = observation.body.step_mask[..., None] & observation.body.column_mask[:, None]
-    return jax.lax.fori_loop(0, steps, advance, jnp.where(valid, start, 0))
+    return jax.lax.fori_loop(0, steps, advance, jnp.where(observation.body.chunk_mask, start, 0))

@@ -113,7 +113,7 @@ class Network(nnx.Module):
         """The clean chunk. Committed steps are given clean."""
         body, (batch, draws, horizon, _) = context.body, noisy.shape
         chunks, tokens = batch * draws, horizon // self.config.steps_per_token
-        valid = body.step_mask[:, None, :, None] & body.column_mask[:, None, None, :]
+        valid = body.chunk_mask[:, None]
         exists = jnp.broadcast_to(body.step_mask[:, None], committed.shape)
         steps = self.action_in(jnp.where(valid, noisy, 0).reshape(batch, draws * horizon, -1), body.embodiment)
         flags = self.step_flags(jnp.stack([~exists, committed & exists], axis=-1).astype(steps.dtype))

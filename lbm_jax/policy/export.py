@@ -6,7 +6,6 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
 from lbm_jax.model.pretrained import checkpoint, hub
 from lbm_jax.policy.bundle import TEXT_FOLDER, save_bundle
@@ -17,12 +16,8 @@ _UNUSED = "decoder.", "lm_head.", "vision_model.", "visual_projection."  # T5's 
 
 def export(run: str, out: Path) -> int:
     """Returns the bytes written."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise LbmError(f"--out: {out} is not empty. Name a new folder.")
-    if out.resolve() == Path.cwd():
-        raise LbmError(f"--out: {out} is the working directory, which cannot be replaced. Name a new folder.")
-    bundle = open_bundle(run)
-    with atomic.creating_folder(out.resolve()) as folder:
+    out, bundle = atomic.new_folder(out), open_bundle(run)
+    with atomic.creating_folder(out) as folder:
         _copy_encoder(bundle.text_encoder().pretrained, folder / TEXT_FOLDER)
         contained = {"contained": hub.digest(folder / TEXT_FOLDER, "text")}
         reference = bundle.manifest.text_encoder.model_copy(update=contained)

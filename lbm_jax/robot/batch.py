@@ -27,6 +27,10 @@ class Proprioception(NamedTuple):
     step_mask: Bool[Array, "batch time"]
     column_mask: Bool[Array, "batch action"]
 
+    @property
+    def chunk_mask(self) -> Bool[Array, "batch time action"]:
+        return self.step_mask[:, :, None] & self.column_mask[:, None]
+
 
 class Text(NamedTuple):
     tokens: Float[Array, "batch length features"]

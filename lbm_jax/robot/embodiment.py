@@ -98,6 +98,11 @@ class Field(Schema):
         return self
 
     @property
+    def stroke(self) -> float:
+        """Of a gripper, from closed to open."""
+        return (self.open or 0) - (self.closed or 0)
+
+    @property
     def encoded_size(self) -> int:
         """The model sees every pose as xyz and two matrix rows, whatever the robot's own convention."""
         return 9 if self.kind == "pose" else self.size

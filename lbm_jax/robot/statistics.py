@@ -84,7 +84,7 @@ def _resolution(fields: Sequence[Field]) -> Float[np.ndarray, " columns"]:
         if field.kind == "pose":
             columns += [of_units] * 3 + [_ROTATION_RESOLUTION] * 6
         elif field.kind == "gripper":
-            columns += [0.05 * abs((field.open or 0) - (field.closed or 0))] * field.size
+            columns += [0.05 * abs(field.stroke)] * field.size
         else:
             of_kind = {"joints": of_units, "wrench": _WRENCH_RESOLUTION}
             columns += [of_kind.get(field.kind, _UNITLESS_RESOLUTION)] * field.size

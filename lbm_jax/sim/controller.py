@@ -34,7 +34,7 @@ def site_pose(data: mujoco.MjData, name: str) -> Float[np.ndarray, " 9"]:
 class WholeBodyController:
     def __init__(self, model: mujoco.MjModel, robot: StandIn, embodiment: Embodiment) -> None:
         """`model` is the robot without its scene."""
-        self._robot, self._embodiment, self._columns = robot, embodiment, embodiment.action_columns
+        self._robot, self._columns = robot, embodiment.action_columns
         self._seconds, self.preview_steps = 1 / embodiment.rate_hz, PREVIEW_STEPS if robot.legs else 1
         self._address = {model.joint(i).name: model.jnt_qposadr[i] for i in range(model.njnt)}
         self._servos = model.jnt_qposadr[model.actuator_trnid[:, 0]]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
 from lbm_jax.parallel import ordered_map, usable_cores
 from lbm_jax.progress import progress_bar
-from lbm_jax.robot.embodiment import load_embodiment
+from lbm_jax.robot.embodiment import Embodiment, load_embodiment
 from lbm_jax.sim.cameras import RENDERER
 from lbm_jax.sim.demonstration import LANGUAGE_KEYS, MISTAKE_KEY, demonstrate, world_of
 from lbm_jax.sim.episode import check_disturbances
@@ -32,6 +33,17 @@ _EPISODES_PER_WORKER = 8  # Fewer do not repay starting a process.
 class Recorded:
     episodes: int
     attempts: int
+
+
+def step_features(robot: Embodiment, pictures: Mapping[str, tuple[int, ...]]) -> dict[str, Feature]:
+    """What the stand-ins' sources read, of an expert or of an operator. `pictures` has each camera's shape."""
+    return {
+        **{f"observation/{camera}": Feature("image", shape, "uint8") for camera, shape in pictures.items()},
+        **({"observation/state": Feature("tensor", (robot.state_size,), "float32")} if robot.state else {}),
+        "action": Feature("tensor", (robot.action_size,), "float32"),
+        **dict.fromkeys(("reward", "discount"), Feature("tensor", (), "float32")),
+        **dict.fromkeys(LANGUAGE_KEYS, Feature("text")),
+    }
 
 
 def record(
@@ -52,12 +64,7 @@ def record(
     how = {"renderer": RENDERER, "seed": seed, "disturb": disturb, "reaction": reaction}
     _claim(out, Recording.model_validate({"embodiment": embodiment, "task": found.name, **how}))
     features = {
-        **{f"observation/{camera}": Feature("image", (IMAGE_SIZE, IMAGE_SIZE, 3)) for camera in robot.cameras},
-        "observation/state": Feature("tensor", (spec.state_size,), "float32"),
-        "action": Feature("tensor", (spec.action_size,), "float32"),
-        "reward": Feature("tensor", (), "float32"),
-        "discount": Feature("tensor", (), "float32"),
-        **dict.fromkeys(LANGUAGE_KEYS, Feature("text")),
+        **step_features(spec, dict.fromkeys(robot.cameras, (IMAGE_SIZE, IMAGE_SIZE, 3))),
         **({MISTAKE_KEY: Feature("tensor", (), "bool")} if reaction else {}),
     }
     about = {"episode_metadata/attempt": Feature("tensor", (), "int64"), "episode_metadata/goal": Feature("text")}

@@ -5,7 +5,7 @@ import collections
 import numpy as np
 
 from lbm_jax.errors import LbmError, in_users_code
-from lbm_jax.files.paths import local_path
+from lbm_jax.files.classes import file_of
 from lbm_jax.sim.demonstration import perform, world_of
 from lbm_jax.sim.episode import ALL, Episode
 from lbm_jax.sim.script import Script
@@ -21,7 +21,7 @@ def checked_task(name: str, stand_in: str, *, with_expert: bool = False) -> Task
         try:
             _rehearse(Episode(world_of(stand_in, name), task, 0, np.random.default_rng(0), [ALL]), with_expert)
         except Exception as error:  # The user's own code.
-            file = local_path(name.rpartition(":")[0])
+            file = file_of(name)
             raise LbmError(f"--task: {in_users_code(file, error)}. Correct it as docs/own-task.md says.") from None
     return task
 

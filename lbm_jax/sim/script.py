@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import Field
+from lbm_jax.sim.curves import STRIDE, eased, swing
 from lbm_jax.sim.footwork import FEET
 from lbm_jax.sim.world import World
 
@@ -21,7 +22,6 @@ HOVER = np.array([0, 0, 0.1])
 _AIM_SPREAD = np.array([0.02, 0.02, 0.01])
 _MOVED = 0.015  # Metres, at which an approach begins again.
 _ASTRAY = np.array([0.08, 0.08, 0])  # How far a hand that holds nothing may carry on sideways.
-_STRIDE, _STEP_HEIGHT = 0.22, 0.07
 _LEAN_STEPS, _SWING_STEPS, _STANCE_STEPS = 15, 18, 9
 
 
@@ -61,7 +61,7 @@ class Script:
         """Each path is a function from 0 to 1."""
         for step in range(1, steps + 1):
             for name, path in paths.items():
-                self._set(name, np.asarray(path(float(_eased(step / steps)))))
+                self._set(name, np.asarray(path(float(eased(step / steps)))))
             yield self._action.copy()
 
     def grip(self, steps: int, share: float, *hands: str) -> Moves:
@@ -130,16 +130,14 @@ class Script:
 
     def walk(self, forward: float, left: float) -> Moves:
         """Each foot steps up to the other in turn, and the hands and torso go along."""
-        strides = int(np.ceil(np.hypot(forward, left) / _STRIDE))
+        strides = int(np.ceil(np.hypot(forward, left) / STRIDE))
         stride, plan = np.array([forward, left, 0]) / max(1, strides), list(self.move(_LEAN_STEPS))
         for foot in (FEET[::-1] if left > 0 else FEET) * strides:
             starts = {name: self.position(name) for name in (foot, "torso", "right_hand", "left_hand")}
             for step in range(1, _SWING_STEPS + _STANCE_STEPS + 1):
                 for name, start in starts.items():
                     self._set(name, start + stride / 2 * step / (_SWING_STEPS + _STANCE_STEPS))
-                swing = min(step / _SWING_STEPS, 1)
-                height = np.array([0, 0, _STEP_HEIGHT * np.sin(np.pi * swing)])
-                self._set(foot, starts[foot] + stride * _eased((swing - 0.15) / 0.7) + height)
+                self._set(foot, starts[foot] + swing(stride, min(step / _SWING_STEPS, 1)))
                 plan.append(self._action.copy())
         planned = np.array(plan)
         return (planned[step:] for step in range(len(planned)))
@@ -149,15 +147,10 @@ class Script:
         origins = {name: self._action[self._columns[name]][: len(target)].copy() for name, target in targets.items()}
         for step in range(1, steps + 1):
             for name, origin in origins.items():
-                self._set(name, origin + (targets[name] - origin) * _eased(step / steps / finish))
+                self._set(name, origin + (targets[name] - origin) * eased(step / steps / finish))
             yield self._action.copy()
 
     def _set(self, field: str, values: Float[np.ndarray, " size"]) -> None:
         if self._fields[field].kind == "pose" and len(values) > 3:
             values = geometry.from_rows(values, "rows")
         self._action[self._columns[field]][: len(values)] = values
-
-
-def _eased(phase: float | np.ndarray) -> np.ndarray:
-    phase = np.clip(phase, 0, 1)
-    return phase**2 * (3 - 2 * phase)

@@ -17,7 +17,7 @@ from lbm_jax.sweep.plan import Plan
 from lbm_jax.sweep.record import SWEEP_FILE, SweepRecord, read_sweep
 from lbm_jax.sweep.space import Candidate
 from lbm_jax.sweep.study import JOURNAL_FILE
-from lbm_jax.training.record import MAY_CHANGE, SOURCE_MAY_CHANGE
+from lbm_jax.training.record import MAY_CHANGE, MODEL_MAY_CHANGE, SOURCE_MAY_CHANGE
 
 REPORT_FILE, RESULTS_FILE, BEST_FILE = "report.html", "results.json", "best_mixture.yaml"
 
@@ -55,7 +55,8 @@ def check_same(plan: Plan) -> SweepRecord | None:
                 f"--workdir: {workdir} has '{name}' but no {SWEEP_FILE}. Restore that, or name a new folder."
             )
         return None
-    free: Any = {"configs": {"__all__": MAY_CHANGE - {"steps"} | {"seed"}}, "data": True}
+    keys = dict.fromkeys(MAY_CHANGE - {"steps"} | {"seed"}, True) | {"model": MODEL_MAY_CHANGE - {"euler_steps"}}
+    free: Any = {"configs": {"__all__": keys}, "data": True}
     old, new = (each.model_dump(mode="json", exclude=free) for each in (before, _record(plan)))
     _refuse_differences(workdir, old["settings"] | old["configs"], new["settings"] | new["configs"])
     return before

@@ -11,10 +11,9 @@ from lbm_jax.files.documents import Schema
 from lbm_jax.sweep import folder
 from lbm_jax.sweep.plan import Plan
 from lbm_jax.sweep.space import Candidate
-from lbm_jax.sweep.stage import Stage
+from lbm_jax.sweep.stage import Stage, dotted
 from lbm_jax.sweep.study import TRIALS_FOLDER
 from lbm_jax.training import hosts
-from lbm_jax.training.config import leaves
 from lbm_jax.training.finetuning.request import open_request
 from lbm_jax.training.metrics import METRICS_FILE
 from lbm_jax.training.run import train
@@ -55,10 +54,8 @@ class Legs:
         train(config, run.place, plan.access, until=leg.until, series=self._series)
         if stage.objective.finetune and (robot := plan.robot(stage)):
             hosts.wait_for_all("trained")
-            changes = {".".join(keys): value for keys, value in leaves(stage.objective.finetune.config)}
-            config, tuning = open_request(
-                str(robot), str(run.place), tuned[0].place, {}, changes | {"seed": leg.seed}, recipe=stage.former
-            )
+            changes = dotted(stage.where / "finetune" / "config", stage.objective.finetune.config) | {"seed": leg.seed}
+            config, tuning = open_request(str(robot), str(run.place), tuned[0].place, {}, changes, former=stage.former)
             access = plan.request.access.only(tuning.mixture(config).sources())
             train(config, tuned[0].place, access, tuning=tuning, series=self._series)
 

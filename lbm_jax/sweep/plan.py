@@ -23,7 +23,6 @@ from lbm_jax.sweep.stage import Stage, check_varied
 from lbm_jax.sweep.strategies import drawn, planned_trials
 from lbm_jax.training.config import TrainConfig, config_keys
 from lbm_jax.training.finetuning.request import foreseen_config
-from lbm_jax.training.former_recipe import FORMER_KEYS
 
 DATA_FOLDER = "data"
 
@@ -73,7 +72,7 @@ def make_plan(request: Request) -> Plan:
     path = builtin.find("sweep", request.file)
     spec, file = load_yaml(path, SweepSpec), Key(path)
     before = read_sweep(request.workdir)
-    search = Stage.search(path, spec, request.overrides, FORMER_KEYS if before and before.has_former_recipe else {})
+    search = Stage.search(path, spec, request.overrides, bool(before and before.has_former_recipe))
     stages = search, search.confirmation(path, spec, request.overrides)
     if spec.record and "mixture" in search.changes:
         raise LbmError(f"{file / 'record'}: these sources are the mixture, and the config names another. Remove one.")

@@ -8,6 +8,7 @@ from lbm_jax.sweep import folder, plots, tables
 from lbm_jax.sweep.plan import Plan
 from lbm_jax.sweep.results import collect
 from lbm_jax.sweep.schedule import Schedule
+from lbm_jax.sweep.study import scored
 
 
 def write_report(plan: Plan) -> dict[str, Any]:
@@ -18,7 +19,6 @@ def write_report(plan: Plan) -> dict[str, Any]:
     schedule = Schedule(plan)
     with schedule.lock:  # So that no worker's view of an earlier moment is the last to be written.
         results, trials, fit = collect(plan, schedule), schedule.search.trials(), schedule.fit()
-        scored = [(each.candidate, each.score) for each in trials if each.state == "complete" and each.candidate]
         best = next((each.candidate for each in trials if each.number == results["best_trial"]), None)
         if best and results["finished"]:
             folder.write_mixture(
@@ -33,7 +33,7 @@ def write_report(plan: Plan) -> dict[str, Any]:
             plan=plan,
             results=results,
             tables=tables,
-            effect_plot=best and plots.effect_plot(plan.space, scored, best, fit, results["measure"]),
+            effect_plot=best and plots.effect_plot(plan.space, scored(trials), best, fit, results["measure"]),
             fit_plot=fit and plots.fit_plot(fit),
         )
     return results

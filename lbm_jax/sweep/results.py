@@ -12,7 +12,7 @@ from lbm_jax.sweep.regression import Fit
 from lbm_jax.sweep.schedule import Schedule
 from lbm_jax.sweep.significance import LEVEL, Comparison, seed_noise
 from lbm_jax.sweep.space import Candidate
-from lbm_jax.sweep.study import Trial
+from lbm_jax.sweep.study import Trial, scored
 
 _STATE_ORDER = "complete", "pruned", "running", "failed"
 
@@ -135,7 +135,7 @@ def _verdict(
 def _effect(plan: Plan, group: str, trials: list[Trial], fit: Fit | None) -> dict[str, Any]:
     """How the score changes if the group goes from the baseline's share to its least, and to its most."""
     space, effect = plan.space, dict[str, Any]()
-    complete = [(each.candidate, each.score) for each in trials if each.state == "complete" and each.candidate]
+    complete = scored(trials)
 
     def measured(shares: np.ndarray) -> float | None:
         same = (

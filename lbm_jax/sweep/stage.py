@@ -11,6 +11,7 @@ from lbm_jax.files import builtin
 from lbm_jax.files.documents import Key, validate
 from lbm_jax.sweep.spec import Objective, SweepSpec
 from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key
+from lbm_jax.training.former_recipe import former_keys
 
 _FRESH_SEEDS = 1000  # From the search's first seed to the confirmation's. A search has fewer.
 _NOT_VARIED = {
@@ -29,13 +30,13 @@ class Stage:
     where: Key  # The objective's.
     seeds: tuple[int, ...]
     pinned: tuple[str, ...] = ()  # Patterns of the keys in which the winner and the baseline must not differ.
-    former: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # `tiny`'s keys as the sweep began with them.
+    former: bool = False  # The sweep began with `tiny`'s former recipe.
 
     @classmethod
-    def search(cls, path: Path, spec: SweepSpec, overrides: Mapping[str, str], former: Mapping[str, Any]) -> Self:
+    def search(cls, path: Path, spec: SweepSpec, overrides: Mapping[str, str], former: bool) -> Self:
         """`overrides` are the command's, and replace the file's."""
         base, changes = _base(path, spec.base), dotted(Key(path) / "config", spec.config)
-        changes = {**former, **changes} if base == "tiny" else changes
+        changes = former_keys(load_config(base)) | changes if former else changes
         if "mixture" in changes:
             changes["mixture"] = str(builtin.find("mixture", str(changes["mixture"]), named_in=path))
         config = _config(Key(path) / "config", base, changes, overrides)
@@ -52,7 +53,7 @@ class Stage:
             raise LbmError(f"{where / 'config' / key}: the search's config sets this. Remove it.")
         pinned = (*changes, *(("steps", "batch_size", "model.*") if own.base else ()))
         base, changes = (_base(path, own.base), changes) if own.base else (self.base, self.changes | changes)
-        changes = {**self.former, **changes} if base == "tiny" else changes
+        changes = former_keys(load_config(base)) | changes if self.former else changes
         config = _config(where / "config", base, changes, overrides)
         seeds = tuple(self.seeds[0] + _FRESH_SEEDS + number for number in range(own.seeds))
         objective, place = (own.objective, where / "objective") if own.objective else (self.objective, self.where)

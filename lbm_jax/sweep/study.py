@@ -59,6 +59,10 @@ class Trial(Schema):
         return sum(run.score for run in self.runs) / len(self.runs)
 
 
+def scored(trials: list[Trial]) -> list[tuple[Candidate, float]]:
+    return [(each.candidate, each.score) for each in trials if each.state == "complete" and each.candidate]
+
+
 class Journal:
     def __init__(self, workdir: Path) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)

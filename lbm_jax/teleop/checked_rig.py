@@ -11,7 +11,7 @@ from jaxtyping import Float
 from lbm_jax.client import safety
 from lbm_jax.client.robot import Robot
 from lbm_jax.errors import LbmError, in_users_code
-from lbm_jax.files.paths import local_path
+from lbm_jax.files.classes import file_of
 from lbm_jax.policy import observation as checks
 from lbm_jax.robot.codec import Picture
 from lbm_jax.robot.embodiment import Embodiment
@@ -101,7 +101,7 @@ class CheckedRig:
                 raise
             if isinstance(error, LbmError):
                 raise LbmError(f"--rig: {self._source}: {error}") from None
-            raise LbmError(f"--rig: {in_users_code(local_path(self._source.rpartition(':')[0]), error)}") from None
+            raise LbmError(f"--rig: {in_users_code(file_of(self._source), error)}") from None
 
 
 def _vector(what: str, given: Any, size: int) -> Float[np.ndarray, " size"]:

@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Float
 
 from lbm_jax.client.robot import Part
+from lbm_jax.sim.curves import STRIDE, eased, swing
+from lbm_jax.sim.footwork import FEET
 from lbm_jax.teleop.inputs import Side
 from lbm_jax.teleop.limbs import Action, at_most
 
-FEET = "right_foot", "left_foot"
-
-_STRIDE, _WIDEST, _HEIGHT, _SHORTEST = 0.22, 0.22, 0.07, 0.02  # Metres. The widest is beyond the resting stance.
+_WIDEST, _SHORTEST = 0.22, 0.02  # Metres. The widest is beyond the resting stance.
 _LEAN, _SWING, _STANCE = 0.5, 0.6, 0.3  # Seconds.
 _LIFTED = 0.03
 
@@ -31,10 +31,10 @@ class Gait:
         if np.linalg.norm(stride := np.append(strides[foot], 0)) < _SHORTEST:
             return
         seconds = self._seconds(_LEAN + _SWING + _STANCE) - _LEAN
-        swing, path = np.clip(seconds / _SWING, 0, 1), np.zeros((len(seconds), len(action)))
+        path = np.zeros((len(seconds), len(action)))
         for name in self._at.keys() - FEET:
             path[:, self._at[name]] = stride / 2 * np.clip(seconds / (_SWING + _STANCE), 0, 1)
-        path[:, self._at[foot]] = stride * _eased((swing - 0.15) / 0.7) + np.sin(np.pi * swing) * [0, 0, _HEIGHT]
+        path[:, self._at[foot]] = swing(stride, np.clip(seconds / _SWING, 0, 1))
         self.planned = np.diff(path, axis=0)
 
     def put_down(self, action: Action) -> None:
@@ -43,7 +43,7 @@ class Gait:
             if (height := action[at][2] - self._rest[at][2]) > _LIFTED:
                 seconds = self._seconds(2 * _STANCE)
                 path = np.zeros((len(seconds), len(action)))
-                path[:, at] = _eased(seconds / _STANCE) * [0, 0, -height]
+                path[:, at] = eased(seconds / _STANCE) * [0, 0, -height]
                 self.planned = np.diff(path, axis=0)
 
     def advance(self) -> Action:
@@ -56,13 +56,8 @@ class Gait:
         moved = action - self._rest
         spread = (moved[self._at[foot]] - moved[self._at[other]])[:2]
         outward = sorted((0, _WIDEST if foot == "left_foot" else -_WIDEST))
-        low, high = np.array([[-_STRIDE, _STRIDE], outward]).T - spread
-        return np.clip(_STRIDE * at_most(np.array(stick), 1), np.minimum(low, 0), np.maximum(high, 0))
+        low, high = np.array([[-STRIDE, STRIDE], outward]).T - spread
+        return np.clip(STRIDE * at_most(np.array(stick), 1), np.minimum(low, 0), np.maximum(high, 0))
 
     def _seconds(self, total: float) -> Float[np.ndarray, "steps 1"]:
         return np.linspace(0, total, max(1, round(total * self._rate_hz)) + 1)[:, None]
-
-
-def _eased(phase: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-    phase = np.clip(phase, 0, 1)
-    return phase**2 * (3 - 2 * phase)

@@ -12,14 +12,15 @@ from jaxtyping import Float
 from lbm_jax.data.episodes import open_dataset
 from lbm_jax.data.metadata import Feature, read_dataset
 from lbm_jax.data.pictures import encode_jpeg, encode_png
-from lbm_jax.data.provenance import RECORDING_FILE, TELEOP_FILE, Recording, check_out
+from lbm_jax.data.provenance import RECORDING_FILE, TELEOP_FILE, TeleopNote, check_out
 from lbm_jax.data.writer import FLAGS, DatasetWriter, read_info, sole_writer
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
-from lbm_jax.files.documents import Document, load_json
+from lbm_jax.files.documents import load_json
 from lbm_jax.robot.codec import Picture
 from lbm_jax.robot.embodiment import Embodiment
 from lbm_jax.sim.demonstration import LANGUAGE_KEYS
+from lbm_jax.sim.recording import step_features
 from lbm_jax.teleop.checked_rig import Seen
 
 MAX_SECONDS, MAX_BYTES = 600, 10**9
@@ -27,12 +28,6 @@ MAX_SECONDS, MAX_BYTES = 600, 10**9
 _LOSSLESS_SIDE = 128  # A larger PNG takes too much of a step.
 _ATTEMPT, _SUCCESS, _POLICY = (f"episode_metadata/{key}" for key in ("attempt", "success", "policy"))
 _ABOUT = {_ATTEMPT: Feature("tensor", (), "int64"), _SUCCESS: Feature("tensor", (), "bool"), _POLICY: Feature("text")}
-
-
-class TeleopNote(Document):
-    embodiment: str
-    rate_hz: float
-    simulated: Recording | None = None
 
 
 class Take:
@@ -67,14 +62,8 @@ class Recorder:
 
     def expect(self, embodiment: Embodiment, seen: Seen) -> None:
         """Fixes the features, before anyone spends time on an episode that would not fit."""
-        self._features = {
-            **{f"observation/{name}": Feature("image", each.shape, "uint8") for name, each in seen.images.items()},
-            **({"observation/state": Feature("tensor", (embodiment.state_size,), "float32")} if seen.state else {}),
-            "action": Feature("tensor", (embodiment.action_size,), "float32"),
-            "intervention": Feature("tensor", (), "bool"),
-            **dict.fromkeys(("reward", "discount"), Feature("tensor", (), "float32")),
-            **dict.fromkeys(LANGUAGE_KEYS, Feature("text")),
-        }
+        shapes = {name: each.shape for name, each in seen.images.items()}
+        self._features = step_features(embodiment, shapes) | {"intervention": Feature("tensor", (), "bool")}
         if self.kept:
             stored, own = read_dataset(self._out).split("train").step_features, self._features | FLAGS
             for key in sorted(

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from lbm_jax.client.executor import ChunkExecutor
-from lbm_jax.client.remote import RemotePolicy
-from lbm_jax.data.provenance import Recording
+from lbm_jax.client.remote import SCHEMES, RemotePolicy
+from lbm_jax.data.provenance import Recording, TeleopNote
 from lbm_jax.errors import LbmError
 from lbm_jax.files import classes, site
 from lbm_jax.files.documents import validate
@@ -22,7 +22,7 @@ from lbm_jax.robot.embodiment import Embodiment
 from lbm_jax.sim.cameras import RENDERER
 from lbm_jax.teleop.checked_rig import CheckedRig
 from lbm_jax.teleop.inputs import Inputs
-from lbm_jax.teleop.recorder import TeleopNote, recording
+from lbm_jax.teleop.recorder import recording
 from lbm_jax.teleop.rig import Rig
 from lbm_jax.teleop.session import SILENCE_SECONDS, Session
 from lbm_jax.teleop.stand_in import StandInRig
@@ -106,7 +106,7 @@ class _Seat:
 
 def _open_policy(run: str, embodiment: Embodiment, stack: contextlib.ExitStack) -> tuple[Any, str | None]:
     """With its name for the robot."""
-    policy: Any = stack.enter_context(RemotePolicy(run)) if run.startswith(("ws://", "wss://")) else Policy.load(run)
+    policy: Any = stack.enter_context(RemotePolicy(run)) if run.startswith(SCHEMES) else Policy.load(run)
     known = getattr(policy, "embodiments", ())
     if len(known) > 1 and embodiment.name not in known:
         raise LbmError(f"--policy: {run} drives {', '.join(known)}, not {embodiment.name}. Fine-tune it first.")

@@ -9,8 +9,9 @@ from jaxtyping import Float
 from lbm_jax.client import safety
 from lbm_jax.errors import LbmError
 from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.sim.footwork import FEET
 from lbm_jax.teleop.checked_rig import CheckedRig
-from lbm_jax.teleop.gait import FEET, Gait
+from lbm_jax.teleop.gait import Gait
 from lbm_jax.teleop.inputs import HandInput, Inputs, Side
 from lbm_jax.teleop.limbs import Action, Gripper, Hand, Head
 

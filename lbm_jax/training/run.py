@@ -5,7 +5,7 @@ import gc
 import itertools
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import jax
 
@@ -53,8 +53,12 @@ def train(
     tuning: Tuning | None = None,
     until: int | None = None,
     series: Series | None = None,
+    given: Collection[str] = (),
 ) -> Location:
-    """Starts the run in `workdir`, or resumes it, and pauses it at the step `until`. Returns the policy folder."""
+    """Starts the run in `workdir`, or resumes it, and pauses it at the step `until`. Returns the policy folder.
+
+    `given` are the config's keys that the command names.
+    """
     run, stop, is_last = RunFolder(workdir, jax.process_index()), until or config.steps, series is None
     series = series or Series()
     keep_compiled_code()
@@ -63,7 +67,7 @@ def train(
         metrics.import_wandb()
     with _retryable(BucketOutage), run.locked() if hosts.is_lead() else contextlib.nullcontext():
         before, start = _find_start(run, config)
-        config = as_begun(config, before) if before and not allow_changes else config
+        config = as_begun(config, before, given) if before and not allow_changes else config
         with run.staging():
             with hosts.lead_first():
                 prepared = prepare(config, access, mesh, before, tuning, () if tuning else series.room)

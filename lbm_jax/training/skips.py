@@ -39,5 +39,5 @@ class Skips:
             raise Diverged(
                 f"Training diverged: {self._limit} of steps {self._recent[0]} to {step} were not finite, and none of "
                 f"those was applied. The run's {SKIPPED_FILE} lists their samples. Exclude those episodes, or lower "
-                "--config.optimizer.learning_rate, and go on with --allow-changes."
+                "--config.optimizer.learning_rate. `lbm train` and `lbm finetune` then go on with --allow-changes."
             )

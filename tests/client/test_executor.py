@@ -50,6 +50,13 @@ def test_the_robot_never_waits_and_its_path_has_no_seam(speed, latency):
     np.testing.assert_allclose(actions[:, 1], 5 * speed, atol=1e-3)
 
 
+def test_a_simulated_latency_beyond_the_chunk_is_played_and_not_taken_for_a_fault():
+    cart = Cart()
+    executor = simulated(cart, latency=2.5)
+    assert cart.drive(executor, 100)[-1, 0] > 16
+    assert executor.held_steps > 0
+
+
 def test_a_late_chunk_makes_the_robot_hold_still_and_then_go_on_from_there(caplog):
     cart = Cart()
     executor = simulated(cart, latency=0.1)

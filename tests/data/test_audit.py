@@ -163,6 +163,25 @@ def test_fixes_of_one_entry_do_not_undo_each_other(tmp_path):
     assert faults(path) == []
 
 
+def test_fixes_of_one_field_and_of_two_cameras_do_not_undo_each_other(tmp_path):
+    episodes = clean_episodes()
+    for name in ("a dead sensor", "a black camera"):
+        PLANTED[name][1](episodes)
+    put("front", ALL, 0)(episodes)
+    put(STATE, (ALL, 5), np.linspace(5, 8, STEPS) % (2 * np.pi) - np.pi)(episodes)
+    put(ACTION, (ALL, slice(3)), lambda e: e[STATE][:, [0, 6, 1]])(episodes)  # They command the dead joint to move.
+    path, robot = write(tmp_path, episodes), yaml.safe_load(ROBOT % "delta_pose")
+    joints = [{"name": "joints", "kind": "joints", "size": 3, "units": "rad"}]
+    toys.write_yaml(tmp_path / "robot.yaml", robot | {"state": joints, "action": joints})
+    state, action = (f"joints: {{key: {key}, slice: [{at}, {at + 3}]}}" for key, at in ((STATE, 5), (ACTION, 0)))
+    path.write_text(re.sub(r"(?s)state: .*(?=language)", f"state:\n  {state}\naction:\n  {action}\n", SOURCE))
+    found = faults(path)
+    assert sorted(each.kind for each in found) == ["angle_wrap", "black_camera", "black_camera", "dead_dimension"]
+    for finding in found:
+        apply(finding.fix)
+    assert faults(path) == []
+
+
 def test_steps_in_a_controllers_units_are_not_taken_for_poses(tmp_path):
     episodes = clean_episodes()
     put(ACTION, (ALL, slice(6)), lambda e: 30 * e[ACTION][:, :6])(episodes)

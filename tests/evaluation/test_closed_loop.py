@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from lbm_jax.cli.main import main
+from lbm_jax.evaluation.gymnasium_scene import GymnasiumScene
 from lbm_jax.evaluation.log import read_log
 from lbm_jax.evaluation.rollout import Trajectory
 from tests.support import toys
@@ -91,6 +92,13 @@ def test_a_gymnasium_environment_is_logged_replayed_and_compared(toy_run, tmp_pa
 def test_a_wrong_mapping_is_named_and_leaves_nothing(changes, message, toy_run, tmp_path, lbm):
     assert message in lbm("eval", toy_run, robot_file(tmp_path, **changes), "--episodes=3", "--out=log", status=2)
     assert [each.name for each in tmp_path.iterdir()] == ["arm.yaml"]
+
+
+def test_an_action_that_is_no_number_ends_the_episode(toy_run, tmp_path, lbm, monkeypatch):
+    step = GymnasiumScene.step
+    monkeypatch.setattr(GymnasiumScene, "step", lambda scene, preview: step(scene, preview * np.nan))
+    results = lbm("eval", toy_run, robot_file(tmp_path), "--episodes=2", "--workers=1", "--no-videos")["results"]
+    assert [each["failures"] for each in results] == [{"unstable": 2}] * 2
 
 
 def test_a_dead_worker_ends_the_evaluation(toy_run, tmp_path, lbm):

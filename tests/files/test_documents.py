@@ -31,7 +31,7 @@ def test_files_load_as_editors_save_them(path, encoding, newline):
 
 
 def test_a_key_left_empty_takes_its_default(path):
-    path.write_text(MIXTURE.replace("café", ""))
+    path.write_text(MIXTURE.replace("café", "") + "format_version:\n")
     assert load_yaml(path, MixtureSpec).description == ""
 
 
@@ -46,6 +46,7 @@ def test_a_key_left_empty_takes_its_default(path):
         (MIXTURE.replace("1e-4", ".nan"), r"sources\.0\.weight: .*finite"),
         (MIXTURE + "sources: []", "line 5: 'sources' appears twice"),
         (MIXTURE + "format_version: 2\nnovelty: 1", "Upgrade lbm-jax"),
+        (MIXTURE + "format_version: 0", "Write 1"),
         ("sources: !!python/name:os.getcwd", "not valid YAML"),
         pytest.param("sources: " + "[" * 30 + "]" * 30, "nested more than 20", id="deep"),
         pytest.param("sources: " + "[" * 100_000, "nested more than 20", id="very deep"),

@@ -204,9 +204,12 @@ def test_hubers_loss_is_the_square_of_a_small_error_and_grows_as_a_large_one_doe
     np.testing.assert_allclose(found, [1e-8, 2 * 0.02**2 * (2**0.5 - 1), 2 * 0.02 * (1.5 - 0.02)], rtol=1e-3)
 
 
-@pytest.mark.parametrize("huber", [0, 0.02])
-def test_both_modes_of_a_two_mode_target_are_kept(toy_mixture, huber):
-    """The same observation leads to +1 or -1 everywhere. A regression would answer 0."""
+@pytest.mark.parametrize(("huber", "least_share"), [(0, 0.3), (0.02, 0.1)])
+def test_both_modes_of_a_two_mode_target_are_kept(toy_mixture, huber, least_share):
+    """The same observation leads to +1 or -1 everywhere. A regression would answer 0.
+
+    Only the squared error keeps their shares. The other loss leans to the mode that happened to be more common.
+    """
     toy = ToyModel(
         toy_mixture, {"steps": 1000, "model.width": 32, "optimizer.learning_rate": 3e-3, "flow.huber": huber}
     )
@@ -222,5 +225,5 @@ def test_both_modes_of_a_two_mode_target_are_kept(toy_mixture, huber):
     chunks = np.array([sample(network, batch.observation, text, noise_like(batch, n), nothing) for n in range(40)])
     means = chunks.mean(axis=(2, 3), where=valid)
     assert (np.abs(np.abs(means) - 1) < 0.25).mean() > 0.9
-    assert 0.3 < (means > 0).mean() < 0.7
+    assert least_share < (means > 0).mean() < 1 - least_share
     assert (np.ptp(means, axis=0) > 1.5).all()  # For every observation.

@@ -169,6 +169,12 @@ def test_a_draft_does_not_favour_the_frames_before_a_takeover(opened_session, tm
     assert open_source(tmp_path / "mine.yaml").spec.early_frames is None
 
 
+def test_a_draft_has_the_rate_at_which_a_rig_was_recorded(opened_session, tmp_path):
+    record_one(opened_session("solo", "Obedient"), 3)
+    assert main(["init", str(tmp_path / "démos 1"), f"--out={tmp_path / 'mine.yaml'}"]) == 0
+    assert open_source(tmp_path / "mine.yaml").embodiment.rate_hz == 20
+
+
 def test_an_episode_that_could_not_be_written_can_be_kept_again(opened_session, monkeypatch, tmp_path):
     def full_disk(*_):
         raise OSError(28, "No space left on device")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from lbm_jax.errors import LbmError
 from lbm_jax.training.config import load_config
 from lbm_jax.training.run import train
 
@@ -25,6 +26,9 @@ def test_a_released_run_goes_on_as_it_did(version, tmp_path, monkeypatch):
         return [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
 
     expected = [line["loss"] for line in lines()[2:]]
-    train(load_config("tiny", OVERRIDES | {f"model.{key}": value for key, value in MODEL.items()}), Path("run"))
+    config = load_config("tiny", OVERRIDES | {f"model.{key}": value for key, value in MODEL.items()})
+    with pytest.raises(LbmError, match=r"flow\.huber"):
+        train(config, Path("run"), given=["flow.huber"])
+    train(config, Path("run"))
     assert lines()[2] == {"step": 2, "resumed_from": 2}
     assert [line["loss"] for line in lines()[3:]] == pytest.approx(expected, rel=1e-4)

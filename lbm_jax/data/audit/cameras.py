@@ -22,6 +22,7 @@ _BLACK, _CHANGE = 12, 2  # Levels.
 def camera_faults(source: Source, repeating: Mapping[str, Sequence[int]]) -> Iterator[Finding]:
     """`repeating` has each camera's episodes with a stretch of identical pictures. A sample is decoded as well."""
     sampled = spread(kept_episodes(source), SAMPLE_EPISODES).tolist()
+    faults: dict[str, dict[Kind, set[int]]] = {}
     for camera, stored in source.spec.cameras.items():
         black, frozen = set(), set(repeating[camera])
         for episode in {*sampled, *spread(np.array(repeating[camera], int), SAMPLE_EPISODES).tolist()}:
@@ -35,21 +36,23 @@ def camera_faults(source: Source, repeating: Mapping[str, Sequence[int]]) -> Ite
                 < min(len(pictures), source.filters.moving(frames, Idle()).sum())
             ):
                 frozen.add(episode)
-        faults: dict[Kind, set[int]] = {"black_camera": black, "frozen_camera": frozen - black}
-        for kind, found in faults.items():
+        faults[camera] = {"black_camera": black, "frozen_camera": frozen - black}
+    working = {
+        name: each.key if each.channels == "rgb" else each.model_dump()
+        for name, each in source.spec.cameras.items()
+        if len(set().union(*faults[name].values()).intersection(sampled)) <= len(sampled) / 2
+    }
+    for camera, kinds in faults.items():
+        for kind, found in kinds.items():
             if not found:
                 continue
             listed = numbers(source, np.array(sorted(found)))
             what = "is black" if kind == "black_camera" else "stays the same while the robot moves"
-            if len((black | frozen).intersection(sampled)) > len(sampled) / 2:
-                others = {
-                    name: each.key if each.channels == "rgb" else each.model_dump()
-                    for name, each in source.spec.cameras.items()
-                    if name != camera
-                }
-                advice, fix = "Go without this camera:", findings.set_key(source, "cameras", others)
-            else:
+            if camera in working:
                 advice, fix = "Leave them out:", findings.exclude(source, listed)
+            else:
+                also = "" if isinstance(source.spec.embodiment, str) else ", and remove it from the embodiment's too"
+                advice, fix = f"Go without this camera{also}:", findings.set_key(source, "cameras", working)
             where = findings.name_episodes(source, listed)
             yield Finding(kind, f"cameras.{camera} {what} in {where}.", advice, fix, listed)
 

@@ -110,7 +110,7 @@ def inverted_grippers(source: Source, steps: Steps) -> Iterator[Finding]:
         if field.kind != "gripper" or not (state := counterpart(source.embodiment, field)):
             continue
         commanded, measured = (
-            values.mean(axis=1) / ((each.open or 0) - (each.closed or 0))
+            values.mean(axis=1) / each.stroke
             for each, values in ((field, steps.of_action(field)), (state, steps.of_state(state)))
         )
         if min(np.ptp(commanded), np.ptp(measured)) < 0.1:

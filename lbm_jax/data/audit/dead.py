@@ -49,7 +49,7 @@ def _constant(field: Field, ranges: Float[np.ndarray, " size"]) -> Bool[np.ndarr
 def _moves(field: Field, ranges: Float[np.ndarray, " size"], size: int) -> Bool[np.ndarray, " other_size"]:
     """For each value of the counterpart, which has `size` of them."""
     if field.kind == "gripper":
-        return np.full(size, ranges.max() > _GRIPPER_SWAY * abs((field.open or 0) - (field.closed or 0)))
+        return np.full(size, ranges.max() > _GRIPPER_SWAY * abs(field.stroke))
     linear, angular = (0, 0) if field.kind == "delta_pose" else (_SWAY.get(field.units or "", 0), _SWAY["rad"])
     return (
         np.append(ranges[:3] > linear, [ranges[3:].max() > angular] * (size - 3)) if field.rotation else ranges > linear

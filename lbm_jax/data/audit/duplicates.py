@@ -10,13 +10,13 @@ from lbm_jax.data.audit.findings import Finding, some
 from lbm_jax.data.audit.sample import kept_episodes, numbers
 from lbm_jax.data.frames import Source
 from lbm_jax.data.index import Index
-from lbm_jax.data.indexing import is_indexed
+from lbm_jax.data.indexing import is_numbers
 from lbm_jax.data.metadata import read_dataset
 
 
 def duplicates(source: Source) -> Iterator[Finding]:
     index, spec = source.index, source.spec
-    stored = [key for key, each in index.split.step_features.items() if each.kind == "tensor" and is_indexed(each)]
+    stored = [key for key, each in index.split.step_features.items() if is_numbers(each)]
     mapped = {key for part in ("state", "action") for _, each in findings.declared(source, part) for key in each.key}
     keys = sorted(mapped) if mapped <= set(stored) else stored  # A transform may read any of them.
     episodes = kept_episodes(source)

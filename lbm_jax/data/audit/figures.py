@@ -17,17 +17,14 @@ def contact_sheet(source: Source, settings: CodecSettings) -> list[dict[str, obj
     """Training samples, through the loader's own path."""
     rng, table = np.random.default_rng(0), source.instructions()
     frames = np.sort(source.selection.draw("training", _SAMPLES, rng, None))
-    instructions, episodes = table.choose(frames, rng), source.index.episode_of(frames)
+    instructions = table.choose(frames, rng)
     return [
         {
-            "episode": int(source.index.episode_numbers(episode)),
-            "step": int(frame - source.index.episode_starts[episode]),
+            **source.name_frame(frame),
             "instruction": table.texts[row],
             "pictures": {camera: encode_png(resize(picture, settings)) for camera, picture in pictures.items()},
         }
-        for frame, episode, row, pictures in zip(
-            frames, episodes, instructions, Pictures(source.pictures(frames)), strict=True
-        )
+        for frame, row, pictures in zip(frames, instructions, Pictures(source.pictures(frames)), strict=True)
     ]
 
 

@@ -103,13 +103,19 @@ def merge_fixes(source: Source, found: Sequence[Finding]) -> list[Finding]:
     """Fixes that replace the same entry each get all of its changes, so that one does not undo another."""
     merged: dict[tuple[str | None, int | None, str], Any] = {}
     places: list[Any] = []
+    entries = _field_entries(source) if found else {}
     for finding in found:
         fix, key = finding.fix, finding.fix.yaml.partition(":")[0]
-        places.append(place := (fix.file, fix.line, key) if key in ("state", "action", "exclude") else None)
+        written = entries.get((fix.file, fix.line, key))
+        is_shared = written is not None or key in ("state", "action", "exclude")
+        places.append(place := (fix.file, fix.line, key) if is_shared else None)
         if not place:
             continue
-        value = yaml.safe_load(fix.yaml)[key]
-        if key == "exclude":
+        value = yaml.safe_load(fix.yaml.partition(":")[2])
+        if written is not None:
+            changes = {name: each for name, each in value.items() if written.get(name) != each}
+            merged[place] = merged.get(place, written) | changes
+        elif key == "exclude":
             merged[place] = sorted({*merged.get(place, ()), *value})
         elif isinstance(getattr(source.spec, key), str):
             whole = merged.setdefault(place, value)
@@ -138,6 +144,17 @@ def declared(source: Source, part: Part) -> tuple[tuple[Field, FieldMapping], ..
     """Each field with its mapping, as the file has it."""
     pairs, written = getattr(source, part).fields, getattr(source.spec, part)
     return tuple((field, each if isinstance(written, str) else written[field.name]) for field, each in pairs)
+
+
+def _field_entries(source: Source) -> dict[tuple[str | None, int | None, str], dict[str, Any]]:
+    """The mapping of each field that has its own entry, by its file, line and name."""
+    parts: tuple[Part, ...] = ("state", "action") if source.path.is_file() else ()
+    return {
+        (str(source.path), line_of(source.path, [part, field.name]), field.name): _plain(mapping)
+        for part in parts
+        if not isinstance(getattr(source.spec, part), str)
+        for field, mapping in declared(source, part)
+    }
 
 
 def _plain(mapping: FieldMapping) -> dict[str, Any]:

@@ -10,9 +10,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from lbm_jax.data.index import Index
-from lbm_jax.data.indexing import MAX_COLUMN_VALUES, is_indexed
-from lbm_jax.data.metadata import Feature
-from lbm_jax.data.provenance import ImportNote
+from lbm_jax.data.indexing import MAX_COLUMN_VALUES, is_indexed, is_numbers
+from lbm_jax.data.provenance import ImportNote, recorded_rate
 from lbm_jax.robot.embodiment import MAX_RATE_HZ
 
 ASSUMED_RATE_HZ = 10
@@ -44,10 +43,10 @@ class Guesses:
         self.left_out: dict[str, str] = {}  # The reason for each feature that might have served.
 
     def rate(self) -> tuple[float, str]:
-        if self._note and self._note.rate_hz:
-            return min(self._note.rate_hz, MAX_RATE_HZ), "as the imported dataset states"
+        if rate := recorded_rate(self._index.split.folder):
+            return min(rate, MAX_RATE_HZ), "as the imported dataset states" if self._note else "as it was recorded"
         for key, feature in self._features.items():
-            if re.search(r"(^|/)time(stamp)?$", key) and _is_numbers(feature) and feature.size == 1:
+            if re.search(r"(^|/)time(stamp)?$", key) and is_numbers(feature) and feature.size == 1:
                 times = self._index.column(key)[:_SAMPLE_FRAMES, 0].astype(np.float64)
                 step = float(np.median(np.diff(times))) if len(times) > 1 else 0
                 for units, factor in (("seconds", 1), ("milliseconds", 1e3)):
@@ -88,7 +87,7 @@ class Guesses:
 
     def action(self, state: Sequence[FieldGuess]) -> list[FieldGuess]:
         keys = [key for key in self._features if key.startswith("action")]
-        whole = [key for key in keys if key in ("action", "actions") and _is_numbers(self._features[key])]
+        whole = [key for key in keys if key in ("action", "actions") and is_numbers(self._features[key])]
         for key in keys if whole else ():
             if key not in whole:
                 self.left_out[key] = f"'{whole[0]}' seems to be the whole action"
@@ -106,7 +105,7 @@ class Guesses:
         for key in keys:
             if (feature := self._features[key]).kind != "tensor":
                 continue
-            if not _is_numbers(feature):
+            if not is_numbers(feature):
                 self.left_out[key] = f"no vector of 1 to {MAX_COLUMN_VALUES} numbers"
             elif _BOOKKEEPING.search(key.lower()) or (_NOT_SENSED.search(key.lower()) and not key.startswith("action")):
                 self.left_out[key] = "by its name, not something that a robot senses or does"
@@ -153,10 +152,6 @@ class Guesses:
         if (finite := np.isfinite(values).all(axis=1)).mean() > 0.5:
             values[~finite] = values[finite][0]
         return values
-
-
-def _is_numbers(feature: Feature) -> bool:
-    return feature.kind == "tensor" and is_indexed(feature) and feature.size > 0
 
 
 def _identify(name: str, values: Float[np.ndarray, "frames size"]) -> tuple[dict[str, Any], str]:

@@ -80,7 +80,7 @@ def _read(path: Path, warnings: list[str]) -> list[Entry]:
 def _newest_log(run: Path) -> Path:
     logs = [each for each in run.glob(f"evals/*/{LOG_FILE}") if re.match(r"\d{8}-\d{6}", each.parent.name)]
     if not logs:
-        raise LbmError(f"{run} has no {LOG_FILE}, and no log in evals/. Name the folder that `lbm eval` printed.")
+        raise LbmError(f"{run} has no {LOG_FILE}, and no dated log in evals/. Name the folder that `lbm eval` printed.")
     return max(logs, key=lambda each: (each.parent.name[:15], each.stat().st_mtime_ns, each)).parent
 
 
@@ -132,7 +132,7 @@ def _logged(source: Path, log: Log) -> Entry:
             [each.succeeded for each in rollouts],
             [(log.protocol.seed, body, each.episode) for each in rollouts],
             [each.episode for each in rollouts],
-            {stage: sum(each.stages > n for each in rollouts) for n, stage in enumerate(case.stages)},
+            case.stage_counts,
             collections.Counter(each.failure or "unknown" for each in rollouts if not each.succeeded),
             videos,
         )

@@ -8,6 +8,7 @@ from scipy import stats
 
 from lbm_jax.evaluation.compare.analysis import Comparison, Section, compact_letters
 from lbm_jax.evaluation.compare.trials import Entry, printable
+from lbm_jax.evaluation.results import wilson
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -38,11 +39,8 @@ def ranked_rates(section: Section) -> list[Rate]:
     for name, letters in compact_letters(ranked, [c.policies for c in section.comparisons if c.better]).items():
         total, wins = len(outcomes[name]), sum(outcomes[name])
         posterior = wins + 1, total - wins + 1
-        wilson, credible = (
-            stats.binomtest(wins, total).proportion_ci(0.95, "wilson"),
-            stats.beta.interval(0.95, *posterior),
-        )
-        rates.append(Rate(name, total, wins, _floats(*wilson), posterior, _floats(*credible), letters))
+        credible = stats.beta.interval(0.95, *posterior)
+        rates.append(Rate(name, total, wins, wilson(wins, total), posterior, _floats(*credible), letters))
     return rates
 
 

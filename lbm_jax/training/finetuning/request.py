@@ -16,6 +16,7 @@ from lbm_jax.policy import fetching
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning, check_pattern
+from lbm_jax.training.former_recipe import former_keys
 from lbm_jax.training.record import MODEL_MAY_CHANGE, read_record
 from lbm_jax.training.run_folder import RunFolder
 
@@ -37,9 +38,12 @@ def open_request(
     overrides: Mapping[str, Any],
     *,
     scratch: bool = False,
-    recipe: Mapping[str, Any] | None = None,
+    former: bool = False,
 ) -> tuple[TrainConfig, Tuning]:
-    """`choices` replace keys of the file's `finetune`, `overrides` those of its `config`, and that `recipe`'s."""
+    """`choices` replace keys of the file's `finetune`, and `overrides` those of its `config`.
+
+    `former` takes the recipe as it was when a sweep began.
+    """
     if robot not in builtin.names("source") and os.path.isdir(robot):
         raise LbmError(f"{robot} is a folder. Draft its robot's file with `lbm init`, and name that.")
     path = builtin.find("source", robot)
@@ -70,7 +74,7 @@ def open_request(
         check_pattern(where("freeze"), pattern, tuning.base.weights)
     manifest = tuning.base.manifest
     values = _recipe(manifest.model, manifest.mixture, "scratch" if scratch else spec.mode)
-    for key, value in (recipe or {}).items():
+    for key, value in former_keys(TrainConfig.model_validate(values)).items() if former else ():
         set_key(values, key, value, "The recipe")
     _override_nested(values, spec.config, Key(path, ("finetune", "config")))
     for key, value in overrides.items():

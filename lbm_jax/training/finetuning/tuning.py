@@ -77,6 +77,8 @@ class Tuning:
             ranks = {path: min(spec.lora_rank, *shapes[path][-2:]) for path in adapted}
             partition = Partition(frozenset(shapes) - {*rows, *ranks}, rows, ranks)
         if len(partition.fixed) == len(shapes):
+            if not frozen:
+                raise LbmError(f"{self.robot}: mode: the policy has no weights for this robot alone. Use lora or full.")
             raise LbmError(f"{self.robot}: freeze: no weight is left to train in mode '{spec.mode}'. Freeze fewer.")
         return partition
 
