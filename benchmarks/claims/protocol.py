@@ -29,19 +29,23 @@ def learn(lab: Lab, stem: str, command: Sequence[str], config: Mapping[str, obje
     """`command` is that of `lbm train` or `lbm finetune`. Returns the run's folder."""
     config = {"held_out_batches": 0, "save_every": 2000, "keep_last": 1} | dict(config)
     words = [*command, *(f"--config.{key}={value}" for key, value in sorted(config.items()))]
-    run = f"runs/{stem}_{hashlib.sha256(json.dumps(words).encode()).hexdigest()[:6]}"
+    run = f"runs/{stem}_{_digest(words)}"
     return lab.run(run, *LBM, *words, "--workdir", run)
 
 
 def play(lab: Lab, run: str, scenes: int, episodes: int, *flags: str) -> dict[str, str]:
     """From the rollouts' log: for each robot and task, a 1 for every success and a 0 for every failure."""
-    out = f"evals/{Path(run).name}_{scenes}"
-    command = "eval", run, "--seed", scenes, "--episodes", episodes, *flags, "--no-videos", "--out", out
-    lab.run(out, *LBM, *command, resumes=False)
+    command = "eval", run, "--seed", scenes, "--episodes", episodes, *flags, "--no-videos"
+    out = f"evals/{Path(run).name}_{scenes}_{_digest(command)}"
+    lab.run(out, *LBM, *command, "--out", out, resumes=False)
     return {
         f"{case.embodiment}/{case.task}": "".join(str(int(each.succeeded)) for each in case.rollouts)
         for case in read_log(lab.folder / out).cases
     }
+
+
+def _digest(words: Sequence[object]) -> str:
+    return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:6]
 
 
 def rate(outcomes: Mapping[str, str]) -> float:
