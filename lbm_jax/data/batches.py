@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import re
 import signal
 from collections.abc import Generator, Iterator, Sequence
@@ -116,7 +117,7 @@ class Batches:
         drawn = sampling.draw_sources(probabilities, self._cameras, size, rng.random())
         draw = sampling.deal(size, shards).reshape(shards, -1)[own].ravel()
         is_own = np.isin(np.arange(size), draw)
-        parts, pictures = [], []
+        parts, pictures, chunks = [], [], []
         for number in dict.fromkeys(drawn.tolist()):
             source, name = self._mixture.sources[number], self._mixture.sources[number].embodiment.name
             frames = source.draw(subset, int((drawn == number).sum()), rng)
@@ -132,11 +133,13 @@ class Batches:
             padded = np.zeros((len(frames), self._codec.settings.horizon), bool)
             padded[:, : recorded.shape[1]] = recorded
             body, seen = self._observe(source, frames, state, remembers)
-            parts.append((instruction, self._codec.encode_actions(name, actions, state), padded, frames, *body))
+            parts.append((instruction, padded, frames, *body))
+            chunks.append((name, actions, state))
             pictures += seen
 
         order = np.cumsum(is_own)[draw] - 1
-        instruction, encoded, padded, frames, *rest = (np.concatenate(part)[order] for part in zip(*parts, strict=True))
+        instruction, padded, frames, *rest = (np.concatenate(part)[order] for part in zip(*parts, strict=True))
+        encoded = self._encode_actions(chunks)[order]
         images = self._codec.encode_images(
             Pictures([frame for place in order for frame in pictures[place]]),
             shards=len(own),
@@ -148,6 +151,16 @@ class Batches:
         return Batch(
             observation, instruction, encoded, padded, draw.astype(np.int32), drawn[draw].astype(np.int32), frames
         )
+
+    def _encode_actions(
+        self, chunks: list[tuple[str, Float[np.ndarray, "_ steps action"], Float[np.ndarray, "_ state"]]]
+    ) -> Float[np.ndarray, "batch horizon padded"]:
+        """One call for neighbouring sources of a robot, since a call costs more than a few samples in it."""
+        encoded = []
+        for name, group in itertools.groupby(chunks, lambda each: each[0]):
+            _, actions, states = zip(*group, strict=True)
+            encoded.append(self._codec.encode_actions(name, np.concatenate(actions), np.concatenate(states)))
+        return np.concatenate(encoded)
 
     def _observe(
         self,
