@@ -18,19 +18,22 @@ from lbm_jax.robot.layout import Layout
 from lbm_jax.robot.statistics import Statistics, fit_statistics
 
 SAMPLE_FRAMES = 10_000  # For each embodiment, drawn uniformly from its sources' pooled training frames.
-EXTREME_FRAMES = 200_000  # The same, to find a new robot's rarest moves.
+EXTREME_FRAMES = 200_000  # The same, to find the rarest moves.
 
 _VERSION = 1
 _FILE = "statistics.safetensors"
 _TOO_MUCH_CLIPPED = 0.1  # Of a column's values.
 
 
-def fit_codec(mixture: Mixture, settings: CodecSettings) -> Codec:
+def fit_codec(mixture: Mixture, settings: CodecSettings, clip_rare_moves: bool = True) -> Codec:
     """The statistics do not depend on the mixture's weights."""
-    statistics = {
-        each.name: _cached_statistics(_sources_of(mixture, each.name), each.chunk_steps(settings.horizon))
-        for each in mixture.embodiments
-    }
+    statistics = {}
+    for robot in mixture.embodiments:
+        sources, steps = _sources_of(mixture, robot.name), robot.chunk_steps(settings.horizon)
+        statistics[robot.name] = _cached_statistics(sources, steps, None if clip_rare_moves else settings.clip)
+        if clip_rare_moves and len(sources) > 1:  # One task's usual move may be rare among them all.
+            for source in sources:
+                _warn_of_clipping(source, statistics[robot.name], settings.clip, "Set --config.clip_rare_moves=false.")
     return Codec(Layout.of(mixture.embodiments), statistics, settings)
 
 
@@ -48,7 +51,8 @@ def extend_codec(settings: CodecSettings, trained: Codec | None, mixture: Mixtur
                 "Change 'name'."
             )
         elif sources[0] is mixture.sources[0]:
-            _warn_of_clipping(sources[0], statistics[robot.name], settings.clip)
+            remedy = "Give the embodiment another name, and so its own statistics."
+            _warn_of_clipping(sources[0], statistics[robot.name], settings.clip, remedy)
     return Codec(Layout.of(robots), statistics, settings)
 
 
@@ -56,14 +60,14 @@ def _sources_of(mixture: Mixture, embodiment: str) -> list[Source]:
     return [source for source in mixture.sources if source.embodiment.name == embodiment]
 
 
-def _warn_of_clipping(source: Source, known: Statistics, clip: float) -> None:
+def _warn_of_clipping(source: Source, known: Statistics, clip: float, remedy: str) -> None:
     scaling = known.action
-    actions = np.concatenate([each.actions for each in _represented([source], len(scaling.centre), 1000)])
+    actions = np.concatenate([each.actions for each in _represented([source], len(scaling.centre), 500)])
     share = (np.abs(actions - scaling.centre) > clip * scaling.half_range).mean(axis=(0, 1)).max()
     if share > _TOO_MUCH_CLIPPED:
         notice(
             f"Warning: {source.path}: up to {share:.0%} of an action value's samples lie outside the range that the "
-            f"policy has for '{source.embodiment.name}'. Give the embodiment another name, and so its own statistics."
+            f"policy has for '{source.embodiment.name}'. {remedy}"
         )
 
 

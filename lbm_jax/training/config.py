@@ -32,6 +32,7 @@ class TrainConfig(Schema):
     batch_size: PositiveInt
     microbatch: NonNegativeInt = 0  # The most samples that a device computes at once. 0 is no limit.
     one_batch: bool = False
+    clip_rare_moves: bool = True
     seed: int = pydantic.Field(default=0, ge=0, lt=2**31)
     log_every: PositiveInt = 50
     save_every: PositiveInt = 1000

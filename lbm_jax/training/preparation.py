@@ -83,7 +83,7 @@ def prepare(
         encoder = TextEncoder(hub.locate(model.text.encoder, revision), model.text.max_tokens)
         image = _image_encoder(config, before)
         settings = model.codec_settings.model_copy(update={"image_filter": image.vit.filter} if image else {})
-        codec = fit_codec(mixture, settings)
+        codec = fit_codec(mixture, settings, config.clip_rare_moves)
     batches = Batches(
         mixture,
         codec,
