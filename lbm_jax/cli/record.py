@@ -24,13 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_disturb(parser)
     late = "the expert notices a knock up to this late, as a policy does (default: 0)"
     parser.add_argument("--reaction", type=options.between(0, 5), default=0, metavar="SECONDS", help=late)
+    noise = "the hands and torso stray about this far from the expert's commands (default: 0)"
+    parser.add_argument("--jostle", type=options.between(0, 0.05), default=0, metavar="METRES", help=noise)
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from lbm_jax.sim.recording import record
 
-    how = {key: getattr(arguments, key) for key in ("seed", "disturb", "reaction")}
+    how = {key: getattr(arguments, key) for key in ("seed", "disturb", "reaction", "jostle")}
     recorded = record(arguments.embodiment, arguments.task, arguments.episodes, arguments.out, **how)
     summary = f"{arguments.out} holds {recorded.episodes} episodes, from {recorded.attempts} attempts."
     print(json.dumps(dataclasses.asdict(recorded)) if arguments.json else summary)

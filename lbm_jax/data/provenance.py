@@ -23,6 +23,7 @@ class Recording(Document):
     seed: int
     disturb: tuple[str, ...] = ()
     reaction: float = 0
+    jostle: float = 0
 
 
 class TeleopNote(Document):

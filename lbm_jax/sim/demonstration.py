@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from lbm_jax.data.pictures import encode_png
 from lbm_jax.sim.episode import Episode
+from lbm_jax.sim.jostling import Jostling
 from lbm_jax.sim.robots import find_stand_in
 from lbm_jax.sim.script import Script
 from lbm_jax.sim.seeds import episode_rng
@@ -34,7 +35,9 @@ def world_of(embodiment: str, task: str) -> World:
     return World(find_stand_in(embodiment), find_task(task).add_scene)
 
 
-def perform(episode: Episode, script: Script) -> Iterator[Float[np.ndarray, " action"]]:
+def perform(
+    episode: Episode, script: Script, jostling: Jostling | None = None
+) -> Iterator[Float[np.ndarray, " action"]]:
     """Yields each of the expert's actions before it is done."""
     moves = episode.task.expert(script, episode.goal)
     for chunk in itertools.islice(moves, episode.step_limit):
@@ -42,21 +45,28 @@ def perform(episode: Episode, script: Script) -> Iterator[Float[np.ndarray, " ac
             raise TypeError("the expert yielded a whole move. Play one with `yield from`")
         chunk = np.atleast_2d(chunk).astype(np.float32)
         yield chunk[0]
-        episode.step(chunk)
+        episode.step(jostling(chunk) if jostling else chunk)
         if episode.broke_off:
             return
 
 
 def demonstrate(
-    embodiment: str, task_name: str, seed: int, disturb: Collection[str], attempt: int, reaction: float = 0
+    embodiment: str,
+    task_name: str,
+    seed: int,
+    disturb: Collection[str],
+    attempt: int,
+    reaction: float = 0,
+    jostle: float = 0,
 ) -> Demonstration:
     """Each step holds an observation, and the action that was taken after it."""
     world, task = world_of(embodiment, task_name), find_task(task_name)
     rng = episode_rng("record", embodiment, seed, attempt)
     episode = Episode(world, task, attempt, rng, disturb)
     script = Script(world, episode.start, rng, reaction)
+    jostling = Jostling(world.embodiment, jostle, episode.step_limit, *rng.spawn(1)) if jostle else None
     times, states, pictures, actions, stages = [], [], [], [], []
-    for action in perform(episode, script):
+    for action in perform(episode, script, jostling):
         times.append(world.data.time)
         states.append(np.concatenate(list(world.state().values())))
         pictures.append({camera: encode_png(picture) for camera, picture in world.images().items()})

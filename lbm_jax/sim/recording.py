@@ -54,6 +54,7 @@ def record(
     seed: int = 0,
     disturb: tuple[str, ...] = (),
     reaction: float = 0,
+    jostle: float = 0,
 ) -> Recorded:
     """Keeps the first `episodes` successful attempts. A folder that holds the start of them is continued."""
     robot, spec = find_stand_in(embodiment), load_embodiment(embodiment)
@@ -61,7 +62,7 @@ def record(
     check_disturbances(disturb, [(world_of(embodiment, task), found)])
     if reaction and not disturb:
         raise LbmError("--reaction: there is nothing to react to. Add --disturb.")
-    how = {"renderer": RENDERER, "seed": seed, "disturb": disturb, "reaction": reaction}
+    how = {"renderer": RENDERER, "seed": seed, "disturb": disturb, "reaction": reaction, "jostle": jostle}
     _claim(out, Recording.model_validate({"embodiment": embodiment, "task": found.name, **how}))
     features = {
         **step_features(spec, dict.fromkeys(robot.cameras, (IMAGE_SIZE, IMAGE_SIZE, 3))),
@@ -74,7 +75,7 @@ def record(
         if writer.episodes:
             attempts = int(np.asarray(open_dataset(out)[-1].metadata["episode_metadata/attempt"])) + 1
         workers = min(usable_cores(), (episodes - writer.episodes) // _EPISODES_PER_WORKER)
-        attempt = functools.partial(demonstrate, embodiment, task, seed, disturb, reaction=reaction)
+        attempt = functools.partial(demonstrate, embodiment, task, seed, disturb, reaction=reaction, jostle=jostle)
         with (
             closing(ordered_map(attempt, itertools.count(attempts), workers)) as results,
             progress_bar(f"Recording {embodiment}", max(episodes, writer.episodes), writer.episodes) as update,
@@ -104,7 +105,8 @@ def _claim(out: Path, recording: Recording) -> None:
         raise LbmError(
             f"--out: {out} holds a recording of {existing.task} on {existing.embodiment} with seed {existing.seed}"
             f"{' and --disturb ' + ','.join(existing.disturb) if existing.disturb else ''}"
-            f"{f' --reaction {existing.reaction:g}' if existing.reaction else ''}. "
+            f"{f' --reaction {existing.reaction:g}' if existing.reaction else ''}"
+            f"{f' --jostle {existing.jostle:g}' if existing.jostle else ''}. "
             "Repeat those options to continue it, or name a new folder."
         )
     atomic.write_json(out / RECORDING_FILE, recording.model_dump())

@@ -109,6 +109,17 @@ def test_a_late_expert_closes_on_nothing_and_its_mistake_is_marked(tmp_path):
         record("ramen", "pick_place", 5, tmp_path, disturb=("knock",))
 
 
+def test_a_jostled_hand_strays_while_the_recorded_actions_do_not(tmp_path):
+    command = ["record", "--embodiment=solo", "--task=pick_place", "--episodes=1"]
+    assert main([*command, f"--out={tmp_path}/calm"]) == main([*command, f"--out={tmp_path}/not", "--jostle=7e-3"]) == 0
+    (calm,), (jostled,) = (open_dataset(tmp_path / name) for name in ("calm", "not"))
+    approach = slice(20), slice(3)
+    np.testing.assert_allclose(jostled["action"][approach], calm["action"][approach], atol=1e-5)
+    assert 0.004 < np.abs(jostled["observation/state"][approach] - calm["observation/state"][approach]).max() < 0.03
+    with pytest.raises(LbmError, match=r"--jostle 0\.007"):
+        record("solo", "pick_place", 2, tmp_path / "not")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
