@@ -6,12 +6,17 @@ from lab import LBM, Lab
 from lbm_jax.files import builtin
 
 
-def source(lab: Lab, robot: str, task: str, episodes: range, *, disturbed: bool = False, **keys) -> str:
+def source(
+    lab: Lab, robot: str, task: str, episodes: range, *, disturbed: bool = False, jostled: bool = False, **keys
+) -> str:
     """Records if need be, and returns a file that trains on all of `episodes` and no others."""
-    name = f"{robot}_{task}{'_recovering' * disturbed}"
-    count = 200 if task in {"pick_place", "lid"} and not disturbed else 100  # The most that any experiment takes.
+    name = f"{robot}_{task}{'_recovering' * disturbed}{'_jostled' * jostled}"
+    count = (
+        200 if task in {"pick_place", "lid"} and not (disturbed or jostled) else 100
+    )  # The most that any experiment takes.
     assert episodes.stop <= count
-    flags = ["--episodes", count, *["--disturb", "--reaction", 1.6, "--seed", 1] * disturbed, "--out", f"data/{name}"]
+    manner = ["--disturb", "--reaction", 1.6, "--seed", 1] * disturbed + ["--jostle", 0.007] * jostled
+    flags = ["--episodes", count, *manner, "--out", f"data/{name}"]
     lab.run(f"data/{name}", *LBM, "record", "--embodiment", robot, "--task", task, *flags)
     mapping = yaml.safe_load(builtin.find("source", f"sim_{robot}").read_text())
     del mapping["description"]
