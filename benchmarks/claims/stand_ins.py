@@ -11,9 +11,8 @@ def source(
 ) -> str:
     """Records if need be, and returns a file that trains on all of `episodes` and no others."""
     name = f"{robot}_{task}{'_recovering' * disturbed}{'_jostled' * jostled}"
-    count = (
-        200 if task in {"pick_place", "lid"} and not (disturbed or jostled) else 100
-    )  # The most that any experiment takes.
+    is_common = task == "pick_place" or (robot, task) == ("atlas", "lid")
+    count = 200 if is_common and not (disturbed or jostled) else 100  # The most that any experiment takes.
     assert episodes.stop <= count
     manner = ["--disturb", "--reaction", 1.6, "--seed", 1] * disturbed + ["--jostle", 0.007] * jostled
     flags = ["--episodes", count, *manner, "--out", f"data/{name}"]

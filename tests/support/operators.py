@@ -1,6 +1,5 @@
 """Scripted operators. They look at the simulator as a person looks at the pictures, and act through a page's inputs."""
 
-import contextlib
 import time
 
 import numpy as np
@@ -39,15 +38,12 @@ def pick_and_place(session, move_by, set_grip):
             if abs(error := target - commanded(session, "right_hand")[:3]).max() < 0.004:
                 return
             move_by(error)
-            until(lambda: abs(session._steering.hands["right"]._move).max() < 0.001 or session.is_silent)
+            until(lambda: abs(session._steering.hands["right"]._move).max() < 0.001)
         raise AssertionError(f"the hand is {error} away")
 
     def grip(share):
-        for _ in range(10):  # A page that stalls for half a second stops the gripper too.
-            set_grip(share)
-            with contextlib.suppress(AssertionError):
-                return until(lambda: abs(session.frame["grips"]["right"] - share) < 0.01, 5)
-        raise AssertionError("the gripper does not move")
+        set_grip(share)
+        until(lambda: abs(session.frame["grips"]["right"] - share) < 0.01)
 
     cube, up = rig.world.position(rig._episode.goal), np.array([0, 0, 0.09])
     mat = np.array([*_MAT, cube[2] + 0.004])

@@ -26,10 +26,18 @@ def emulator():
     return Path(os.environ["LBM_TEST_IWER"]).read_text() + operators.EMULATOR
 
 
+@pytest.fixture
+def patient(monkeypatch):
+    """On a busy machine a page drawn in software stalls, and the robot would rightly drop the inputs of that moment."""
+    for module in ("session", "server"):
+        monkeypatch.setattr(f"lbm_jax.teleop.{module}.SILENCE_SECONDS", 60)
+
+
 def turned(session, field, before):
     return geometry.from_matrix(geometry.to_matrix(commanded(session, field)[3:], "rows") @ before.T, "rotvec")
 
 
+@pytest.mark.usefixtures("patient")
 def test_pick_place_by_keyboard_and_by_headset_passes_the_audit_and_trains(served, emulator, t5_folder, tmp_path):
     folder = tmp_path / "sim_atlas"
     session, url = served(out=folder)
@@ -69,6 +77,7 @@ def test_pick_place_by_keyboard_and_by_headset_passes_the_audit_and_trains(serve
     assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:10])
 
 
+@pytest.mark.usefixtures("patient")
 def test_the_headset_drives_the_body_and_each_eye_sees_its_camera(served, emulator, monkeypatch):
     session, url = served()
     rest = {name: commanded(session, name) for name in ("right_hand", "left_hand", "torso", "left_foot")}
@@ -118,6 +127,7 @@ def test_the_headset_drives_the_body_and_each_eye_sees_its_camera(served, emulat
         assert np.array(seen) == pytest.approx(np.array([*eyes.values()]), abs=8)
 
 
+@pytest.mark.usefixtures("patient")
 def test_the_mouse_and_a_gamepad_drive_too(served):
     session, url = served("solo", "Obedient")
     pad = """window.pad = {mapping: "standard", axes: [0, 0, 0, 0], buttons: Array(16).fill({value: 0})};
