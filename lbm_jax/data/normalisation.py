@@ -33,12 +33,15 @@ def fit_codec(mixture: Mixture, settings: CodecSettings, clip_rare_moves: bool =
         statistics[robot.name] = _cached_statistics(sources, steps, None if clip_rare_moves else settings.clip)
         if clip_rare_moves and len(sources) > 1:  # One task's usual move may be rare among them all.
             for source in sources:
-                _warn_of_clipping(source, statistics[robot.name], settings.clip, "Set --config.clip_rare_moves=false.")
+                _warn_of_clipping(source, statistics[robot.name], settings.clip)
     return Codec(Layout.of(mixture.embodiments), statistics, settings)
 
 
-def extend_codec(settings: CodecSettings, trained: Codec | None, mixture: Mixture) -> Codec:
-    """Known robots keep their statistics, on which their weights depend. Of a new one, no recorded value is clipped."""
+def extend_codec(settings: CodecSettings, trained: Codec | None, mixture: Mixture, clip_rare_moves: bool) -> Codec:
+    """Known robots keep their statistics, on which their weights depend. Of a new one, no recorded value is clipped.
+
+    Without `clip_rare_moves`, that goes for the first source too: just the ranges that it exceeds are widened.
+    """
     robots, statistics = (list(trained.layout.embodiments), dict(trained.statistics)) if trained else ([], {})
     for robot in mixture.embodiments:
         sources, steps = _sources_of(mixture, robot.name), robot.chunk_steps(settings.horizon)
@@ -51,8 +54,10 @@ def extend_codec(settings: CodecSettings, trained: Codec | None, mixture: Mixtur
                 "Change 'name'."
             )
         elif sources[0] is mixture.sources[0]:
-            remedy = "Give the embodiment another name, and so its own statistics."
-            _warn_of_clipping(sources[0], statistics[robot.name], settings.clip, remedy)
+            if clip_rare_moves:
+                _warn_of_clipping(sources[0], statistics[robot.name], settings.clip)
+            else:
+                statistics[robot.name] = _holding(statistics[robot.name], sources[:1], settings.clip)
     return Codec(Layout.of(robots), statistics, settings)
 
 
@@ -60,14 +65,14 @@ def _sources_of(mixture: Mixture, embodiment: str) -> list[Source]:
     return [source for source in mixture.sources if source.embodiment.name == embodiment]
 
 
-def _warn_of_clipping(source: Source, known: Statistics, clip: float, remedy: str) -> None:
+def _warn_of_clipping(source: Source, known: Statistics, clip: float) -> None:
     scaling = known.action
     actions = np.concatenate([each.actions for each in _represented([source], len(scaling.centre), 500)])
     share = (np.abs(actions - scaling.centre) > clip * scaling.half_range).mean(axis=(0, 1)).max()
     if share > _TOO_MUCH_CLIPPED:
         notice(
             f"Warning: {source.path}: up to {share:.0%} of an action value's samples lie outside the range that the "
-            f"policy has for '{source.embodiment.name}'. {remedy}"
+            f"policy has for '{source.embodiment.name}'. Set --config.clip_rare_moves=false."
         )
 
 
@@ -85,10 +90,13 @@ def _cached_statistics(sources: Sequence[Source], steps: int, clip: float | None
 def _fit(sources: Sequence[Source], steps: int, clip: float | None) -> Statistics:
     parts = _represented(sources, steps, SAMPLE_FRAMES)
     fitted = fit_statistics(sources[0].embodiment, *map(np.concatenate, zip(*parts, strict=True)))
-    if clip:
-        for state, actions, _ in _represented(sources, steps, EXTREME_FRAMES):
-            fitted = Statistics(fitted.state.holding(state, clip), fitted.action.holding(actions, clip))
-    return fitted
+    return _holding(fitted, sources, clip) if clip else fitted
+
+
+def _holding(statistics: Statistics, sources: Sequence[Source], clip: float) -> Statistics:
+    for state, actions, _ in _represented(sources, len(statistics.action.centre), EXTREME_FRAMES):
+        statistics = Statistics(statistics.state.holding(state, clip), statistics.action.holding(actions, clip))
+    return statistics
 
 
 def _represented(sources: Sequence[Source], steps: int, count: int) -> Iterator[Chunks]:

@@ -76,7 +76,8 @@ def prepare(
     mixture, model = open_mixture(tuning.mixture(config) if tuning else config.mixture, access), config.model
     if tuning:
         encoder, image = tuning.base.text_encoder(), tuning.base.manifest.image_encoder
-        codec = extend_codec(tuning.base.codec.settings, tuning.start.codec if tuning.start else None, mixture)
+        trained = tuning.start.codec if tuning.start else None
+        codec = extend_codec(tuning.base.codec.settings, trained, mixture, config.clip_rare_moves)
     else:
         # A resumed run keeps its encoder's revision, even if the hub has moved on.
         revision = before.text_encoder.revision if before and before.model.text.encoder == model.text.encoder else None
