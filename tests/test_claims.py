@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks/results"
 CLAIMS = json.loads((RESULTS / "claims.json").read_text())
+MEASURED = [*CLAIMS, "heads"]
 COUNTING = "import pathlib, sys; open(sys.argv[1], 'a').write('x'); sys.exit(pathlib.Path('broken').exists())"
 
 
@@ -18,23 +19,26 @@ COUNTING = "import pathlib, sys; open(sys.argv[1], 'a').write('x'); sys.exit(pat
 def claims(monkeypatch):
     """Its scripts import each other by their bare names."""
     monkeypatch.syspath_prepend(ROOT / "benchmarks/claims")
-    modules = {name: importlib.import_module(name) for name in ("lab", "protocol", "report", *CLAIMS)}
+    modules = {name: importlib.import_module(name) for name in ("lab", "protocol", "report", *MEASURED)}
     monkeypatch.setattr(modules["lab"], "_stopping", threading.Event())
     return types.SimpleNamespace(**modules)
 
 
-@pytest.mark.parametrize("key", CLAIMS)
+@pytest.mark.parametrize("key", MEASURED)
 def test_a_claim_follows_from_its_rollouts_and_the_page_gives_it(claims, key):
     stored = json.loads((RESULTS / f"{key}.json").read_text())
     found = claims.report.summarise(stored["sides"], getattr(claims, key).figure)["figure"]
-    assert found["value"] == CLAIMS[key] == stored["figure"]["value"]
+    assert found["value"] == stored["figure"]["value"]
+    assert key == "heads" or found["value"] == CLAIMS[key]
     np.testing.assert_allclose(found["interval"], stored["figure"]["interval"], rtol=0.1)
     for side in stored["sides"].values():
         assert len(side["outcomes"]) == 3
         assert sum(len(each) for seed in side["outcomes"] for each in seed.values()) >= 200
     assert len({len(side["tuning"]) for side in stored["sides"].values()}) == 1
     row = next(line for line in (ROOT / "docs/claims.md").read_text().splitlines() if f"| `{key}` |" in line)
-    assert "| {:.3f} | {:.3f} to {:.3f} |".format(CLAIMS[key], *stored["figure"]["interval"]) in row
+    values = ", ".join(map("{:.3f}".format, np.ravel(found["value"])))
+    intervals = ", ".join(f"{low:.3f} to {high:.3f}" for low, high in np.reshape(stored["figure"]["interval"], (-1, 2)))
+    assert f"| {values} | {intervals} |" in row
     assert f"| {stored['core_minutes']} |" in row
 
 

@@ -63,12 +63,19 @@ class Side:
     test: Callable[[str, str, int], dict[str, str]]
     scenes: int = 2000  # Of the final stage. The training seed is added, so that each policy meets other ones.
 
-    def measure(self) -> dict:
-        """The candidate that is best on the tuning scenes, with the first seed, is trained with each."""
+    def tune(self) -> dict:
+        """Chooses the candidate that is best on the tuning scenes, with the first seed."""
         tried = at_once(lambda each: self.test(self.train(each, SEEDS[0]), "tuning", TUNING_SCENES), self.candidates)
         chosen, _ = max(zip(self.candidates, tried, strict=True), key=lambda pair: rate(pair[1]))
         return {
             "tuning": [{"candidate": a, "outcomes": b} for a, b in zip(self.candidates, tried, strict=True)],
             "chosen": chosen,
-            "outcomes": at_once(lambda seed: self.test(self.train(chosen, seed), "final", self.scenes + seed), SEEDS),
+        }
+
+    def measure(self, tuned: dict | None = None) -> dict:
+        """Trains the chosen candidate with each seed. The points of a curve share what one of them has `tuned`."""
+        tuned = tuned or self.tune()
+        chosen = tuned["chosen"]
+        return tuned | {
+            "outcomes": at_once(lambda seed: self.test(self.train(chosen, seed), "final", self.scenes + seed), SEEDS)
         }

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import filelock
 import numpy as np
+import plots
 from lab import Lab
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from lbm_jax.files import atomic
 
@@ -44,8 +44,9 @@ def resample(sides: Mapping[str, dict]) -> Rates:
 
 
 def estimate(samples: np.ndarray) -> dict:
-    interval = np.percentile(samples[1:], [2.5, 97.5], method="nearest")
-    return {"value": round(float(samples[0]), 3), "interval": interval.round(3).tolist()}
+    """With a second axis, it has a list of values and a list of intervals."""
+    interval = np.percentile(samples[1:], [2.5, 97.5], axis=0, method="nearest").T
+    return {"value": samples[0].round(3).tolist(), "interval": interval.round(3).tolist()}
 
 
 def summarise(sides: Mapping[str, dict], figure: Callable[[Rates], np.ndarray]) -> dict:
@@ -58,7 +59,12 @@ def summarise(sides: Mapping[str, dict], figure: Callable[[Rates], np.ndarray]) 
 
 
 def publish(
-    lab: Lab, key: str, sides: Mapping[str, dict], figure: Callable[[Rates], np.ndarray], counts: bool = True
+    lab: Lab,
+    key: str,
+    sides: Mapping[str, dict],
+    figure: Callable[[Rates], np.ndarray],
+    counts: bool = True,
+    plot: Callable[[Mapping[str, dict], dict], Figure] = plots.bars,
 ) -> None:
     """A figure that does not meet its claim's condition stays out of claims.json."""
     summary = summarise(sides, figure)
@@ -75,28 +81,5 @@ def publish(
         kept = json.loads(claims.read_text()) if claims.exists() else {}
         kept.pop(key, None)
         atomic.write_json(claims, dict(sorted((kept | {key: summary["figure"]["value"]} if counts else kept).items())))
-    plot_tasks(sides, summary, PLOTS / f"{key}.png")
+    plot(sides, summary).savefig(PLOTS / f"{key}.png", dpi=90)
     print(json.dumps({key: summary["figure"], "success": summary["success"]} | cost))
-
-
-def plot_tasks(sides: Mapping[str, dict], summary: dict, out: Path) -> None:
-    tasks = list(next(iter(summary["tasks"].values())))
-    rows = [*tasks, "mean"] if len(tasks) > 1 else tasks
-    figure = Figure(figsize=(8, 1.1 + len(rows) * (0.12 + 0.2 * len(sides))), layout="constrained")
-    axes, height = figure.subplots(), 0.8 / len(sides)
-    for number, (name, side) in enumerate(sides.items()):
-        found = summary["tasks"][name] | {"mean": summary["success"][name]}
-        places = np.arange(len(rows)) + (number - (len(sides) - 1) / 2) * height
-        axes.barh(places, [found[row]["value"] for row in rows], height, label=name, alpha=0.6)
-        axes.hlines(places, *zip(*(found[row]["interval"] for row in rows), strict=True), color="black", lw=1)
-        for outcomes in side["outcomes"]:
-            own = {task: each.count("1") / len(each) for task, each in outcomes.items()}
-            axes.plot([(own | {"mean": mean(own)})[row] for row in rows], places, "k.", ms=5, clip_on=False)
-    axes.set_yticks(range(len(rows)), rows)
-    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), xlabel="Success, its 95% interval, and each training seed's")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.spines[["top", "right"]].set_visible(False)
-    if len(sides) > 1:
-        figure.legend(loc="outside upper center", ncols=len(sides), frameon=False)
-    out.parent.mkdir(exist_ok=True)
-    figure.savefig(out, dpi=90)
