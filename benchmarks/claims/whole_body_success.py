@@ -7,9 +7,10 @@ from stand_ins import source
 
 # Each task's weight, and the share of its samples from the first frames, where the policy must find a named cube.
 TASKS = {"pick_place": (1.5, 0.4), "sort": (2.5, 0.15), "crouch_pick": (2, 0.05), "step_and_place": (2.5, 0.15)}
-TASKS |= {"lid": (1.5, 0.1), "tire": (1.5, 0.1)} | dict.fromkeys(("heavy_lift", "rope", "cloth"), (1, 0.1))
+TASKS |= {"tire": (1, 0.1)} | dict.fromkeys(("lid", "heavy_lift", "rope", "cloth"), (1.5, 0.1))
 DEMONSTRATIONS, EPISODES = 100, {"tuning": 6, "final": 8}  # Of each task.
-CANDIDATES = ({"steps": 10_000, "clip_rare_moves": False, "flow.state_noise": 0.01},)
+RECIPE = {"steps": 6000, "batch_size": 64, "optimizer.muon": True, "model.step_width": 64}
+CANDIDATES = (RECIPE | {"clip_rare_moves": False, "flow.state_noise": 0.01},)  # The config `multitask` has these.
 
 
 def all_tasks(lab: Lab) -> str:

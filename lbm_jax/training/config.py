@@ -16,6 +16,7 @@ from lbm_jax.model.config import AugmentConfig, FlowConfig, ModelConfig
 
 class OptimizerConfig(Schema):
     learning_rate: PositiveFloat = 3e-4
+    muon: bool = False  # For the layers' matrices, in place of AdamW.
     warmup_steps: NonNegativeInt = 100
     final_factor: float = pydantic.Field(default=0.0, ge=0, le=1)
     weight_decay: NonNegativeFloat = 0.01

@@ -1,4 +1,4 @@
-"""AdamW with warm-up and cosine decay."""
+"""AdamW or Muon, with warm-up and cosine decay."""
 
 import optax
 from jaxtyping import Array, Float
@@ -19,5 +19,23 @@ def make_optimizer(config: OptimizerConfig, schedule: optax.Schedule) -> optax.G
         # Not the heads: decay would move the weights of robots that a batch does not hold.
         return {path: path.endswith("/kernel") for path in weights}
 
-    adamw = optax.adamw(schedule, b2=0.95, weight_decay=config.weight_decay, mask=decayed)
-    return optax.chain(optax.clip_by_global_norm(config.clip_norm), adamw)
+    def matrices(weights: Weights) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
+        # The axes before the last two are a stack's layers, or a convolution's places.
+        last_two = optax.contrib.MuonDimensionNumbers(-2, -1)
+        return {path: last_two if is_layer else None for path, is_layer in decayed(weights).items()}
+
+    if config.muon:
+        rule = optax.contrib.muon(
+            schedule,
+            ns_steps=4,
+            # It saves one of the usual five iterations. Optax's damps a matrix whose gradient's rows are under 1e-4.
+            preconditioning="aol",
+            eps=1e-14,  # Only Adam's part uses it.
+            consistent_rms=0.2,  # Updates are then as large as AdamW's, so one learning rate serves both.
+            weight_decay=config.weight_decay,
+            adam_b2=0.95,
+            muon_weight_dimension_numbers=matrices,
+        )
+    else:
+        rule = optax.adamw(schedule, b2=0.95, weight_decay=config.weight_decay, mask=decayed)
+    return optax.chain(optax.clip_by_global_norm(config.clip_norm), rule)

@@ -27,7 +27,9 @@ MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
 SOURCE_MAY_CHANGE = {"dataset", "embodiment", "review", "checked", "expect"}  # Files may move, and notes do not train.
 _MAY_DIFFER_BETWEEN_HOSTS = {"workers", "mixture"}
 _HISTORY = {"id", "starts", "changes"}
-_FIXED_IN_A_FINETUNE = re.compile(r"(no )?(tuning|layout|model)\b")  # Its checkpoints hold only a part of the model.
+_FIXED = re.compile(r"optimizer\.muon\b")  # Each rule has a state of its own kind.
+# Its checkpoints hold only a part of the model.
+_FIXED_IN_A_FINETUNE = re.compile(rf"{_FIXED.pattern}|(no )?(tuning|layout|model)\b")
 
 
 class Change(Schema):
@@ -78,7 +80,8 @@ def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allo
     """`now` with the history of `before`, for a resume from `step`."""
     ignored: dict[str, Any] = dict.fromkeys(MAY_CHANGE if before.data else MAY_CHANGE | {"data"}, True)
     found = _differences(before, now, ignored | {"model": MODEL_MAY_CHANGE})
-    if (before.tuning or now.tuning) and (fixed := tuple(each for each in found if _FIXED_IN_A_FINETUNE.match(each))):
+    pattern = _FIXED_IN_A_FINETUNE if before.tuning or now.tuning else _FIXED
+    if fixed := tuple(each for each in found if pattern.match(each)):
         raise LbmError(
             f"{run.place / CONFIG_FILE}: the run began with {listed(fixed)}\nRepeat the first command to resume, or "
             "name a new --workdir."

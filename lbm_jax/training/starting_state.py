@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from lbm_jax.model import transfer
 from lbm_jax.model.network import VIT
@@ -54,13 +55,24 @@ def _carried_over(trainer: Trainer, record: RunRecord, stored: Stored, change: C
         return {path: weight for path, weight in weights.items() if not (replaced and path.startswith(VIT))}
 
     def carry(old: Any, new: Any) -> Any:
-        """The weights, their average and Adam's moments are dictionaries. The rest are counters."""
-        return transfer.carry_over(kept(old), change.layout, new, record.layout) if isinstance(old, dict) else old
+        if not _is_by_path(old):
+            return old
+        return new | transfer.carry_over(kept(_unmasked(old)), change.layout, _unmasked(new), record.layout)
 
     if anew := transfer.misfits(kept(trained.weights), fresh.weights):
         notice(f"{len(anew)} of the {len(fresh.weights)} weight arrays start anew, such as {anew[0]}.")
-    state = jax.tree.map(carry, trained, fresh, is_leaf=lambda each: isinstance(each, dict))
+    state = jax.tree.map(carry, trained, fresh, is_leaf=_is_by_path)
     return sharding.from_host(state, trainer.abstract_state)
+
+
+def _is_by_path(part: object) -> bool:
+    """As the weights, their average and the optimizer's moments are. Muon's state also has a dictionary of rules."""
+    return isinstance(part, dict) and any("/" in key for key in part)
+
+
+def _unmasked(moments: Weights) -> Weights:
+    """With Muon, each rule has a placeholder for the weights of the other."""
+    return {path: each for path, each in moments.items() if not isinstance(each, optax.MaskedNode)}
 
 
 def _pretrained(record: RunRecord) -> Weights:

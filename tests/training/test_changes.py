@@ -44,6 +44,19 @@ def test_one_other_pixel_is_another_dataset(run, mixture, toy_overrides):
         train(config_of(toy_overrides, mixture), run)
 
 
+def test_muon_resumes_with_other_robots_and_is_never_swapped_for_adamw(mixture, toy_overrides, tmp_path):
+    run, muon = tmp_path / "run", toy_overrides | {"optimizer.muon": True}
+    train(config_of(muon, mixture), run)
+    before = load_bundle(run).weights
+    with pytest.raises(LbmError, match=r"optimizer\.muon=True \(now False\)\.\nRepeat the first command to resume"):
+        train(config_of(toy_overrides, mixture), run, allow_changes=True)
+    toys.write_yaml(mixture, {"sources": [{"source": "arm.yaml"}]})
+    train(config_of(muon, mixture, steps=7), run, allow_changes=True)
+    now, path = load_bundle(run), "token_in/kernel"
+    assert now.manifest.layout.names == ["arm"]
+    assert 0 < np.abs(now.weights[path] - before[path]).max() < 0.01
+
+
 def test_an_allowed_change_carries_each_robots_weights_by_name(toy_run, run, mixture, toy_overrides, capsys):
     """The new robot comes first, has a new camera and widens the action, so that nothing stays in its place."""
     joints = {"name": "angles", "kind": "joints", "size": 30}
