@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lbm_jax.training.config import load_config
+
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks/results"
 CLAIMS = json.loads((RESULTS / "claims.json").read_text())
@@ -40,6 +42,11 @@ def test_a_claim_follows_from_its_rollouts_and_the_page_gives_it(claims, key):
     intervals = ", ".join(f"{low:.3f} to {high:.3f}" for low, high in np.reshape(stored["figure"]["interval"], (-1, 2)))
     assert f"| {values} | {intervals} |" in row
     assert f"| {stored['core_minutes']} |" in row
+
+
+def test_the_multitask_config_is_the_measured_recipe():
+    stored = json.loads((RESULTS / "whole_body_success.json").read_text())
+    assert load_config("multitask") == load_config("tiny", stored["sides"]["atlas"]["chosen"])
 
 
 def test_a_job_runs_once_and_a_failed_one_again(claims, tmp_path, capsys):
