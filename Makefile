@@ -15,8 +15,7 @@ demo: .venv/.ready
 
 # The tests' models are so small that compiling them takes longer than running them.
 test: .venv/.ready-dev
-	JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
-	  XLA_FLAGS='--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1' $(PYTEST)
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS="$$(.venv/bin/python -m tests.support.compiling)" $(PYTEST)
 
 # The closed-loop learning check, jobs of several processes, faults, Slurm, installation, the pages, and TensorFlow's reader.
 test-slow: .venv/.ready-dev peers
