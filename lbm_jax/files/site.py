@@ -32,8 +32,8 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Connection": "close",
 }
-_unheard = logging.Logger("websockets")  # It would print a traceback for every tab that closes.
-_unheard.disabled = True
+UNHEARD = logging.Logger("websockets")  # It would print a traceback for every client that vanishes.
+UNHEARD.disabled = True
 
 
 class Link:
@@ -99,7 +99,7 @@ def serving(listener: socket.socket, folder: Path, attend: Callable[[Link], None
                     logging.getLogger("lbm_jax").exception("A page's request failed.")
                 link.send({"fatal": explained[1] if explained else f"{type(error).__name__}: {error}"})
 
-    options: Any = {"compression": None, "max_size": MAX_MESSAGE_BYTES, "close_timeout": 1, "logger": _unheard}
+    options: Any = {"compression": None, "max_size": MAX_MESSAGE_BYTES, "close_timeout": 1, "logger": UNHEARD}
     with serve(handle, sock=listener, process_request=answer, **options) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://localhost:{listener.getsockname()[1]}/"

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import hmac
 import ipaddress
-import logging
 import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,14 +17,13 @@ from websockets.http11 import Request, Response
 from lbm_jax.client import wire
 from lbm_jax.client.remote import KEY_VARIABLE
 from lbm_jax.errors import LbmError
+from lbm_jax.files.site import UNHEARD
 from lbm_jax.policy.service import Record, Service
 from lbm_jax.progress import notice
 
 MAX_CLIENTS = 64
 
 _MESSAGE_CHARACTERS = 500
-_unheard = logging.Logger("websockets")  # It would print a traceback for every client that vanishes.
-_unheard.disabled = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Server:
                 max_size=self._settings.max_message_bytes,
                 max_queue=1,
                 close_timeout=1,
-                logger=_unheard,
+                logger=UNHEARD,
             ):
                 try:
                     await asyncio.wrap_future(self._thread.submit(self._service.warm_up))
