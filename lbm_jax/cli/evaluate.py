@@ -10,7 +10,7 @@ from lbm_jax.cli import options
 from lbm_jax.cli.tables import print_table
 from lbm_jax.errors import LbmError
 
-_PROTOCOL = "swap_instruction", "unseen_wording", "speed", "latency", "naive", "disturb", "shift"
+_PROTOCOL = "swap_instruction", "unseen_wording", "speed", "latency", "naive", "execute_steps", "disturb", "shift"
 _CLOSED_LOOP_ONLY = "task", "robot", "episodes", "video", "no_videos", "workers", "batch_size", *_PROTOCOL
 _OFFLINE_ONLY = "source", "samples", "data_root", "dataset", "drop", "drop_missing", "partial"
 
@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--unseen-wording", action="store_true", help="word the instructions as no recording does")
     group.add_argument("--video", type=options.path, metavar="FILE.mp4", help="film the first episode of each")
     group.add_argument("--no-videos", action="store_true", help="film no success or failure for the log")
+    group.add_argument("--execute-steps", type=options.count, metavar="N", help="of each chunk (default: half)")
     group.add_argument("--speed", type=options.between(0.1, 10), metavar="X", help="a factor on the recorded pace")
     group.add_argument("--latency", type=options.between(0, 5), metavar="SECONDS", help="that each request takes")
     group.add_argument("--naive", action="store_true", help="switch chunks with no prefix or smoothing, to compare")
@@ -64,6 +65,10 @@ def _closed_loop(arguments: argparse.Namespace) -> None:
     from lbm_jax.evaluation.results import results_table
 
     protocol = Protocol(**{key: getattr(arguments, key) for key in ("seed", *_PROTOCOL)})
+    if protocol.execute_steps and protocol.in_real_time:
+        raise LbmError(
+            "--execute-steps does not go with --latency, --speed or --naive: the executor decides. Remove it."
+        )
     out = arguments.out or usual_folder(arguments.run)
     results = evaluate(
         arguments.run,

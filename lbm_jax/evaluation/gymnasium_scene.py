@@ -1,5 +1,6 @@
 """A Gymnasium environment, read through the `gymnasium` key of a robot's file."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,6 +43,7 @@ class GymnasiumScene:
         self._observation, _ = self._env.reset(seed=int(rng.integers(_LOWEST_SEED, 2**31)))
         self._episode, self._steps, self._reported = episode, 0, False
         self._succeeded = self._terminated = self._truncated = self._unstable = False
+        self._rewards: list[float] = []
         return rng
 
     def step(self, preview: Float[np.ndarray, "preview_steps action"]) -> None:
@@ -49,7 +51,8 @@ class GymnasiumScene:
             self._steps, self._unstable = self._steps + 1, True
             return
         action = self._action(self._env.action_space, preview[0])
-        self._observation, _, self._terminated, self._truncated, info = self._env.step(action)
+        self._observation, reward, self._terminated, self._truncated, info = self._env.step(action)
+        self._rewards.append(float(reward))
         self._steps, key, info = self._steps + 1, self._keys.success, {"terminated": self._terminated} | info
         self._succeeded, self._reported = bool(info.get(key)), self._reported or key in info
         if self.is_over() and not self._reported:
@@ -69,6 +72,7 @@ class GymnasiumScene:
             succeeded=self._succeeded,
             stages=int(self._succeeded),
             failure=None if self._succeeded else cause,
+            score=max(filter(math.isfinite, self._rewards), default=None),
             seconds=self._steps / self.rate_hz,
             followed=self._succeeded,
             moved_original=False,

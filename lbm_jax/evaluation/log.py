@@ -24,6 +24,7 @@ class Protocol(Schema):
     speed: pydantic.PositiveFloat = 1.0
     latency: float | None = None  # Seconds. With none and at the usual speed, the world waits for each chunk.
     naive: bool = False
+    execute_steps: pydantic.PositiveInt | None = None  # Of each chunk, while the world waits. The default is half.
     disturb: tuple[str, ...] = ()
     shift: tuple[str, ...] = ()
 
@@ -39,6 +40,7 @@ class Rollout(Schema):
     succeeded: bool  # At the scene's original goal.
     stages: pydantic.NonNegativeInt  # How many of the case's it reached.
     failure: Failure | None = None
+    score: float | None = None  # The best reward of any step, in a Gymnasium environment.
     seconds: float
     followed: bool  # At the goal that the policy was told, which a swap makes another.
     moved_original: bool

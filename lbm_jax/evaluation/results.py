@@ -1,4 +1,4 @@
-"""Success counts with their intervals, as JSON and as a table."""
+"""Success counts and scores with their intervals, as JSON and as a table."""
 
 import collections
 import dataclasses
@@ -6,8 +6,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
 from scipy.stats import binomtest
 
+from lbm_jax.evaluation.intervals import Interval, mean_interval
 from lbm_jax.evaluation.log import Case
 
 
@@ -19,7 +21,9 @@ class Result:
     task: str
     episodes: int
     successes: int
-    interval: tuple[float, float]  # Wilson's, at 95%.
+    interval: Interval  # Wilson's, at 95%.
+    score: float | None  # The mean of the episodes' best rewards. The stand-ins give no reward.
+    score_interval: Interval | None
     seconds: float | None  # The mean simulated time of the successes.
     followed: int
     moved_original: int
@@ -36,12 +40,17 @@ class Result:
             name: [each for outcome in outcomes for each in outcome.seam_accelerations[name]]
             for name in outcomes[0].seam_accelerations
         }
+        scores = [outcome.score for outcome in outcomes if outcome.score is not None]
+        if scores:  # Leaving out an episode that broke before its first reward would raise the mean.
+            scores += [min(scores)] * (len(outcomes) - len(scores))
         return cls(
             case.embodiment,
             case.task,
             episodes=len(outcomes),
             successes=len(times),
             interval=wilson(len(times), len(outcomes)),
+            score=statistics.fmean(scores) if scores else None,
+            score_interval=mean_interval(np.array(scores)),
             seconds=statistics.fmean(times) if times else None,
             followed=sum(outcome.followed for outcome in outcomes),
             moved_original=sum(outcome.moved_original for outcome in outcomes),
@@ -52,17 +61,22 @@ class Result:
         )
 
 
-def wilson(wins: int, total: int) -> tuple[float, float]:
+def wilson(wins: int, total: int) -> Interval:
     low, high = binomtest(wins, total).proportion_ci(0.95, "wilson")
     return float(low), float(high)
 
 
 def results_table(results: Sequence[Result], *, swapped: bool = False) -> tuple[list[str], list[list[str]]]:
     """Its headings and rows."""
-    last, rows = ("Moved original", "Did as told") if swapped else ("Time", "Stages", "Failures"), []
+    last = ["Moved original", "Did as told"] if swapped else ["Time", "Stages", "Failures"]
+    scored = ["Score", "95% interval"] if any(result.score is not None for result in results) else []
+    rows = []
     for result in results:
         total, (low, high) = result.episodes, result.interval
         cells = [result.embodiment, result.task, f"{result.successes}/{total}", f"{low:.0%} to {high:.0%}"]
+        if scored:
+            cells.append("-" if result.score is None else f"{result.score:.3f}")
+            cells.append("{:.3f} to {:.3f}".format(*result.score_interval) if result.score_interval else "-")
         if swapped:
             cells += [f"{result.moved_original}/{total}", f"{result.followed}/{total}"]
         else:
@@ -70,4 +84,4 @@ def results_table(results: Sequence[Result], *, swapped: bool = False) -> tuple[
             cells.append(" > ".join(map(str, result.stages.values())))
             cells.append(", ".join(f"{count} {cause}" for cause, count in result.failures.items()) or "-")
         rows.append(cells)
-    return ["Simulated robot", "Task", "Success", "95% interval", *last], rows
+    return ["Simulated robot", "Task", "Success", "95% interval", *scored, *last], rows

@@ -50,7 +50,7 @@ def roll_out(policy: Driver, name: str, scene: Scene, protocol: Protocol, episod
     if protocol.in_real_time:
         timing: Any = {"speed": protocol.speed, "latency": protocol.latency or 0, "naive": protocol.naive}
         executor = SimulatedExecutor(policy, name, seed=int(rng.integers(2**31)), **timing)
-    chunks = _in_real_time(executor, scene) if executor else _waiting(policy, name, scene, rng)
+    chunks = _in_real_time(executor, scene) if executor else _waiting(policy, name, scene, rng, protocol)
     while not scene.is_over():
         actions.append(fill_preview(next(chunks), scene.preview_steps).astype(np.float32))
         scene.step(actions[-1])
@@ -62,15 +62,20 @@ def roll_out(policy: Driver, name: str, scene: Scene, protocol: Protocol, episod
     return outcome, Trajectory(np.array(actions), np.array(states))
 
 
-def _waiting(policy: Driver, name: str, scene: Scene, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Executes half of each chunk, and the world waits for the next."""
+def _waiting(
+    policy: Driver, name: str, scene: Scene, rng: np.random.Generator, protocol: Protocol
+) -> Iterator[np.ndarray]:
+    """Executes the start of each chunk, and the world waits for the next."""
     steps, seen, history = 0, {}, policy.describe(name)["history_steps"]
     while True:
         seen[steps] = {"images": scene.images(), "state": scene.state()}
         earlier = {"history": [seen[steps - back] for back in history if back <= steps]} if history else {}
         observation = seen[steps] | {"prompt": scene.prompt()} | earlier
         chunk = policy.infer(observation, name, int(rng.integers(2**31)))["actions"]
-        for done in range(executed := max(1, len(chunk) // 2)):
+        executed = protocol.execute_steps or max(1, len(chunk) // 2)
+        if executed > len(chunk):
+            raise LbmError(f"--execute-steps: a chunk has {len(chunk)} actions. Give at most that many.")
+        for done in range(executed):
             yield chunk[done:]
             steps += 1
             if any((steps + back) % executed == 0 for back in history):  # Only such frames are rendered.

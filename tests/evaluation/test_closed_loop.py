@@ -7,11 +7,13 @@ import shlex
 import av
 import numpy as np
 import pytest
+from scipy import stats
 
 from lbm_jax.cli.main import main
 from lbm_jax.evaluation.gymnasium_scene import GymnasiumScene
 from lbm_jax.evaluation.log import read_log
 from lbm_jax.evaluation.rollout import Trajectory
+from lbm_jax.policy.inference import Policy
 from tests.support import toys
 
 MAPPING = {
@@ -75,6 +77,28 @@ def test_a_gymnasium_environment_is_logged_replayed_and_compared(toy_run, tmp_pa
     assert compared["results"][0]["comparisons"][0]["test"] == "paired"
     assert "The logs differ in gymnasium" in compared["warnings"][0]
     assert (tmp_path / "compare.html").read_text().count("data:video/mp4") >= 3
+
+
+def test_the_score_is_the_mean_of_the_best_rewards(toy_run, tmp_path, lbm, capsys):
+    command = "eval", toy_run, robot_file(tmp_path, state={"hand": {"key": "body", "slice": [0, 6]}}), "--no-videos"
+    (result,) = lbm(*command, "--task=none", "--episodes=4", "--out=log")["results"]
+    best = [each["states"][2, 0] for each in trajectories(tmp_path / "log")]  # The other steps earn less.
+    assert [each.score for each in read_log(tmp_path / "log").cases[0].rollouts] == pytest.approx(best)
+    assert result["score"] == pytest.approx(np.mean(best))
+    assert result["score_interval"] == pytest.approx(stats.ttest_1samp(best, 0).confidence_interval(), abs=1e-6)
+    assert main([*map(str, command), "--task=none", "--episodes=4"]) == 0
+    assert f"{result['score']:.3f}" in capsys.readouterr().out
+
+
+def test_the_steps_to_execute_of_each_chunk_can_be_chosen(toy_run, tmp_path, lbm, monkeypatch):
+    calls = []
+    infer_batch = Policy.infer_batch
+    monkeypatch.setattr(Policy, "infer_batch", lambda *args, **kw: calls.append(1) or infer_batch(*args, **kw))
+    command = "eval", toy_run, robot_file(tmp_path), "--task=none", "--episodes=3", "--no-videos"
+    lbm(*command, "--execute-steps=3")
+    assert len(calls) == 3  # The three episodes of eight steps share each call.
+    assert "Give at most" in lbm(*command, "--execute-steps=999", status=2)
+    assert "the executor decides" in lbm(*command, "--execute-steps=1", "--latency=0.1", status=2)
 
 
 @pytest.mark.parametrize(

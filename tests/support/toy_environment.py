@@ -24,7 +24,8 @@ class Drift(gymnasium.Env):
         if self._dies:
             os._exit(1)
         self._body, self._steps = self._body + np.append(action, np.float32(0)) / 10, self._steps + 1
-        return self._observe(), 0.0, False, False, {"won": self._steps == self._ends}
+        reward = self._body[0] if self._steps == 3 else -1
+        return self._observe(), reward, False, False, {"won": self._steps == self._ends}
 
     def _observe(self):
         return {
