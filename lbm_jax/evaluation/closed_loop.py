@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from lbm_jax.client.remote import SCHEMES, RemotePolicy
-from lbm_jax.errors import LbmError, suggest
+from lbm_jax.errors import LbmError
 from lbm_jax.evaluation import cases, video
 from lbm_jax.evaluation.lanes import Job, Request, run_lanes
 from lbm_jax.evaluation.log import LOG_FILE, Case, Log, Protocol, Rollout
@@ -133,9 +133,10 @@ def _answer(
 
 
 def _trained(run: str | Path, manifest: Manifest, embodiment: str | None) -> list[cases.Trained]:
-    if embodiment and embodiment not in manifest.layout.names:
-        raise LbmError(f"--embodiment: {run} has no '{embodiment}'. {suggest(embodiment, manifest.layout.names)}")
-    sources = manifest.sources + (manifest.inherited if embodiment else ())
+    if embodiment:
+        manifest.check_drives(embodiment, f"--embodiment: {run}")
+    every = manifest.sources + (manifest.inherited if embodiment else ())
+    sources = [each for each in every if each.embodiment in manifest.embodiments]
     return [(each.embodiment, each.simulated.embodiment, each.simulated.task) for each in sources if each.simulated]
 
 

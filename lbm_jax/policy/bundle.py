@@ -10,7 +10,7 @@ import pydantic
 import safetensors.numpy
 
 from lbm_jax.data.provenance import Recording
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import atomic
 from lbm_jax.files.documents import Document, Schema, load_json
 from lbm_jax.model.config import ModelConfig
@@ -21,6 +21,7 @@ from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.model.weights import Skeleton, Weights
 from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.layout import Layout
+from lbm_jax.robot.letterbox import Bars
 from lbm_jax.robot.statistics import Statistics
 
 POLICY_FOLDER = "policy"  # Its name inside a run.
@@ -44,6 +45,10 @@ class TrainedSource(Schema):
     frames: int
     cameras: tuple[str, ...]
     simulated: Recording | None
+
+    def probability_at(self, step: int) -> float:
+        phases = {0: self.probability} | self.schedule
+        return phases[max(start for start in phases if start <= step)]
 
 
 class TuningReference(Schema):
@@ -70,6 +75,33 @@ class Manifest(Document):
     step: pydantic.NonNegativeInt
     tuning: TuningReference | None = None
     inherited: tuple[TrainedSource, ...] = ()  # The sources of the policies that it was fine-tuned from.
+    base_embodiments: tuple[str, ...] | None = None  # What `tuning.base` drove. The first release did not record it.
+    bars: dict[str, dict[str, Bars]] = pydantic.Field({})  # By embodiment and camera, where training had any.
+
+    @property
+    def embodiments(self) -> list[str]:
+        """Lists the robots that it drives: those that its last step trained, and those that a fine-tune left alone.
+
+        The layout may have more, whose heads a later fine-tune can start from.
+        """
+        driven = {each.embodiment for each in self.sources if each.probability_at(max(0, self.step - 1))}
+        if self.tuning and (self.tuning.mode == "head" or self.step == 0):
+            driven.update(_last_trained(self.inherited) if self.base_embodiments is None else self.base_embodiments)
+        return [name for name in self.layout.names if name in driven]
+
+    def check_drives(self, name: str, where: str = "This policy") -> None:
+        """Raises unless the robot is one of `embodiments`. `where` is what the message calls the policy."""
+        if name in self.embodiments:
+            return
+        if name not in self.layout.names:
+            raise LbmError(f"{where} has no embodiment '{name}'. {suggest(name, self.embodiments)}")
+        cause = f"its weight in the mixture was 0 at step {self.step}. Fine-tune the policy for it"
+        if self.tuning:
+            cause = (
+                f"it was fine-tuned without that robot. Use the policy from before ({self.tuning.base}), or fine-tune "
+                "with --mode head or --co-train"
+            )
+        raise LbmError(f"{where} drives {', '.join(self.embodiments)}, and not '{name}': {cause}.")
 
     def sources_of(self, embodiment: str) -> list[TrainedSource]:
         """Those of the last training that drew the robot, or else all that name it."""
@@ -90,6 +122,18 @@ class Manifest(Document):
     def skeleton(self) -> Skeleton[Network]:
         vit = self.image_encoder.vit if self.image_encoder else None
         return Skeleton(lambda rngs: Network(self.model, self.layout, self.text_encoder.features, vit, rngs=rngs))
+
+
+def _last_trained(inherited: tuple[TrainedSource, ...]) -> set[str]:
+    """Finds the robots of the last of several trainings. The probabilities of each training's sources add up to 1."""
+    names, total = set(), 0.0
+    for source in reversed(inherited):
+        total += source.probability
+        if total > 1 + 1e-6:
+            break
+        if [source.probability, *source.schedule.values()][-1]:
+            names.add(source.embodiment)
+    return names
 
 
 @dataclasses.dataclass(frozen=True)

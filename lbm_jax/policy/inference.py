@@ -10,14 +10,14 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from lbm_jax.errors import LbmError, suggest
+from lbm_jax.errors import LbmError
 from lbm_jax.model.compile_cache import keep_compiled_code
 from lbm_jax.policy import observation as checks
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.policy.description import describe
 from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.policy.parts import Parts
-from lbm_jax.robot import geometry
+from lbm_jax.robot import geometry, letterbox
 from lbm_jax.robot.batch import Observation, Proprioception, Text
 from lbm_jax.robot.embodiment import Embodiment
 
@@ -36,13 +36,17 @@ class _Row(NamedTuple):
 class Policy:
     """Get one from `Policy.load`."""
 
-    def __init__(self, bundle: Bundle, euler_steps: int | None = None, parts: Parts | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, euler_steps: int | None = None, parts: Parts | None = None, *, any_robot: bool = False
+    ) -> None:
+        """`any_robot` also admits those that the policy does not drive, so that a sweep can score a weight of 0."""
         if euler_steps is not None and not (isinstance(euler_steps, int) and 0 < euler_steps <= MAX_EULER_STEPS):
             raise LbmError(f"The Euler steps are {euler_steps!r}. Give a whole number from 1 to {MAX_EULER_STEPS}.")
         with contextlib.suppress(LbmError):  # Inference needs no cache.
             keep_compiled_code()
         self._manifest, self._codec, parts = bundle.manifest, bundle.codec, parts or Parts()
         self._embed, self._sample = parts.embedder(bundle), parts.sampler(bundle, euler_steps)
+        self._embodiments = self._codec.layout.names if any_robot else self._manifest.embodiments
 
     @classmethod
     def load(cls, run: str | os.PathLike[str], *, euler_steps: int | None = None) -> Self:
@@ -54,7 +58,8 @@ class Policy:
 
     @property
     def embodiments(self) -> list[str]:
-        return self._codec.layout.names
+        """The robots that it drives. A fine-tune that changes shared weights loses those that it does not train."""
+        return list(self._embodiments)
 
     def history_steps(self, embodiment: str | None = None) -> list[int]:
         """How many of the robot's steps each entry of `observation["history"]` lies back. Empty if it takes none."""
@@ -127,6 +132,9 @@ class Policy:
         frames = checks.read_frames(observation, codec.settings.history).items()
         states = np.stack([checks.read_state(name, frame, spec) for name, frame in frames])
         pictures = [checks.read_images(name, frame, spec, self._camera_sets(spec)) for name, frame in frames]
+        bars = self._manifest.bars.get(spec.name, {})
+        for images in pictures:
+            images |= {camera: letterbox.as_in_training(image, bars.get(camera)) for camera, image in images.items()}
         text = self._embed(checks.read_prompt(observation)).lookup(np.zeros(1, int))
         prefix = checks.read_prefix(prefix, spec, codec.steps(spec.name))
 
@@ -141,12 +149,14 @@ class Policy:
 
     def _embodiment(self, name: str | None) -> Embodiment:
         name = name or self._manifest.default_embodiment
+        if name is None and len(self._embodiments) == 1:
+            name = self._embodiments[0]
         if name is None:
             raise LbmError(
                 f"This policy drives several robots. Pass embodiment= one of: {', '.join(self.embodiments)}."
             )
         if name not in self.embodiments:
-            raise LbmError(f"This policy has no embodiment '{name}'. {suggest(name, self.embodiments)}")
+            self._manifest.check_drives(name)
         return self._codec.layout.embodiment(name)
 
     def _camera_sets(self, embodiment: Embodiment) -> list[tuple[str, ...]]:

@@ -43,7 +43,7 @@ def open_targets(plan: Plan, stage: Stage, opened: Mapping[str, Source]) -> list
 def score(run: Location, objective: Objective, targets: list[Source], seed: int, parts: Parts) -> float:
     """The mean over the targets. Runs with the same `seed` get the same frames or scenes, and the same noise."""
     bundle, seed = open_bundle(str(run)), seed + _EVALUATION_SEEDS
-    policy, values = Policy(bundle, parts=parts), []
+    policy, values = Policy(bundle, parts=parts, any_robot=True), []
     for source in targets:
         if source.recording and objective.measure == "success":
             case = source.embodiment.name, source.recording.embodiment, source.recording.task

@@ -1,5 +1,6 @@
 """Opens a run's data and encoders, and describes them."""
 
+import collections
 import dataclasses
 import hashlib
 import json
@@ -13,6 +14,7 @@ from jaxtyping import Float
 
 from lbm_jax.data.access import Access
 from lbm_jax.data.batches import Batches
+from lbm_jax.data.fetching import Pictures
 from lbm_jax.data.mixture import Mixture, open_mixture
 from lbm_jax.data.normalisation import extend_codec, fit_codec
 from lbm_jax.model.pretrained import hub, image_encoder
@@ -21,12 +23,15 @@ from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.policy.bundle import Bundle, Manifest, TextEncoderReference, TrainedSource
 from lbm_jax.progress import notice
 from lbm_jax.robot.codec import Codec
+from lbm_jax.robot.letterbox import Bars, find_bars
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.finetuning.tuning import Tuning
 from lbm_jax.training.partition import ALL_TRAINED, Partition
 from lbm_jax.training.record import RunRecord
 from lbm_jax.training.sharding import count_passes, own_shards
 from lbm_jax.training.versions import describe_start
+
+_FRAMES_FOR_BARS = 4  # Of each source.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,7 +144,20 @@ def _describe(
         mixture=config.mixture,
         sources=tuple(sources),
         step=0,
+        bars={name: _find_bars(mixture, name) for name in names if name in {each.embodiment for each in sources}},
     )
+
+
+def _find_bars(mixture: Mixture, embodiment: str) -> dict[str, Bars]:
+    """Finds the cameras whose images have black bars in every source of the robot."""
+    images = collections.defaultdict(list)
+    for source in mixture.sources:
+        if source.embodiment.name == embodiment:
+            frames = source.draw("training", _FRAMES_FOR_BARS, np.random.default_rng(0))
+            for sample in Pictures(source.pictures(frames)):
+                for camera, image in sample.items():
+                    images[camera].append(image)
+    return {camera: bars for camera, each in images.items() if (bars := find_bars(each))}
 
 
 def _digest(codec: Codec, instructions: list[str]) -> str:

@@ -53,15 +53,20 @@ def _choose(manifest: Manifest, target: str | None, embodiment: str | None, acce
             f"--embodiment: no source is of '{embodiment}'. {suggest(embodiment, names)} Or name a --source."
         )
     wanted = [source for source in sources if embodiment in (None, source.embodiment.name)]
+    if not (target or embodiment):  # The run's own mixture may give a robot no weight.
+        wanted = [source for source in wanted if source.embodiment.name in manifest.embodiments] or wanted
     if not (chosen := [source for source in wanted if source.frame_count("held_out")]):
         raise LbmError(
             f"{wanted[0].path}: held_out: no episode is held out. Record two or more, and set it or held_out_split."
         )
     trained = {(each.embodiment, each.episodes, each.frames) for each in (*manifest.inherited, *manifest.sources)}
     for source in chosen:
-        name, known = source.embodiment.name, manifest.layout.names
-        if name not in known:
-            raise LbmError(f"{source.path}: embodiment: the policy has no '{name}'. {suggest(name, known)}")
+        name = source.embodiment.name
+        if name not in manifest.layout.names:
+            raise LbmError(
+                f"{source.path}: embodiment: the policy has no '{name}'. {suggest(name, manifest.embodiments)}"
+            )
+        manifest.check_drives(name, f"{source.path}: embodiment: the policy")
         if not source.embodiment.is_same(manifest.layout.embodiment(name)):
             raise LbmError(f"{source.path}: embodiment: '{name}' has changed since training. Restore it, or fine-tune.")
         if (name, source.episode_count("training"), source.frame_count("training")) not in trained:

@@ -55,12 +55,16 @@ class Tuning:
             lora_rank=spec.lora_rank if spec.mode == "lora" else None,
             pretrained_steps=self._pretrained_steps if self.start else 0,
         )
+        # With another image size or history, the same weights give the other robots other actions.
+        same_inputs = self.start and trained.codec == before.codec
         return trained.model_copy(
             update={
                 "text_encoder": before.text_encoder,
                 "default_embodiment": trained.sources[0].embodiment,
                 "tuning": reference,
                 "inherited": () if self.scratch else before.inherited + before.sources,
+                "base_embodiments": tuple(before.embodiments) if same_inputs else (),
+                "bars": ({} if self.scratch else before.bars) | trained.bars,
             }
         )
 
