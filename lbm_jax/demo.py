@@ -32,5 +32,5 @@ def run_demo(
         if resuming and folder.exists() and (count := len(open_dataset(folder))) != demonstrations:
             raise LbmError(f"--demonstrations: {workdir} began with {count}. Repeat that, or name a new --workdir.")
         record(embodiment, "pick_place", demonstrations, folder)
-    train(config, workdir, Access(data), given=overrides)
+    train(config, workdir, Access(data))
     return evaluate(workdir, Protocol(), Effort(episodes), film=video), video

@@ -48,10 +48,12 @@ def joined(arguments: argparse.Namespace) -> Iterator[None]:
         yield
 
 
-def train(arguments: argparse.Namespace, config: "TrainConfig", tuning: "Tuning | None" = None) -> None:
+def train(
+    arguments: argparse.Namespace, config: "TrainConfig", tuning: "Tuning | None" = None, recipe: str = ""
+) -> None:
     from lbm_jax.training import hosts, run
 
-    flags = {"profile": arguments.profile, "allow_changes": arguments.allow_changes, "given": arguments.overrides}
+    flags = {"profile": arguments.profile, "allow_changes": arguments.allow_changes, "recipe": recipe}
     policy = run.train(config, arguments.workdir, options.access(arguments), tuning=tuning, **flags)
     if hosts.is_lead():
         print(f"Policy: {policy}")

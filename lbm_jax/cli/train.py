@@ -12,9 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from lbm_jax.model.allocator import keep_freed_memory
-    from lbm_jax.training.config import load_config
+    from lbm_jax.training.config import load_config, recipe_name
 
     config = load_config(arguments.config, arguments.overrides)  # Before the slow imports, to refuse a typo at once.
     keep_freed_memory(config.model)
     with running.joined(arguments):
-        running.train(arguments, config)
+        running.train(arguments, config, recipe=recipe_name(arguments.config))

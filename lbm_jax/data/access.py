@@ -3,10 +3,17 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
-from lbm_jax.files import storage
+from lbm_jax.data.source import SourceSpec
+from lbm_jax.files import builtin, storage
 from lbm_jax.files.buckets import BucketPath
+from lbm_jax.files.documents import load_yaml, validate
 from lbm_jax.files.paths import Location, location
+from lbm_jax.files.upgrades import SOURCE_KEYS
+
+# In a built-in source these are a part of the recipe, which a later release may improve.
+_SAMPLING_KEYS = "early_frames", "drop_idle", "frame_weights"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,10 +24,21 @@ class Access:
     drop: frozenset[str] = frozenset()  # Sources and nested mixtures.
     drop_missing: bool = False
     unreviewed: bool = False  # Apply no review, to show what it is about.
+    stored: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)  # The sources of a resumed run.
 
     def only(self, sources: Collection[str]) -> "Access":
         """For a mixture of just these, all of which are needed."""
-        return Access(self.root, {name: each for name, each in self.datasets.items() if name in sources}, self.partial)
+        datasets = {name: each for name, each in self.datasets.items() if name in sources}
+        return Access(self.root, datasets, self.partial, stored=self.stored)
+
+    def load_source(self, path: Path) -> SourceSpec:
+        """Reads a source's file. A resumed run keeps what it took from a default or from a built-in file."""
+        spec = load_yaml(path, SourceSpec)
+        if path.stem not in self.stored:
+            return spec
+        is_built_in = builtin.reference("source", path) == path.stem
+        kept = {*SOURCE_KEYS, *_SAMPLING_KEYS} if is_built_in else set(SOURCE_KEYS) - spec.model_fields_set
+        return validate(path, SourceSpec, dict(spec) | {key: self.stored[path.stem].get(key) for key in kept})
 
     def flags(self) -> list[str]:
         """As a command takes it, from any working directory."""

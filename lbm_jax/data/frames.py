@@ -22,7 +22,7 @@ from lbm_jax.data.review_file import Decision, applied_decisions, review_path
 from lbm_jax.data.selection import Selection, Subset, is_held_out
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files.documents import Key, load_yaml
+from lbm_jax.files.documents import Key
 from lbm_jax.progress import notice
 from lbm_jax.robot import representation
 from lbm_jax.robot.embodiment import Embodiment
@@ -54,7 +54,7 @@ class PlannedSource:
 
     @classmethod
     def load(cls, path: Path, access: Access) -> Self:
-        spec = load_yaml(path, SourceSpec)
+        spec = access.load_source(path)
         return cls.of(path, spec, spec.load_embodiment(path), access)
 
     @classmethod

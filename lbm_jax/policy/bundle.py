@@ -13,6 +13,7 @@ from lbm_jax.data.provenance import Recording
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import atomic
 from lbm_jax.files.documents import Document, Schema, load_json
+from lbm_jax.files.upgrades import upgrade_part
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.network import Network
 from lbm_jax.model.pretrained import hub
@@ -102,6 +103,11 @@ class Manifest(Document):
                 "with --mode head or --co-train"
             )
         raise LbmError(f"{where} drives {', '.join(self.embodiments)}, and not '{name}': {cause}.")
+
+    @pydantic.field_validator("model", "codec", mode="before")
+    @classmethod
+    def _upgrade(cls, stored: Any, info: pydantic.ValidationInfo) -> Any:
+        return upgrade_part(stored, str(info.field_name))
 
     def sources_of(self, embodiment: str) -> list[TrainedSource]:
         """Those of the last training that drew the robot, or else all that name it."""

@@ -12,11 +12,13 @@ from lbm_jax.data.mixture import open_mixture
 from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic, builtin, cache, differences
 from lbm_jax.files.documents import on_one_line
+from lbm_jax.files.upgrades import SOURCE_KEYS
 from lbm_jax.sweep.objective import open_targets
 from lbm_jax.sweep.plan import Plan
 from lbm_jax.sweep.record import SWEEP_FILE, SweepRecord, read_sweep
 from lbm_jax.sweep.space import Candidate
 from lbm_jax.sweep.study import JOURNAL_FILE
+from lbm_jax.training.config import recipe_name
 from lbm_jax.training.record import MAY_CHANGE, MODEL_MAY_CHANGE, SOURCE_MAY_CHANGE
 
 REPORT_FILE, RESULTS_FILE, BEST_FILE = "report.html", "results.json", "best_mixture.yaml"
@@ -87,12 +89,17 @@ def _record(plan: Plan) -> SweepRecord:
     settings["objective"] = {
         name: each.objective.model_dump(mode="json", exclude_defaults=True) for name, each in stages.items()
     }
-    return SweepRecord(settings=settings, configs={name: stage.config for name, stage in stages.items()})
+    return SweepRecord(
+        settings=settings,
+        configs={name: stage.config for name, stage in stages.items()},
+        recipes={name: recipe_name(stage.base) for name, stage in stages.items()},
+    )
 
 
 def _describe(source: Source) -> dict[str, Any]:
-    """Defaults are left out, so that a later release's new keys are no change."""
+    """Defaults are left out, so that a later release's new keys are no change. Those that may improve are kept."""
     mapping = source.spec.model_dump(mode="json", exclude=SOURCE_MAY_CHANGE | {"description"}, exclude_defaults=True)
+    mapping |= source.spec.model_dump(mode="json", include=set(SOURCE_KEYS))
     finetune = source.spec.finetune.model_dump(mode="json", exclude_defaults=True)
     robot = source.embodiment.model_dump(mode="json", exclude_defaults=True, exclude={"description"})
     return mapping | {"finetune": finetune, "embodiment": cache.digest(robot), "data": source.digest()}

@@ -72,8 +72,10 @@ def make_plan(request: Request) -> Plan:
     path = builtin.find("sweep", request.file)
     spec, file = load_yaml(path, SweepSpec), Key(path)
     before = read_sweep(request.workdir)
-    search = Stage.search(path, spec, request.overrides, bool(before and before.has_former_recipe))
-    stages = search, search.confirmation(path, spec, request.overrides)
+    if before:
+        request = dataclasses.replace(request, access=dataclasses.replace(request.access, stored=before.data))
+    search = Stage.search(path, spec, request.overrides, before)
+    stages = search, search.confirmation(path, spec, request.overrides, before)
     if spec.record and "mixture" in search.changes:
         raise LbmError(f"{file / 'record'}: these sources are the mixture, and the config names another. Remove one.")
     recordings = Recordings(file / "record", spec.record, request.workdir / DATA_FOLDER)

@@ -157,7 +157,8 @@ def _effect(plan: Plan, group: str, trials: list[Trial], fit: Fit | None) -> dic
 
 def _command(plan: Plan, best: Candidate) -> str:
     stage = plan.confirmation
-    changes = {} if plan.spec.confirmation.base else stage.changes  # They would only shorten a full-size run.
+    # The changes to a confirmation's own base would only shorten a full-size run.
+    changes = {} if plan.spec.confirmation.base else stage.kept | stage.changes
     changes = changes | best.keys | {"mixture": plan.request.workdir / BEST_FILE}
     flags = (f"--config.{key}={value}" for key, value in changes.items())
     return shlex.join(["lbm", "train", stage.base, "--workdir", "runs/best", *flags, *plan.access.flags()])

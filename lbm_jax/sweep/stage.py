@@ -9,9 +9,10 @@ from typing import Any, Self
 from lbm_jax.errors import LbmError
 from lbm_jax.files import builtin
 from lbm_jax.files.documents import Key, validate
+from lbm_jax.sweep.record import SWEEP_FILE, SweepRecord
 from lbm_jax.sweep.spec import Objective, SweepSpec
-from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key
-from lbm_jax.training.former_recipe import former_keys
+from lbm_jax.training.config import TrainConfig, leaves, load_config, recipe_name, set_key
+from lbm_jax.training.resume import resumed_config
 
 _FRESH_SEEDS = 1000  # From the search's first seed to the confirmation's. A search has fewer.
 _NOT_VARIED = {
@@ -30,22 +31,24 @@ class Stage:
     where: Key  # The objective's.
     seeds: tuple[int, ...]
     pinned: tuple[str, ...] = ()  # Patterns of the keys in which the winner and the baseline must not differ.
-    former: bool = False  # The sweep began with `tiny`'s former recipe.
+    kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # The stored keys that the base no longer has.
 
     @classmethod
-    def search(cls, path: Path, spec: SweepSpec, overrides: Mapping[str, str], former: bool) -> Self:
+    def search(cls, path: Path, spec: SweepSpec, overrides: Mapping[str, str], before: SweepRecord | None) -> Self:
         """`overrides` are the command's, and replace the file's."""
         base, changes = _base(path, spec.base), dotted(Key(path) / "config", spec.config)
-        changes = former_keys(load_config(base)) | changes if former else changes
+        kept = _kept(base, before, "search")
         if "mixture" in changes:
             changes["mixture"] = str(builtin.find("mixture", str(changes["mixture"]), named_in=path))
-        config = _config(Key(path) / "config", base, changes, overrides)
+        config = _config(Key(path) / "config", base, kept | changes, overrides)
         seeds = tuple(range(config.seed, config.seed + spec.budget.seeds))
         if config.seed + 2 * _FRESH_SEEDS >= 2**31:
             raise LbmError(f"{path}: the config's seed leaves no room for those after it. Lower it.")
-        return cls(base, changes | dict(overrides), config, spec.objective, Key(path) / "objective", seeds, (), former)
+        return cls(base, changes | dict(overrides), config, spec.objective, Key(path) / "objective", seeds, (), kept)
 
-    def confirmation(self, path: Path, spec: SweepSpec, overrides: Mapping[str, str]) -> "Stage":
+    def confirmation(
+        self, path: Path, spec: SweepSpec, overrides: Mapping[str, str], before: SweepRecord | None
+    ) -> "Stage":
         """With a base of its own, it takes none of the search's changes."""
         own, where = spec.confirmation, Key(path) / "confirmation"
         changes = dotted(where / "config", own.config)
@@ -53,13 +56,11 @@ class Stage:
             raise LbmError(f"{where / 'config' / key}: the search's config sets this. Remove it.")
         pinned = (*changes, *(("steps", "batch_size", "model.*") if own.base else ()))
         base, changes = (_base(path, own.base), changes) if own.base else (self.base, self.changes | changes)
-        changes = former_keys(load_config(base)) | changes if self.former else changes
-        config = _config(where / "config", base, changes, overrides)
+        kept = _kept(base, before, "confirm")
+        config = _config(where / "config", base, kept | changes, overrides)
         seeds = tuple(self.seeds[0] + _FRESH_SEEDS + number for number in range(own.seeds))
         objective, place = (own.objective, where / "objective") if own.objective else (self.objective, self.where)
-        return Stage(
-            base, changes | dict(overrides), config, objective, place, seeds, pinned if seeds else (), self.former
-        )
+        return Stage(base, changes | dict(overrides), config, objective, place, seeds, pinned if seeds else (), kept)
 
     def with_keys(self, keys: Mapping[str, Any], where: object = "The trial's config") -> TrainConfig:
         return _changed(self.config, keys, where)
@@ -86,6 +87,16 @@ def check_varied(where: Key, key: str, values: Iterable[Any], stages: Sequence[S
 
 def _base(path: Path, name: str) -> str:
     return builtin.reference("config", builtin.find("config", name, named_in=path))
+
+
+def _kept(base: str, before: SweepRecord | None, stage: str) -> dict[str, Any]:
+    """Returns the stored keys that differ from the base as it is today, less those that a user states."""
+    if not (stored := before and before.config_of(stage, recipe_name(base))):
+        return {}
+    today = load_config(base)
+    values = dict(leaves(today.model_dump()))
+    resumed = resumed_config(today, stored, SWEEP_FILE)
+    return {".".join(keys): value for keys, value in leaves(resumed.model_dump()) if value != values.get(keys)}
 
 
 def _config(where: Key, base: str, changes: Mapping[str, Any], overrides: Mapping[str, str]) -> TrainConfig:

@@ -1,9 +1,9 @@
 """Experiment configs: ml_collections files and command-line overrides, checked once into frozen, typed values."""
 
 import runpy
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -12,6 +12,11 @@ from lbm_jax.errors import LbmError, in_users_code, suggest
 from lbm_jax.files import builtin
 from lbm_jax.files.documents import Schema, validate
 from lbm_jax.model.config import AugmentConfig, FlowConfig, ModelConfig
+
+# Their files change from release to release. Any other file is the user's own, wherever it lies.
+_RECIPES = "tiny", "mini", "multitask", "narrow_vit", "small", "lbm_450m"
+
+S = TypeVar("S", bound=Schema)
 
 
 class OptimizerConfig(Schema):
@@ -26,7 +31,7 @@ class OptimizerConfig(Schema):
 
 
 class TrainConfig(Schema):
-    """Config files may leave out the keys that have defaults, so a default here must never change."""
+    """A new key here, or in a group, needs a line in `files/upgrades.py`."""
 
     mixture: str
     steps: NonNegativeInt
@@ -53,13 +58,42 @@ class TrainConfig(Schema):
 
 
 def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> TrainConfig:
-    """`overrides` has dotted keys. Text is converted to each key's own type, so `1e-4` is a number."""
+    """`overrides` has dotted keys. Text is converted to each key's own type, so `1e-4` is a number.
+
+    Only the keys that the user states count as set: the overrides, and those of the user's own file.
+    """
     path = builtin.find("config", name)
     values = _run_file(path)
     validate(str(path), TrainConfig, {"mixture": "", "steps": 1, "batch_size": 1} | values)
+    stated = {*_own_keys(path, values), *(overrides or {})}
     for key, value in (overrides or {}).items():
         set_key(values, key, value, f"--config.{key}: {path}")
-    return validate(f"{path} with its overrides" if overrides else str(path), TrainConfig, values)
+    return stating(validate(f"{path} with its overrides" if overrides else str(path), TrainConfig, values), stated)
+
+
+def stating(config: S, keys: Collection[str]) -> S:
+    """Returns an equal config in which only these dotted keys count as set. A resume keeps the rest as stored."""
+    values = dict(config)
+    for name, value in values.items():
+        if isinstance(value, Schema):
+            values[name] = stating(value, [key.partition(".")[2] for key in keys if key.startswith(f"{name}.")])
+    return config.model_construct({key.partition(".")[0] for key in keys}, **values)
+
+
+def recipe_name(name: str) -> str:
+    """Returns the built-in config that a name or a path stands for, or "" for the user's own file."""
+    reference = builtin.reference("config", builtin.find("config", name))
+    return reference if reference in _RECIPES else ""
+
+
+def _own_keys(path: Path, values: Mapping[str, Any]) -> list[str]:
+    """A file that runs a built-in one, as `multitask` runs `tiny.py`, states only the keys that it changes."""
+    if recipe_name(str(path)):
+        return []
+    text = path.read_bytes()
+    parents = [name for name in _RECIPES if any(f"{start}{name}.py".encode() in text for start in "\"'/")]
+    inherited = [leaf for name in parents for leaf in leaves(_run_file(builtin.find("config", name)))]
+    return [".".join(keys) for keys, value in leaves(values) if (keys, value) not in inherited]
 
 
 def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:

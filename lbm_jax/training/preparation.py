@@ -2,8 +2,6 @@
 
 import collections
 import dataclasses
-import hashlib
-import json
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,12 +20,13 @@ from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.policy.bundle import Bundle, Manifest, TextEncoderReference, TrainedSource
 from lbm_jax.progress import notice
-from lbm_jax.robot.codec import Codec
+from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.letterbox import Bars, find_bars
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.finetuning.tuning import Tuning
 from lbm_jax.training.partition import ALL_TRAINED, Partition
 from lbm_jax.training.record import RunRecord
+from lbm_jax.training.resume import StoredCodec, data_digest
 from lbm_jax.training.sharding import count_passes, own_shards
 from lbm_jax.training.versions import describe_start
 
@@ -51,19 +50,21 @@ class Prepared:
     def name_sample(self, source: int, frame: int) -> dict[str, str | int]:
         return self.mixture.sources[source].name_frame(frame)
 
-    def record(self, config: TrainConfig, start: int) -> RunRecord:
+    def record(self, config: TrainConfig, start: int, recipe: str) -> RunRecord:
         return RunRecord(
             **dict(config),
             sources=self.manifest.sources,
             mappings={source.name: source.spec for source in self.mixture.sources},
             layout=self.codec.layout,
-            data_digest=_digest(self.codec, self.batches.instructions),
+            codec=self.codec.settings,
+            data_digest=data_digest(self.codec.statistics_arrays(), self.batches.instructions),
             data={source.name: source.digest() for source in self.mixture.sources},
             text_encoder=self.manifest.text_encoder,
             image_encoder=self.manifest.image_encoder,
             tuning=self.manifest.tuning,
             id=uuid.uuid4().hex[:16],
             starts=(describe_start(start),),
+            recipe=recipe,
         )
 
 
@@ -74,22 +75,23 @@ def prepare(
     before: RunRecord | None,
     tuning: Tuning | None,
     room: Sequence[Float[np.ndarray, " sources"]] = (),
+    stored: StoredCodec | None = None,
 ) -> Prepared:
+    """`stored` is the codec to keep, as far as the model and the data are still those that it was made for."""
     passes = count_passes(mesh.size, config.batch_size, config.microbatch)
     if passes > 1 and 2 * (rows := config.batch_size // mesh.size // passes) < config.microbatch:
         notice(f"Each pass has only {rows} samples, since they must be equal. A rounder batch_size would be faster.")
     mixture, model = open_mixture(tuning.mixture(config) if tuning else config.mixture, access), config.model
     if tuning:
         encoder, image = tuning.base.text_encoder(), tuning.base.manifest.image_encoder
-        trained = tuning.start.codec if tuning.start else None
-        codec = extend_codec(tuning.base.codec.settings, trained, mixture, config.clip_rare_moves)
+        settings = tuning.base.codec.settings
     else:
         # A resumed run keeps its encoder's revision, even if the hub has moved on.
         revision = before.text_encoder.revision if before and before.model.text.encoder == model.text.encoder else None
         encoder = TextEncoder(hub.locate(model.text.encoder, revision), model.text.max_tokens)
         image = _image_encoder(config, before)
         settings = model.codec_settings.model_copy(update={"image_filter": image.vit.filter} if image else {})
-        codec = fit_codec(mixture, settings, config.clip_rare_moves)
+    codec = _codec(config, mixture, settings, image, tuning, stored)
     batches = Batches(
         mixture,
         codec,
@@ -105,6 +107,26 @@ def prepare(
         return Prepared(mixture, codec, batches, encoder, manifest, ALL_TRAINED, None)
     manifest = tuning.describe(manifest)
     return Prepared(mixture, codec, batches, encoder, manifest, tuning.partition(manifest), tuning.start)
+
+
+def _codec(
+    config: TrainConfig,
+    mixture: Mixture,
+    settings: CodecSettings,
+    image: ImageEncoderReference | None,
+    tuning: Tuning | None,
+    stored: StoredCodec | None,
+) -> Codec:
+    if stored and (stored.record.model.codec_settings, stored.record.image_encoder) == (
+        config.model.codec_settings,
+        image,
+    ):
+        settings = stored.record.codec
+    if stored and (codec := stored.codec_for(mixture, settings)):
+        return codec
+    if tuning:
+        return extend_codec(settings, tuning.start.codec if tuning.start else None, mixture, config.clip_rare_moves)
+    return fit_codec(mixture, settings, config.clip_rare_moves)
 
 
 def _image_encoder(config: TrainConfig, before: RunRecord | None) -> ImageEncoderReference | None:
@@ -158,9 +180,3 @@ def _find_bars(mixture: Mixture, embodiment: str) -> dict[str, Bars]:
                 for camera, image in sample.items():
                     images[camera].append(image)
     return {camera: bars for camera, each in images.items() if (bars := find_bars(each))}
-
-
-def _digest(codec: Codec, instructions: list[str]) -> str:
-    arrays = codec.statistics_arrays().values()
-    content = b"".join(array.tobytes() for array in arrays) + json.dumps(instructions).encode()
-    return hashlib.sha256(content).hexdigest()[:16]

@@ -10,8 +10,10 @@ from lbm_jax.errors import LbmError
 from lbm_jax.files import atomic
 from lbm_jax.files.differences import compare, listed
 from lbm_jax.files.documents import Document, Schema, load_json
+from lbm_jax.files.upgrades import upgrade_config, upgrade_part
 from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
 from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TextEncoderReference, TrainedSource, TuningReference
+from lbm_jax.robot.codec import CodecSettings
 from lbm_jax.robot.embodiment import NOT_TRAINED_ON
 from lbm_jax.robot.layout import Layout
 from lbm_jax.training.config import TrainConfig
@@ -26,7 +28,7 @@ MAY_CHANGE |= {"keep_last", "keep_every", "stall_seconds", "skip_limit", "wandb"
 MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
 SOURCE_MAY_CHANGE = {"dataset", "embodiment", "review", "checked", "expect"}  # Files may move, and notes do not train.
 _MAY_DIFFER_BETWEEN_HOSTS = {"workers", "mixture"}
-_HISTORY = {"id", "starts", "changes"}
+_HISTORY = {"id", "starts", "changes", "recipe"}
 _FIXED = re.compile(r"optimizer\.muon\b")  # Each rule has a state of its own kind.
 # Its checkpoints hold only a part of the model.
 _FIXED_IN_A_FINETUNE = re.compile(rf"{_FIXED.pattern}|(no )?(tuning|layout|model)\b")
@@ -47,6 +49,7 @@ class RunRecord(Document, TrainConfig):
     sources: tuple[TrainedSource, ...]
     mappings: dict[str, SourceSpec]
     layout: Layout
+    codec: CodecSettings
     data_digest: str  # Of the statistics and the instructions.
     data: dict[str, str] = pydantic.Field({})  # A digest of each source's whole dataset, and of its review.
     text_encoder: TextEncoderReference
@@ -55,6 +58,32 @@ class RunRecord(Document, TrainConfig):
     id: str = ""
     starts: tuple[Start, ...] = ()
     changes: tuple[Change, ...] = ()
+    recipe: str = ""  # The built-in config that the command named.
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict) or not isinstance(stored.get("model"), dict):
+            return stored
+        record = upgrade_config(stored)
+        record["codec"] = upgrade_part(record.get("codec") or _implied_codec(record), "codec")
+        if isinstance(record.get("mappings"), dict):
+            record["mappings"] = {name: upgrade_part(each, "source") for name, each in record["mappings"].items()}
+        return record
+
+
+def _implied_codec(record: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings of a run that did not store them, which followed from its model."""
+    model = record["model"]
+    return {
+        "horizon": model.get("horizon"),
+        "image_size": model["image"].get("size"),
+        "image_crop": model["image"].get("crop"),
+        "fast_resize": True,
+        "image_filter": (record.get("image_encoder") or {}).get("vit", {}).get("filter", "bilinear"),
+        "history": model["history"],
+        "history_seconds": model["history_seconds"],
+    }
 
 
 def read_record(run: RunFolder) -> RunRecord | None:
@@ -96,7 +125,7 @@ def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allo
     if found:
         changes.append(Change(step=step, differences=found, layout=before.layout, image_encoder=before.image_encoder))
     history = {"id": before.id or now.id, "starts": before.starts + now.starts, "changes": tuple(changes)}
-    return now.model_copy(update=history)
+    return now.model_copy(update=history | {"recipe": now.recipe or before.recipe})
 
 
 def check_same_job(lead: RunRecord, own: RunRecord) -> None:
@@ -110,6 +139,7 @@ def _differences(first: RunRecord, second: RunRecord, ignored: dict[str, Any], w
     ignored = ignored | dict.fromkeys(_HISTORY, True) | {"mappings": {"__all__": SOURCE_MAY_CHANGE}}
     ignored["layout"] = dict.fromkeys(("state_slots", "action_slots", "cameras"), True)  # They follow from the robots.
     ignored["layout"]["embodiments"] = {"__all__": NOT_TRAINED_ON}
+    ignored["codec"] = True  # It follows from the model.
     ignored["tuning"] = {"base", "robot"}  # Files may move.
     old, new = (record.model_dump(mode="json", exclude=ignored) for record in (first, second))
     if old.pop("data_digest") != new.pop("data_digest") and old == new:

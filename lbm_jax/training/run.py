@@ -5,7 +5,7 @@ import gc
 import itertools
 import json
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import jax
 
@@ -23,14 +23,14 @@ from lbm_jax.progress import notice
 from lbm_jax.robot.batch import Batch
 from lbm_jax.training import hosts, metrics
 from lbm_jax.training.checkpoints import Checkpoints
-from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.config import TrainConfig, config_keys, stating
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning
-from lbm_jax.training.former_recipe import as_begun
 from lbm_jax.training.loop import run_loop
 from lbm_jax.training.meter import Meter
 from lbm_jax.training.outputs import open_outputs
 from lbm_jax.training.preparation import Prepared, prepare
 from lbm_jax.training.record import CONFIG_FILE, RunRecord, check_same_job, continued, read_record, write_record
+from lbm_jax.training.resume import StoredCodec, report_kept, resumed_access, resumed_config
 from lbm_jax.training.run_folder import RunFolder
 from lbm_jax.training.series import Series
 from lbm_jax.training.sharding import make_mesh
@@ -53,25 +53,32 @@ def train(
     tuning: Tuning | None = None,
     until: int | None = None,
     series: Series | None = None,
-    given: Collection[str] = (),
+    recipe: str = "",
+    precedent: StoredCodec | None = None,
 ) -> Location:
     """Starts the run in `workdir`, or resumes it, and pauses it at the step `until`. Returns the policy folder.
 
-    `given` are the config's keys that the command names.
+    A resume takes from `config` only the keys that the user states. `recipe` is the built-in config that it came from.
+    A new run takes the codec of `precedent`, so that the two can be compared.
     """
-    run, stop, is_last = RunFolder(workdir, jax.process_index()), until or config.steps, series is None
+    run = RunFolder(workdir, jax.process_index())
+    is_last = series is None
     series = series or Series()
     keep_compiled_code()
-    mesh = make_mesh(config.fsdp, config.batch_size)
     if config.wandb and hosts.is_lead():
         metrics.import_wandb()
     with _retryable(BucketOutage), run.locked() if hosts.is_lead() else contextlib.nullcontext():
-        before, start = _find_start(run, config)
-        config = as_begun(config, before, given) if before and not allow_changes else config
+        before, start = _find_start(run)
+        if before:
+            config = _resumed(run, config, before, start, recipe)
+        stop = until or config.steps
+        mesh = make_mesh(config.fsdp, config.batch_size)
         with run.staging():
             with hosts.lead_first():
-                prepared = prepare(config, access, mesh, before, tuning, () if tuning else series.room)
-                record = prepared.record(config, start)
+                stored = StoredCodec.read(run, before) if before else precedent
+                room = () if tuning else series.room
+                prepared = prepare(config, resumed_access(access, before), mesh, before, tuning, room, stored)
+                record = prepared.record(config, start, recipe)
                 if before:
                     record = continued(run, before, record, start, allow_changes)
                     _report_resume(before, record)
@@ -88,15 +95,23 @@ def train(
     return workdir / POLICY_FOLDER
 
 
-def _find_start(run: RunFolder, config: TrainConfig) -> tuple[RunRecord | None, int]:
+def _find_start(run: RunFolder) -> tuple[RunRecord | None, int]:
     def look() -> str:
         before = read_record(run)
         return json.dumps([before.model_dump(mode="json"), run.saved_steps()[-1]] if before else [None, 0])
 
     before, start = json.loads(hosts.from_lead(look))
+    return before and RunRecord.model_validate(before), start
+
+
+def _resumed(run: RunFolder, asked: TrainConfig, before: RunRecord, start: int, recipe: str) -> TrainConfig:
+    if recipe and before.recipe and recipe != before.recipe:  # To name another config is to state all of its keys.
+        asked = stating(asked, list(config_keys(TrainConfig)))
+    config = resumed_config(asked, before, run.place / CONFIG_FILE)
     if start > config.steps:
         raise LbmError(f"{run.place} is already at step {start}. Raise --config.steps, or name a new --workdir.")
-    return before and RunRecord.model_validate(before), start
+    report_kept("run", config, asked)
+    return config
 
 
 def _report_resume(before: RunRecord, now: RunRecord) -> None:

@@ -18,6 +18,8 @@ from lbm_jax.sweep import legs, objective, worker
 from lbm_jax.sweep.folder import set_up
 from lbm_jax.sweep.plan import Request, make_plan
 from lbm_jax.training import run
+from lbm_jax.training.config import stating
+from lbm_jax.training.finetuning.request import open_request
 from lbm_jax.training.meter import Meter
 from lbm_jax.training.series import Series
 from tests.support import jobs, toys
@@ -162,21 +164,27 @@ def test_the_objective_may_be_a_fine_tune_for_another_robot(write_sweep, sweep, 
     assert len({row["score"] for row in results["ranking"]}) == 2
 
 
-def test_a_sweep_that_began_with_the_former_recipe_keeps_it(write_sweep, sweep, tmp_path):
+def test_a_sweep_keeps_the_recipes_that_it_began_with(write_sweep, sweep, tmp_path, monkeypatch):
+    """The fine-tune's recipe changes after the first trial has used it."""
     toys.write_robot_file(tmp_path, toys.ARM | {"name": "new"})
     finetune = {"robot": "new.yaml", "config": {"steps": 2, "batch_size": 4, "held_out_batches": 0}}
-    target, former = {"finetune": finetune, "samples": 2}, {"huber": 0, "state_noise": 0.05}
+    target = {"finetune": finetune, "samples": 2}
     workdir = tmp_path / "la recherche"
-    set_up(make_plan(Request(str(write_sweep(objective=target, config={"flow": former})), workdir)))
+    set_up(make_plan(Request(str(write_sweep(objective=target, config={"flow.state_noise": 0.123})), workdir)))
     file = write_sweep(objective=target)
-    assert "flow.huber" in sweep(file, status=2)
+    assert "flow.state_noise=0.123 (now 0.2)" in sweep(file, "--config.flow.state_noise=0.2", status=2)
 
-    record = json.loads((workdir / "sweep.json").read_text())
-    for config in record["configs"].values():
-        del config["flow"]["huber"]
-    (workdir / "sweep.json").write_text(json.dumps(record))
-    flows = [json.loads((run / "config.json").read_text())["flow"] for run in runs_of(sweep(file)).values()]
-    assert [{key: flow[key] for key in former} for flow in flows] == [former] * 4
+    rates = iter([0.004, 0.005])
+
+    def with_new_default(*arguments):
+        config, tuning = open_request(*arguments)
+        optimizer = config.optimizer.model_copy(update={"learning_rate": next(rates)})
+        return stating(config.model_copy(update={"optimizer": optimizer}), ["seed"]), tuning
+
+    monkeypatch.setattr("lbm_jax.sweep.legs.open_request", with_new_default)
+    configs = [json.loads((run / "config.json").read_text()) for run in runs_of(sweep(file)).values()]
+    assert [each["flow"]["state_noise"] for each in configs if not each["tuning"]] == [0.123] * 2
+    assert [each["optimizer"]["learning_rate"] for each in configs if each["tuning"]] == [0.004] * 2
 
 
 def test_what_the_data_cannot_give_is_refused_before_anything_trains(write_sweep, sweep, tmp_path):

@@ -49,7 +49,7 @@ def test_muon_resumes_with_other_robots_and_is_never_swapped_for_adamw(mixture, 
     train(config_of(muon, mixture), run)
     before = load_bundle(run).weights
     with pytest.raises(LbmError, match=r"optimizer\.muon=True \(now False\)\.\nRepeat the first command to resume"):
-        train(config_of(toy_overrides, mixture), run, allow_changes=True)
+        train(config_of(muon | {"optimizer.muon": False}, mixture), run, allow_changes=True)
     toys.write_yaml(mixture, {"sources": [{"source": "arm.yaml"}]})
     train(config_of(muon, mixture, steps=7), run, allow_changes=True)
     now, path = load_bundle(run), "token_in/kernel"

@@ -14,9 +14,8 @@ from lbm_jax.files.paths import Location
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.policy import fetching
 from lbm_jax.policy.bundle import Bundle
-from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key
+from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key, stating
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning, check_pattern
-from lbm_jax.training.former_recipe import former_keys
 from lbm_jax.training.record import MODEL_MAY_CHANGE, read_record
 from lbm_jax.training.run_folder import RunFolder
 
@@ -38,12 +37,8 @@ def open_request(
     overrides: Mapping[str, Any],
     *,
     scratch: bool = False,
-    former: bool = False,
 ) -> tuple[TrainConfig, Tuning]:
-    """`choices` replace keys of the file's `finetune`, and `overrides` those of its `config`.
-
-    `former` takes the recipe as it was when a sweep began.
-    """
+    """`choices` replace keys of the file's `finetune`, and `overrides` those of its `config`."""
     if robot not in builtin.names("source") and os.path.isdir(robot):
         raise LbmError(f"{robot} is a folder. Draft its robot's file with `lbm init`, and name that.")
     path = builtin.find("source", robot)
@@ -74,12 +69,11 @@ def open_request(
         check_pattern(where("freeze"), pattern, tuning.base.weights)
     manifest = tuning.base.manifest
     values = _recipe(manifest.model, manifest.mixture, "scratch" if scratch else spec.mode)
-    for key, value in former_keys(TrainConfig.model_validate(values)).items() if former else ():
-        set_key(values, key, value, "The recipe")
     _override_nested(values, spec.config, Key(path, ("finetune", "config")))
     for key, value in overrides.items():
         _override(values, key, value, f"--config.{key}")
-    return TrainConfig.model_validate(values), tuning
+    stated = {*(".".join(keys) for keys, _ in leaves(spec.config)), *overrides}
+    return stating(TrainConfig.model_validate(values), stated), tuning
 
 
 def foreseen_config(robot: Path, pretraining: TrainConfig, changes: Mapping[str, Any], where: Key) -> TrainConfig:

@@ -1,0 +1,85 @@
+"""Brings what an earlier release stored up to today's keys, so that it behaves as it did.
+
+A default is what new work gets, and it may improve. Stored work has each key, or takes it from here.
+"""
+
+import copy
+from typing import Any
+
+# A new key gets a line here, with the value that behaves as the code did before the key existed.
+# `model.` and `codec.` are in policies and runs, `source.` is a key of a source's file, and the rest is a run's config.
+ADDED_KEYS: dict[str, Any] = {
+    "microbatch": 0,
+    "one_batch": False,
+    "clip_rare_moves": True,
+    "keep_last": 2,
+    "keep_every": 0,
+    "stall_seconds": 1800,
+    "skip_limit": 5,
+    "wandb": "",
+    "held_out_errors": False,
+    "optimizer.muon": False,
+    "optimizer.encoder_factor": 0.1,
+    "flow.huber": 0.0,
+    "flow.history_dropout": 0.1,
+    "augment.shift": 0.0,
+    "augment.zoom": 0.0,
+    "augment.brightness": 0.0,
+    "augment.contrast": 0.0,
+    "augment.saturation": 0.0,
+    "augment.hue": 0.0,
+    "model.own_heads": True,
+    "model.history": 0,
+    "model.history_seconds": 0.1,
+    "model.remat": "none",
+    "model.cudnn": True,
+    "model.image.encoder": "",
+    "model.image.depth": 0,
+    "model.image.heads": 4,
+    "model.text.token_level": False,
+    "codec.clip": 1.5,
+    "codec.fast_resize": False,
+    "codec.image_filter": "bilinear",
+    "codec.history": 0,
+    "codec.history_seconds": 0.1,
+    # A resume keeps the stored value of these, unless the user's own file states another.
+    "source.held_out": 0.05,
+}
+
+# Keys that nothing reads any more. They are dropped from what is stored.
+REMOVED_KEYS: tuple[str, ...] = ()
+
+SOURCE_KEYS = tuple(key.removeprefix("source.") for key in ADDED_KEYS if key.startswith("source."))
+
+
+def upgrade_config(stored: Any) -> Any:
+    """Upgrades a run's config, or the whole record that holds it."""
+    return _upgrade(stored, "", skipping=("codec.", "source."))
+
+
+def upgrade_part(stored: Any, part: str) -> Any:
+    """Upgrades a stored `model`, `codec` or `source`."""
+    return _upgrade(stored, f"{part}.")
+
+
+def _upgrade(stored: Any, prefix: str, skipping: tuple[str, ...] = ()) -> Any:
+    """Anything but plain JSON is left as it is, for the schema to accept or refuse."""
+    if not isinstance(stored, dict):
+        return stored
+    upgraded = copy.copy(stored)
+    for key in (*ADDED_KEYS, *REMOVED_KEYS):
+        if not key.startswith(prefix) or key.startswith(skipping):
+            continue
+        *groups, leaf = key.removeprefix(prefix).split(".")
+        values = upgraded
+        for group in groups:
+            if not isinstance(values.get(group, {}), dict):
+                break
+            values[group] = dict(values.get(group, {}))
+            values = values[group]
+        else:
+            if key in ADDED_KEYS:
+                values.setdefault(leaf, ADDED_KEYS[key])
+            else:
+                values.pop(leaf, None)
+    return upgraded
