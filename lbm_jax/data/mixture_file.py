@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import builtin
-from lbm_jax.files.documents import Document, Schema, load_yaml
+from lbm_jax.files.documents import Document, Schema, has_key, load_yaml
 
 MAX_NESTING = 8
 MAX_ENTRIES = 1000  # With nested mixtures expanded.
@@ -107,6 +107,7 @@ def phase_shares(starts: Sequence[int], steps: int) -> Float[np.ndarray, " phase
 
 
 def load_mixture(name: str) -> Node:
+    """Reads a mixture by its built-in name or path. A robot's file is a mixture of one."""
     return _with_distinct_names(_load(builtin.find("mixture", name), (), iter(range(MAX_ENTRIES))))
 
 
@@ -129,7 +130,10 @@ def _with_distinct_names(tree: Node) -> Node:
 def _load(path: Path, parents: tuple[Path, ...], budget: Iterator[Any]) -> Node:
     if path.resolve() in parents or len(parents) >= MAX_NESTING:
         raise LbmError(f"{path} contains itself, or lies more than {MAX_NESTING} mixtures deep. Flatten the mixture.")
-    spec, entries = load_yaml(path, MixtureSpec), []
+    if not has_key(path, "sources") and any(has_key(path, key) for key in ("dataset", "embodiment")):
+        return mixture_around(path)
+    spec = load_yaml(path, MixtureSpec)
+    entries = []
     for entry in spec.sources:
         if next(budget, None) is None:
             raise LbmError(f"{path}: sources: the whole mixture has more than {MAX_ENTRIES} entries. Use fewer.")

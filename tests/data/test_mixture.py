@@ -43,6 +43,12 @@ def test_nesting_and_schedules_give_these_probabilities_and_epochs(folder, capsy
     assert "50.00%" in capsys.readouterr().out
 
 
+def test_a_robot_file_is_a_mixture_of_one(folder, capsys):
+    assert main(["data", "mixture", str(folder / "arm.yaml"), "--json"]) == 0
+    assert probabilities(json.loads(capsys.readouterr().out)["sources"]) == {"arm": 1}
+    assert probabilities(run(folder, capsys, [{"mixture": "arm.yaml"}])[0]) == {"arm": 1}
+
+
 def test_a_source_in_two_mixtures_has_the_sum(folder, capsys):
     sources, _ = run(folder, capsys, [NESTED[0], {"source": "rover.yaml"}])
     assert probabilities(sources) == pytest.approx({"arm": 0.5, "rover": 0.5})
