@@ -61,6 +61,20 @@ def decode_stored_image(content: bytes, channels: int, dtype: str) -> Shaped[np.
     return decode_picture(content, channels)
 
 
+def shrunk_size(height: int, width: int, size: int) -> tuple[int, int]:
+    """Returns the height and width with the shorter side at most `size`, and the same proportions."""
+    scale = min(1, size / min(height, width))
+    return round(height * scale), round(width * scale)
+
+
+def shrink(image: UInt8[np.ndarray, "height width 3"], size: int) -> UInt8[np.ndarray, "rows columns 3"]:
+    """Scales the shorter side down to `size`. An image that is small enough is returned itself."""
+    height, width = shrunk_size(image.shape[0], image.shape[1], size)
+    if image.shape[:2] == (height, width):
+        return image
+    return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.LANCZOS))
+
+
 def encode_png(picture: UInt8[np.ndarray, "height width 3"]) -> bytes:
     content = io.BytesIO()
     Image.fromarray(picture).save(content, "PNG", compress_level=1)

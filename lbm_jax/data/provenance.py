@@ -36,6 +36,7 @@ class ImportNote(Document):
     format: str
     origin: str
     images: str
+    size: int | None = None
     left_out: tuple[str, ...] = ()
     rate_hz: pydantic.PositiveFloat | None = None
     column_names: dict[str, tuple[str, ...]] = pydantic.Field({})  # By step feature.

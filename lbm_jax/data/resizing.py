@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 import tensorflow_datasets as tfds
 from google.protobuf import json_format
-from PIL import Image
 
 from lbm_jax.data import tfrecord
 from lbm_jax.data.examples import StoredEpisode
 from lbm_jax.data.metadata import FEATURES_FILE, INFO_FILE, STEPS, Dataset, Feature, Shard, Split, read_dataset
-from lbm_jax.data.pictures import decode_picture, encode_jpeg, is_jpeg
+from lbm_jax.data.pictures import decode_picture, encode_jpeg, is_jpeg, shrink, shrunk_size
 from lbm_jax.data.provenance import IMPORT_FILE, RECORDING_FILE, RESIZE_FILE, TELEOP_FILE, check_out
 from lbm_jax.data.records import damaged
 from lbm_jax.data.review_file import copy_review
@@ -115,11 +113,6 @@ def _colour_pictures(split: Split) -> dict[str, Feature]:
     }
 
 
-def _shrunk(height: int, width: int, size: int) -> tuple[int, int]:
-    scale = min(1, size / min(height, width))
-    return round(height * scale), round(width * scale)
-
-
 def _features(folder: Location, split: Split, size: int) -> dict[str, Any]:
     schema = tfds.features.FeatureConnector.from_json(read_json(folder / FEATURES_FILE)).to_proto()
 
@@ -128,7 +121,7 @@ def _features(folder: Location, split: Split, size: int) -> dict[str, Any]:
             visit(child, f"{key}/{name}" if key else name)
         if feature := _colour_pictures(split).get(key):
             height, width, _ = feature.shape
-            node.image.shape.dimensions[:2] = _shrunk(height, width, size) if height and width else (-1, -1)
+            node.image.shape.dimensions[:2] = shrunk_size(height, width, size) if height and width else (-1, -1)
             node.image.encoding_format = "jpeg"
 
     visit(schema.features_dict.features["steps"].sequence.feature, "")
@@ -163,8 +156,7 @@ def _resize_shard(split: Split, out: Path, size: int, quality: int, shard: Shard
 
 
 def _resize(content: bytes, size: int, quality: int) -> bytes:
-    picture = decode_picture(content)
-    height, width = _shrunk(picture.shape[0], picture.shape[1], size)
-    if is_jpeg(content) and picture.shape[:2] == (height, width):  # Encoding it again would only lose detail.
+    image = decode_picture(content)
+    if is_jpeg(content) and min(image.shape[:2]) <= size:  # Encoding it again would only lose detail.
         return content
-    return encode_jpeg(np.asarray(Image.fromarray(picture).resize((width, height), Image.Resampling.LANCZOS)), quality)
+    return encode_jpeg(shrink(image, size), quality)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,17 +10,22 @@ from lbm_jax.data.importers.hdf5 import hdf5_layout, list_hdf5
 from lbm_jax.data.importers.lerobot import list_lerobot
 from lbm_jax.data.importers.lerobot_meta import INFO
 from lbm_jax.data.importers.origin import Origin, is_missing, natural_order
+from lbm_jax.data.importers.replay_buffer import is_replay_buffer, list_replay_buffer
 from lbm_jax.data.importers.tri import list_tri
 from lbm_jax.errors import LbmError
 
 MAX_ENTRIES = 1_000_000
-_EXPECTED = f"Give a LeRobot folder (with {INFO}), robomimic or ALOHA .hdf5 files, or TRI's tasks folder."
+_EXPECTED = (
+    f"Give a LeRobot folder (with {INFO}), a zarr replay buffer, robomimic or ALOHA .hdf5 files, or TRI's tasks folder."
+)
 
 
 def open_origin(path: Path, format: str | None, exclude: Collection[str]) -> tuple[str, Origin]:
     """`format` chooses among the formats that a folder holds. `path` is absolute."""
     if not path.exists():
         raise LbmError(f"{path} does not exist. {_EXPECTED}")
+    if path.suffix == ".zip" and path.is_file() and not zipfile.is_zipfile(path):
+        raise LbmError(f"{path} is not a whole zip file. Download it again.")
     found, others = _search(path)
     if (path / INFO).exists() and format in (None, "lerobot"):
         return "lerobot", list_lerobot(path, exclude)
@@ -34,6 +40,11 @@ def open_origin(path: Path, format: str | None, exclude: Collection[str]) -> tup
         raise LbmError(f"{problem}. {_EXPECTED}")
     if format == "lerobot":
         raise LbmError(f"{path} has LeRobot datasets inside it. Name one of them, such as {found[format][0]}.")
+    if format == "zarr":
+        first, *more = found[format]
+        if more:
+            raise LbmError(f"{path} holds several replay buffers. Name one of them, such as {first}.")
+        return format, list_replay_buffer(first, exclude)
     root = path.parent if path.is_file() or found[format] == [path] else path
     if format == "tri":
         return format, list_tri(root, sorted(found[format], key=natural_order))
@@ -46,7 +57,9 @@ def _search(top: Path) -> tuple[dict[str, list[Path]], list[Path]]:
     pending, seen, others, entries = [top], set(), [], 0
     while pending:
         path, format = pending.pop(), None
-        if not path.is_dir():
+        if (path == top or path.is_dir() or path.name.endswith(".zarr.zip")) and is_replay_buffer(path):
+            format = "zarr"
+        elif not path.is_dir():
             if path.suffix.lower() in (".hdf5", ".h5") or (path == top and _starts_as_hdf5(path)):
                 format = "awaited" if is_missing(path) else hdf5_layout(path)
                 others += [] if format else [path]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lbm_jax.data.metadata import Feature
-from lbm_jax.data.pictures import decode_picture, encode_jpeg, encode_png
+from lbm_jax.data.pictures import decode_picture, encode_jpeg, encode_png, shrink, shrunk_size
 from lbm_jax.data.writer import FLAGS, Column
 from lbm_jax.errors import LbmError
 from lbm_jax.robot.codec import Picture
@@ -44,9 +44,9 @@ def holds_pictures(shape: tuple[int, ...], dtype: np.dtype) -> bool:
 
 
 def encode_episode(
-    where: str, steps: Iterable[tuple[str, Any]], metadata: Mapping[str, Any], images: Images
+    where: str, steps: Iterable[tuple[str, Any]], metadata: Mapping[str, Any], images: Images, size: int | None = None
 ) -> EncodedEpisode:
-    """`where` starts an error's message."""
+    """Encodes an episode. `where` starts an error's message, and `size` caps the shorter side of its images."""
     episode, room = EncodedEpisode({}, {}, {}, {}), MAX_EPISODE_BYTES
     for key, values in steps:
         _check_key(where, key, episode.step_features)
@@ -54,7 +54,7 @@ def encode_episode(
             episode.step_features[key] = Feature("text")
             episode.steps[key] = values
             continue
-        feature, column = _encode(f"{where}: '{key}'", values, images, room)
+        feature, column = _encode(f"{where}: '{key}'", values, images, size, room)
         episode.step_features[key], episode.steps[key] = feature, column
         room -= _stored_bytes(column)
     lengths = {key: len(column) for key, column in episode.steps.items() if not isinstance(column, str)}
@@ -90,7 +90,7 @@ def _check_key(where: str, key: Any, taken: Mapping[str, Feature]) -> None:
             raise LbmError(f"{where}: the key '{key}' clashes with '{other}'. Rename it, or leave one out.")
 
 
-def _encode(where: str, values: Any, images: Images, room: int) -> tuple[Feature, Column]:
+def _encode(where: str, values: Any, images: Images, size: int | None, room: int) -> tuple[Feature, Column]:
     if not isinstance(values, Frames):
         if not isinstance(values, list | tuple) or not all(isinstance(value, str | bytes) for value in values):
             values = _array(where, values)
@@ -103,9 +103,13 @@ def _encode(where: str, values: Any, images: Images, room: int) -> tuple[Feature
         pixels = _decode(f"{where}, step {len(stored)}", picture) if isinstance(picture, bytes) else picture
         if pixels.shape != (shape := shape or pixels.shape) or not 0 < min(shape) <= max(shape) <= 16384:
             raise LbmError(f"{where} is {pixels.shape} at step {len(stored)}. Keep one size, of 1 to 16384 a side.")
+        if size and min(pixels.shape[:2]) > size:
+            picture = pixels = shrink(pixels, size)
         stored.append(_store_picture(picture, pixels, images))
         if (room := room - len(stored[-1])) < 0:
             raise _too_large(where)
+    if size and shape:
+        shape = (*shrunk_size(shape[0], shape[1], size), 3)
     return Feature("image", (None, None, 3) if values.any_size or not shape else shape, "uint8"), stored
 
 

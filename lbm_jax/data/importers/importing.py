@@ -11,7 +11,16 @@ from typing import Any
 from lbm_jax.data.importers.appender import appending
 from lbm_jax.data.importers.detection import open_origin
 from lbm_jax.data.importers.encoding import EncodedEpisode, Images, encode_episode
-from lbm_jax.data.importers.origin import ABOUT, AGAIN, MAX_EPISODES, MAX_STEPS, Origin, OriginEpisode
+from lbm_jax.data.importers.origin import (
+    ABOUT,
+    AGAIN,
+    MAX_EPISODES,
+    MAX_STEPS,
+    IncompleteEpisode,
+    Origin,
+    OriginEpisode,
+    natural_order,
+)
 from lbm_jax.data.provenance import IMPORT_FILE, ImportNote, check_out, read_import_note
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import atomic
@@ -29,7 +38,7 @@ class Imported:
     episodes: int
     frames: int
     added: int  # Episodes, by this run.
-    skipped: dict[str, str]  # A missing file of each episode.
+    skipped: dict[str, str]  # A missing or incomplete file of each episode.
     left_out: dict[str, str]  # The reason for each feature.
 
 
@@ -39,6 +48,8 @@ def import_dataset(
     *,
     format: str | None = None,
     images: Images = "auto",
+    size: int | None = None,
+    episodes: slice | None = None,
     exclude: Collection[str] = (),
     skip_missing: bool = False,
     workers: int | None = None,
@@ -47,12 +58,15 @@ def import_dataset(
     # A file keeps its own name, since in a Hugging Face cache it is a link to a nameless one.
     path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
     format, origin = open_origin(path, format, exclude)
+    if episodes:
+        origin = _part(path, origin, episodes)
     _check_origin(path, origin, exclude, skip_missing)
     left_out = dict(sorted((origin.left_out | dict.fromkeys(exclude, "--exclude")).items()))
     note = ImportNote(
         format=format,
         origin=str(path).encode(errors="replace").decode(),
         images=images,
+        size=size,
         left_out=tuple(left_out),
         rate_hz=origin.rate_hz,
         column_names={key: names for key, names in origin.column_names.items() if key not in left_out},
@@ -64,20 +78,41 @@ def import_dataset(
         rest = [episode for episode in origin.episodes if episode.id not in done]
         planned = done | {episode.id: episode.steps for episode in rest}
         atomic.write_json(out / IMPORT_FILE, note.model_dump() | {"episodes": planned})
+        skipped = {name: str(file) for name, file in origin.missing.items() if name not in done}
         workers = workers or min(usable_cores(), _MAX_WORKERS, sum(each.steps for each in rest) // _STEPS_PER_WORKER)
-        encode = functools.partial(_encode, path, images, frozenset(left_out))
+        encode = functools.partial(_encode, path, images, size, frozenset(left_out), skip_missing)
         with (
             closing(ordered_map(encode, rest, min(workers, len(rest)))) as results,
             progress_bar("Importing", len(planned), len(done)) as update,
         ):
             try:
                 for episode in rest:
-                    appender.add(f"{path}, episode {episode.id}", next(results), _UNLIKE)
+                    result = next(results)
+                    if isinstance(result, Path):
+                        skipped[episode.id] = str(result)
+                        del planned[episode.id]
+                        atomic.write_json(out / IMPORT_FILE, note.model_dump() | {"episodes": planned})
+                    else:
+                        appender.add(f"{path}, episode {episode.id}", result, _UNLIKE)
                     update(appender.episodes)
             except BrokenProcessPool:
                 raise LbmError(f"{path}: a worker died, as when memory runs out. Go on with --workers 1.") from None
-    skipped = {name: str(file) for name, file in origin.missing.items() if name not in done}
-    return Imported(format, len(planned), sum(planned.values()), len(rest), skipped, left_out)
+    if not planned:
+        raise LbmError(f"{path}: no episode is whole. Without --skip-missing, the import says what the first lacks.")
+    return Imported(format, len(planned), sum(planned.values()), len(planned) - len(done), skipped, left_out)
+
+
+def _part(path: Path, origin: Origin, episodes: slice) -> Origin:
+    """Keeps a range of episodes. Missing ones are counted too, so that a range does not move as a download grows."""
+    ids = sorted([*(episode.id for episode in origin.episodes), *origin.missing], key=natural_order)
+    wanted = set(ids[episodes])
+    if not wanted:
+        raise LbmError(f"--episodes: {path} has {len(ids)} episodes. Give a range within 0:{len(ids)}.")
+    return dataclasses.replace(
+        origin,
+        episodes=[episode for episode in origin.episodes if episode.id in wanted],
+        missing={name: file for name, file in origin.missing.items() if name in wanted},
+    )
 
 
 def _check_origin(path: Path, origin: Origin, exclude: Collection[str], skip_missing: bool) -> None:
@@ -107,7 +142,7 @@ def _already_imported(out: Path, note: ImportNote, origin: Origin, count: int) -
     existing = read_import_note(out)
     if existing is None or len(existing.episodes) < count:
         raise LbmError(f"--out: {out} holds episodes that are not from an import. Name a new folder.")
-    for key in ("origin", "format", "images", "left_out", "rate_hz"):
+    for key in ("origin", "format", "images", "size", "left_out", "rate_hz"):
         if (before := getattr(existing, key)) != (now := getattr(note, key)):
             before, now = (list(each) if isinstance(each, tuple) else each for each in (before, now))
             raise LbmError(
@@ -121,8 +156,12 @@ def _already_imported(out: Path, note: ImportNote, origin: Origin, count: int) -
     return done
 
 
-def _encode(path: Path, images: Images, left_out: Collection[str], episode: OriginEpisode) -> EncodedEpisode:
-    where, metadata = f"{path}, episode {episode.id}", {}
+def _encode(
+    path: Path, images: Images, size: int | None, left_out: Collection[str], skip_missing: bool, episode: OriginEpisode
+) -> EncodedEpisode | Path:
+    """Reads and encodes an episode. For one that is skipped, it returns the file that lacks a part of it."""
+    where = f"{path}, episode {episode.id}"
+    metadata = {}
 
     def steps() -> Iterator[tuple[str, Any]]:
         for key, value in episode.read():
@@ -131,8 +170,13 @@ def _encode(path: Path, images: Images, left_out: Collection[str], episode: Orig
             elif key not in left_out:
                 yield key, value
 
-    # `encode_episode` reads the steps first, which fills the metadata.
-    encoded = encode_episode(where, steps(), metadata, images)
+    try:
+        # `encode_episode` reads the steps first, which fills the metadata.
+        encoded = encode_episode(where, steps(), metadata, images, size)
+    except IncompleteEpisode as error:
+        if skip_missing:
+            return error.file
+        raise LbmError(f"Episode {episode.id}: {error}. Pass --skip-missing to import the whole episodes.") from None
     if (count := len(next(iter(encoded.steps.values())))) != episode.steps:
         raise LbmError(f"{where} has {count} steps, but is listed with {episode.steps}. {AGAIN}")
     return encoded

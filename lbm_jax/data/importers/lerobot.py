@@ -17,6 +17,7 @@ from lbm_jax.data.importers.origin import (
     ABOUT,
     AGAIN,
     LANGUAGE,
+    MAX_EPISODES,
     Features,
     Origin,
     OriginEpisode,
@@ -24,7 +25,7 @@ from lbm_jax.data.importers.origin import (
     key_part,
     reading,
 )
-from lbm_jax.data.importers.video import Clip, frames_at
+from lbm_jax.data.importers.video import Clip, frames_of_rows
 from lbm_jax.errors import LbmError
 from lbm_jax.files.documents import load_json, validate
 
@@ -59,7 +60,8 @@ def list_lerobot(root: Path, exclude: Collection[str]) -> Origin:
             raise LbmError(f"{where}: episode {episode.episode_index} is listed twice. Remove one.")
         listed[episode.episode_index] = (episode, *_files(root, info, videos, episode.episode_index, where, row))
     if len(listed) < info.total_episodes and info.codebase_version == "v3.0":
-        origin.missing[f"{info.total_episodes - len(listed)} unlisted"] = root / "meta/episodes/chunk-*/file-*.parquet"
+        unlisted = (str(number) for number in range(min(info.total_episodes, MAX_EPISODES)) if number not in listed)
+        origin.missing |= dict.fromkeys(unlisted, root / "meta/episodes/chunk-*/file-*.parquet")
     missing = functools.cache(is_missing)
     filmed = [name for name in videos if any(not missing(clips[name].path) for _, _, clips in listed.values())]
     if filmed and filmed != videos:  # Some datasets declare a camera that they never had.
@@ -140,8 +142,6 @@ def _read(dataset: _Dataset, number: int, path: Path, clips: dict[str, Clip], sh
         tasks = np.array(table["task_index"].to_pylist(), int).reshape(len(table)).tolist()
     if not len(table):
         raise LbmError(f"{path} has no rows of episode {number}. {AGAIN}")
-    if clips and not (np.isfinite(times).all() and (np.diff(times) > 0).all()):
-        raise LbmError(f"{path}: 'timestamp' does not rise in episode {number}, so no frame can be matched. {AGAIN}")
     for task in set(tasks) - dataset.tasks.keys():
         raise LbmError(f"{path}: task_index {task} is not in meta/tasks. Download the meta folder again.")
     yield f"{ABOUT}file_path", path.relative_to(dataset.root).as_posix()
@@ -157,7 +157,7 @@ def _read(dataset: _Dataset, number: int, path: Path, clips: dict[str, Clip], sh
             is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
             yield keys[name], (column.fill_null("") if is_text else column).to_pylist()
     for key, clip in clips.items():
-        yield key, Frames(frames_at(clip, times, dataset.rate_hz))
+        yield key, Frames(frames_of_rows(clip, times, dataset.rate_hz))
 
 
 def _pictures(root: Path, where: str, column: pa.ChunkedArray) -> Iterator[bytes]:

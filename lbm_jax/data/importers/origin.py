@@ -39,6 +39,14 @@ class Origin:
     column_names: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
 
+class IncompleteEpisode(LbmError):
+    """A file lacks part of one episode, and the other episodes can still be imported."""
+
+    def __init__(self, file: Path, problem: str) -> None:
+        super().__init__(f"{file} {problem}")
+        self.file = file
+
+
 class Foreign(Schema):
     """Part of another program's file, where unknown keys are no mistake."""
 
@@ -59,14 +67,14 @@ def is_missing(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, remedy: str = AGAIN) -> Iterator[None]:
     """Names the file in whatever a format's library raises for a damaged one."""
     try:
         yield
     except (LbmError, MemoryError, PermissionError):
         raise
     except Exception as error:
-        raise LbmError(f"Cannot read {path}: {' '.join(str(error).split()).rstrip('.'):.160}. {AGAIN}") from None
+        raise LbmError(f"Cannot read {path}: {' '.join(str(error).split()).rstrip('.'):.160}. {remedy}") from None
 
 
 def key_part(name: str) -> str:

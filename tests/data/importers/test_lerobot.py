@@ -94,19 +94,72 @@ def test_rows_that_were_cut_out_take_their_frames_with_them(lerobot_set, imports
 @pytest.mark.parametrize(
     ("name", "video", "ticks", "step"),
     [
-        ("v2.1_video", VIDEO, [0, 1, 2, 4, 5, 6, 7], 3),
+        ("v2.1_video", VIDEO, [0, 1, 2, 4, 5, 6], 3),
         ("v2.1_video", VIDEO, range(6), 6),
         ("v2.1_video", VIDEO, range(1, 7), 0),
         ("v3.0_video", SHARED_VIDEO, [*range(11), *range(12, 16)], 6),
     ],
 )
-def test_an_absent_frame_is_an_error(lerobot_set, refuses, out, name, video, ticks, step):
+def test_an_absent_frame_costs_its_episode_only_on_request(
+    lerobot_set, imports, refuses, out, name, video, ticks, step
+):
     root = lerobot_set(name)
     write_video(root / video, dict.fromkeys(ticks, 0))
     error = refuses(root)
     assert f"{video} has no frame at" in error
     assert f"for step {step}." in error
-    assert len(open_dataset(out)) == 1
+    assert error.startswith("lbm: Episode 1: ")
+    report = imports(root, "--skip-missing")
+    assert (report["episodes"], report["added"], report["skipped"]) == (2, 1, {"1": str(root / video)})
+    assert [episode.metadata["episode_metadata/episode_id"] for episode in open_dataset(out)] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("ticks", "timestamps"),
+    [(range(7), 5 + np.arange(7) / 24), (range(7), np.zeros(7)), ([0, 1, 3, 4, 6, 7, 9], np.arange(7) / 30)],
+    ids=["slow clock", "no clock", "uneven video"],
+)
+def test_a_video_with_one_frame_a_row_is_matched_by_position(lerobot_set, imports, out, ticks, timestamps):
+    root = lerobot_set("v2.1_video")
+    write_video(root / VIDEO, dict(zip(ticks, range(100, 107), strict=True)))
+    change_column(root / TABLE, "timestamp", timestamps)
+    imports(root)
+    assert numbers(open_dataset(out)[1]) == list(range(100, 107))
+
+
+def test_a_shared_video_is_matched_by_position_within_each_episode(lerobot_set, imports, out):
+    root = lerobot_set("v3.0_video")
+    table = root / "data/chunk-000/file-000.parquet"
+    change_column(table, "timestamp", pq.read_table(table)["timestamp"].to_numpy() * 1.3)
+    imports(root)
+    assert [number for episode in open_dataset(out) for number in numbers(episode)] == list(range(1, 17))
+
+
+def test_frames_that_neither_count_nor_clock_can_match_are_refused(lerobot_set, refuses):
+    root = lerobot_set("v2.1_video")
+    write_video(root / VIDEO, dict.fromkeys(range(9), 0))
+    change_column(root / TABLE, "timestamp", np.zeros(7))
+    assert "9 frames for 7 rows, whose 'timestamp' does not rise" in refuses(root)
+
+
+def test_a_range_counts_missing_episodes_and_needs_only_its_own_files(lerobot_set, imports, refuses, out):
+    root = lerobot_set("v2.1_video")
+    (root / VIDEO).unlink()
+    assert f"{VIDEO} is missing" in refuses(root, "--episodes", ":2")
+    assert "within 0:3" in refuses(root, "--episodes", "3:5")
+    assert imports(root, "--episodes", "2:")["episodes"] == 1
+    assert imports(root, "--episodes", "0:1")["episodes"] == 2
+    assert [numbers(episode)[0] for episode in open_dataset(out)] == [13, 1]
+
+
+@pytest.mark.parametrize("name", ["v2.1_video", "v2.1_images"])
+def test_size_shrinks_every_camera(lerobot_set, imports, refuses, out, name):
+    root = lerobot_set(name)
+    imports(root, "--size", "32")
+    images = open_dataset(out)[2]["observation/wrist"]
+    assert images.shape[1:] == (32, 32, 3)
+    assert np.packbits(images[-1, 16, 2::4, COLOURS["wrist"]] > 127)[0] == 16
+    assert "size is 32, not None" in refuses(root)
 
 
 def test_a_partial_download_is_imported_on_request_and_completed_later(lerobot_set, imports, refuses, out):
@@ -155,7 +208,6 @@ def test_a_bad_info_file_is_refused(lerobot_set, refuses, out, changes, message)
 @pytest.mark.parametrize(
     ("column", "values", "message"),
     [
-        ("timestamp", [0.0] * 7, "'timestamp' does not rise"),
         ("task_index", [9] * 7, "task_index 9 is not in meta/tasks"),
         ("action", [[1.0]] + [[1.0, 2.0]] * 6, "'action' is not one array"),
         ("action", [[1.0, None]] * 7, "'action' holds values that are empty"),
