@@ -12,11 +12,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=options.path, default=Path("robot.yaml"), metavar="FILE", help="a new file (default: robot.yaml)"
     )
+    parser.add_argument(
+        "--rate", type=float, metavar="HZ", help="the steps a second, where the data does not give them"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     from lbm_jax.data.drafting.draft import write_draft
 
-    guesses = write_draft(arguments.dataset, arguments.out, partial=arguments.partial)
-    first = f"Read its {guesses} lines that are marked GUESS. " * bool(guesses)
-    print(f"Wrote {arguments.out}. {first}Next: lbm data check {shlex.quote(str(arguments.out))}")
+    draft = write_draft(arguments.dataset, arguments.out, rate_hz=arguments.rate, partial=arguments.partial)
+    rate = "The data does not give its rate, so fill in rate_hz: the file is refused until then. " * draft.lacks_rate
+    guesses = f"Read its {draft.guesses} lines that are marked GUESS. " * bool(draft.guesses)
+    print(f"Wrote {arguments.out}. {rate}{guesses}Next: lbm data check {shlex.quote(str(arguments.out))}")

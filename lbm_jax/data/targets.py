@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from lbm_jax.data.access import Access
-from lbm_jax.data.drafting.guesses import ASSUMED_RATE_HZ, plain_name
+from lbm_jax.data.drafting.labels import plain_name
 from lbm_jax.data.frames import PlannedSource, Source, open_source
 from lbm_jax.data.indexing import is_indexed
 from lbm_jax.data.metadata import read_dataset
@@ -16,6 +16,8 @@ from lbm_jax.files import builtin, storage
 from lbm_jax.files.documents import has_key
 from lbm_jax.files.paths import Location, location
 from lbm_jax.robot.embodiment import MAX_RATE_HZ, Embodiment
+
+_ASSUMED_RATE_HZ = 10  # Only to look at a dataset that has no file, and the report says so. Nothing trains at it.
 
 
 def open_target(target: str, access: Access) -> tuple[Source, ...]:
@@ -65,7 +67,7 @@ def _open_dataset(place: Location, access: Access) -> Source:
         part: [{"name": labels[key], "kind": "vector", "size": features[key].size} for key in found]
         for part, found in keys.items()
     }
-    rate = min(recorded_rate(dataset.folder) or ASSUMED_RATE_HZ, MAX_RATE_HZ)
+    rate = min(recorded_rate(dataset.folder) or _ASSUMED_RATE_HZ, MAX_RATE_HZ)
     spec = {
         "description": f"It has no source file, so its features are taken as plain vectors at {rate:g} Hz.",
         "embodiment": "unknown",

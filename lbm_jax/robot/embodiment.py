@@ -14,6 +14,8 @@ from lbm_jax.robot.environment import Environment
 from lbm_jax.robot.geometry import ROTATION_SIZE, Convention
 
 Kind = Literal["pose", "delta_pose", "joints", "gripper", "velocity", "wrench", "vector"]
+# How an action column moves a robot. docs/data.md says how each is held, retimed and smoothed.
+Motion = Literal["target", "step", "velocity", "switch", "flag", "constant"]
 
 CHUNK_SECONDS = 1.6
 MAX_FIELD_SIZE = 1024
@@ -22,7 +24,7 @@ NOT_TRAINED_ON: dict[str, Any] = {
     "description": True,
     "client": True,
     "gymnasium": True,
-    "action": {"__all__": {"limits"}},
+    "action": {"__all__": {"limits", "motion"}},
 }
 
 
@@ -33,6 +35,12 @@ def _explain_name(name: Any, check: pydantic.ValidatorFunctionWrapHandler) -> st
         raise ValueError(
             f"{name!r:.60} is no name. Use up to 100 letters, digits, '_', '-' and '.', as in my_arm"
         ) from None
+
+
+def _require_rate(rate: Any) -> Any:
+    if rate is None:
+        raise ValueError("it is empty. Put in the steps a second at which the robot was recorded")
+    return rate
 
 
 def _check_rate(rate: float) -> float:
@@ -130,7 +138,16 @@ class ActionField(Field):
 
     relative_to: Name | None = None
     hold: Name | None = None
+    motion: Motion | tuple[Motion, ...] | None = None
     limits: Limits | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_motion(self) -> Self:
+        if self.motion is not None and self.kind not in ("joints", "vector"):
+            raise KeyProblem("motion", problem=f"a {self.kind} field's kind says how it moves. Remove the key")
+        if isinstance(self.motion, tuple) and len(self.motion) != self.size:
+            raise KeyProblem("motion", problem=f"it has {len(self.motion)} values. Give one, or {self.size}")
+        return self
 
     @pydantic.model_validator(mode="after")
     def _check_limits(self) -> Self:
@@ -154,7 +171,7 @@ class ActionField(Field):
 class Embodiment(Document):
     name: Name
     description: str = ""
-    rate_hz: Rate
+    rate_hz: Annotated[Rate, pydantic.BeforeValidator(_require_rate)]
     cameras: tuple[Name, ...] = ()
     state: tuple[Field, ...] = ()
     action: tuple[ActionField, ...] = pydantic.Field(min_length=1)
