@@ -4,10 +4,12 @@ import argparse
 import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from lbm_jax.data.access import Access
 from lbm_jax.errors import LbmError
 from lbm_jax.files.paths import Location, local_path, location
+from lbm_jax.files.yaml_text import number_or_text
 
 RUN_HELP = "a run or a policy: a folder, gs://..., s3://... or hf://OWNER/NAME"
 
@@ -131,7 +133,7 @@ def accept_overrides(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(overrides={})
 
 
-def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """Takes out `--config.KEY=VALUE` and `--config.KEY VALUE`, whose keys argparse cannot know."""
     rest, overrides, words = [], {}, iter(argv)
     for word in words:
@@ -141,5 +143,5 @@ def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         key, equals, value = word.removeprefix(_PREFIX).partition("=")
         if not equals and (value := next(words, "--")).startswith("--"):
             raise LbmError(f"{word} has no value. Write {word}=VALUE.")
-        overrides[key] = value
+        overrides[key] = number_or_text(value)
     return rest, overrides

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import pydantic
 from pydantic import NonNegativeInt
 
-from lbm_jax.files.documents import Document, KeyProblem, Schema
+from lbm_jax.files.documents import YES_OR_NO, Document, KeyProblem, Schema
+from lbm_jax.files.yaml_text import with_booleans
 from lbm_jax.robot.embodiment import Embodiment, Field, Rate, load_embodiment
 from lbm_jax.robot.geometry import ROTATION_SIZE, Convention
 
@@ -73,7 +74,7 @@ class Condition(Schema):
     """A test of one number or text. With only a key, it asks for anything but zero, false or no text."""
 
     key: str
-    equals: Any = None
+    equals: Annotated[Any, YES_OR_NO] = None
     contains: str | None = None
     at_least: float | None = None
     at_most: float | None = None
@@ -172,6 +173,7 @@ class SourceSpec(Document):
     @pydantic.field_validator("review", mode="before")
     @classmethod
     def _check_review(cls, value: Any) -> Any:
+        value = with_booleans(value)
         if value is not False and not (isinstance(value, str) and value):
             raise ValueError("give a file's path, or false. Without the key, the dataset's own review applies")
         return value

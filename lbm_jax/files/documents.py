@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import pydantic
-import yaml
 from pydantic_core import PydanticCustomError
 
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files import storage
+from lbm_jax.files import storage, yaml_text
 from lbm_jax.files.paths import Location
 
 MAX_YAML_BYTES = 256 * 1024
-MAX_YAML_DEPTH = 20
-MAX_YAML_VALUES = 50_000  # Counted with aliases expanded.
 MAX_JSON_BYTES = 64 * 1024 * 1024
+
+# Annotates a key that may hold a boolean or text. One that holds only a boolean takes `yes` and `no` anyway.
+YES_OR_NO = pydantic.BeforeValidator(yaml_text.with_booleans)
 
 
 class Schema(pydantic.BaseModel):
@@ -93,28 +93,8 @@ def has_key(path: Path, key: str) -> bool:
     return isinstance(data, dict) and key in data
 
 
-def _parse_yaml(path: Path) -> tuple[Any, yaml.Node | None]:
-    content = _read(path, MAX_YAML_BYTES)
-    try:
-        loader = yaml.SafeLoader(content)  # Given bytes, it detects UTF-8 and UTF-16 and drops a BOM.
-        tree = loader.get_single_node()
-        if tree is None:
-            return None, None
-        _check_tree(path, tree)
-        return loader.construct_document(tree), tree
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise LbmError(
-            f"{path}{line}: not valid YAML: {error.problem}. Check the indentation, brackets and quotes up to there."
-        ) from None
-    except yaml.YAMLError:
-        raise LbmError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise _too_deep(path) from None
-    except LbmError:
-        raise
-    except ValueError as error:  # PyYAML lets the int and date constructors' errors through.
-        raise LbmError(f"{path}: not valid YAML: {error}. Put the value in quotes if it is text.") from None
+def _parse_yaml(path: Path) -> tuple[Any, yaml_text.Node | None]:
+    return yaml_text.parse(_read(path, MAX_YAML_BYTES), path)
 
 
 def read_json(path: Location) -> Any:
@@ -140,14 +120,12 @@ def read_lines(path: Path) -> list[str]:
 def line_of(path: Path, keys: Sequence[str | int]) -> int | None:
     """The line of a key in a valid YAML file, or of the nearest key above it. None if not even the first is there."""
     data, tree = _parse_yaml(path)
-    return _line_of(tree, keys) if tree and keys[0] in data else None
+    return yaml_text.line_in(tree, keys) if tree and keys[0] in data else None
 
 
 def on_one_line(value: Any) -> str:
-    """As YAML. It is dumped as an item of a list, so that a scalar gets no document marker."""
-    options: Any = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True, "width": 2**30}
-    text = yaml.safe_dump([value], **options).strip()[1:-1]
-    return text if text.isprintable() else yaml.safe_dump([value], default_style='"', **options).strip()[1:-1]
+    """Writes a value as YAML that reads back the same."""
+    return yaml_text.dump_line(value)
 
 
 def _read(path: Location, limit: int) -> bytes:
@@ -167,31 +145,7 @@ def _required(schema: type[Schema]) -> list[str]:
     return [name for name, field in schema.model_fields.items() if field.is_required()]
 
 
-def _too_deep(path: Path) -> LbmError:
-    return LbmError(f"{path} is nested more than {MAX_YAML_DEPTH} levels deep. Flatten it.")
-
-
-def _check_tree(path: Path, tree: yaml.Node) -> None:
-    pending, values = [(tree, 1)], 0
-    while pending:
-        node, depth = pending.pop()
-        if depth > MAX_YAML_DEPTH:
-            raise _too_deep(path)
-        children = node.value if isinstance(node, yaml.SequenceNode) else []
-        if isinstance(node, yaml.MappingNode):
-            children = [child for pair in node.value for child in pair]
-            seen = set()
-            for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-                if key.value in seen:
-                    raise LbmError(f"{path}, line {key.start_mark.line + 1}: '{key.value}' appears twice. Remove one.")
-                seen.add(key.value)
-        values += len(children)
-        if values > MAX_YAML_VALUES:
-            raise LbmError(f"{path} expands to more than {MAX_YAML_VALUES} values. Use fewer aliases.")
-        pending += [(child, depth + 1) for child in children]
-
-
-def validate(path: Location | str, schema: type[S], data: Any, tree: yaml.Node | None = None) -> S:
+def validate(path: Location | str, schema: type[S], data: Any, tree: yaml_text.Node | None = None) -> S:
     """`path` is what an error calls the data, and `tree` gives it a line number."""
     if not isinstance(data, dict):
         raise LbmError(f"{path} must be a mapping with the keys: {', '.join(_required(schema))}.")
@@ -215,29 +169,6 @@ def validate(path: Location | str, schema: type[S], data: Any, tree: yaml.Node |
         choices = re.findall(r"'(\w+)'", problem["ctx"]["expected"]) if problem["type"] == "literal_error" else []
         if (remedy := suggest(str(problem["input"])[:60].lower(), choices)).endswith("?"):
             message += f". {remedy}"
-    line = f", line {_line_of(tree, keys)}" if tree and keys else ""
+    line = f", line {yaml_text.line_in(tree, keys)}" if tree and keys else ""
     key = f"{'.'.join(map(str, keys))}: " if keys else ""
     raise LbmError(f"{path}{line}: {key}{message}{'' if message[-1] in '.?' else '.'}")
-
-
-def _line_of(node: yaml.Node, keys: Sequence[str | int]) -> int:
-    mark = node.start_mark
-    for key in keys:
-        if isinstance(node, yaml.SequenceNode) and isinstance(key, int) and key < len(node.value):
-            node = node.value[key]
-            mark = node.start_mark
-        elif isinstance(node, yaml.SequenceNode):
-            for item in node.value:
-                if _name_of(item) == key:
-                    node, mark = item, item.start_mark
-        elif isinstance(node, yaml.MappingNode):
-            for name, value in node.value:
-                if name.value == str(key):
-                    node, mark = value, name.start_mark
-    return int(mark.line) + 1
-
-
-def _name_of(item: yaml.Node) -> Any:
-    if isinstance(item, yaml.MappingNode):
-        return next((value.value for key, value in item.value if key.value == "name"), None)
-    return item.value

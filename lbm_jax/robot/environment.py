@@ -1,10 +1,10 @@
 """The `gymnasium` key of an embodiment: which environments to evaluate in, and where they keep each input."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import pydantic
 
-from lbm_jax.files.documents import KeyProblem, Schema
+from lbm_jax.files.documents import YES_OR_NO, KeyProblem, Schema
 
 
 class Reading(Schema):
@@ -15,12 +15,12 @@ class Reading(Schema):
 class EnvironmentTask(Schema):
     prompt: str
     id: str = ""
-    kwargs: dict[str, pydantic.JsonValue] = pydantic.Field(default={})
+    kwargs: Annotated[dict[str, pydantic.JsonValue], YES_OR_NO] = pydantic.Field(default={})
 
 
 class Environment(Schema):
     id: str = ""
-    kwargs: dict[str, pydantic.JsonValue] = pydantic.Field(default={})
+    kwargs: Annotated[dict[str, pydantic.JsonValue], YES_OR_NO] = pydantic.Field(default={})
     images: dict[str, str] = pydantic.Field(default={})
     state: dict[str, Reading] = pydantic.Field(default={})
     success: str = "is_success"

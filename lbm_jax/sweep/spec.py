@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 
 from lbm_jax.data.source import Some
-from lbm_jax.files.documents import Document, KeyProblem, Schema
+from lbm_jax.files.documents import YES_OR_NO, Document, KeyProblem, Schema
 
 MAX_TRIALS = 1000
 
@@ -128,7 +128,7 @@ class SweepSpec(Document):
     budget: Budget = Budget()
     objective: Objective
     confirmation: Confirmation = Confirmation()
-    slurm: dict[str, Any] = pydantic.Field({})
+    slurm: Annotated[dict[str, Any], YES_OR_NO] = pydantic.Field({})
 
     misplaced = {  # noqa: RUF012
         "mixture": "Put it under 'config'.",

@@ -1,19 +1,26 @@
 import contextlib
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lbm_jax import LbmError
+from lbm_jax.cli.options import split_overrides
 from lbm_jax.data.mixture_file import MixtureSpec
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.files import builtin
-from lbm_jax.files.documents import MAX_YAML_BYTES, load_yaml
+from lbm_jax.files.documents import MAX_YAML_BYTES, load_yaml, on_one_line
 from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.robot.environment import Environment
+from lbm_jax.sweep.spec import SweepSpec
+from lbm_jax.training.config import load_config
 from tests.support import toys
 
 SCHEMAS = {"embodiment": Embodiment, "mixture": MixtureSpec, "source": SourceSpec}
 MIXTURE = "description: café\nsources:\n  - source: bridge\n    weight: 1e-4\n"
+SOURCE = "embodiment: widowx\ndataset: here\naction: action\n"
 ALIASES = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
 
 
@@ -28,6 +35,60 @@ def test_files_load_as_editors_save_them(path, encoding, newline):
     path.write_text(MIXTURE, encoding, newline=newline)
     mixture = load_yaml(path, MixtureSpec)
     assert (mixture.description, mixture.sources[0].weight) == ("café", 1e-4)
+
+
+def read(path, text, schema=SourceSpec):
+    path.write_text(text, "utf-8")
+    return load_yaml(path, schema)
+
+
+def test_a_leading_zero_is_not_octal(path):
+    assert read(path, SOURCE + "exclude: [003, 010, 017, 08]").exclude == (3, 10, 17, 8)
+
+
+@pytest.mark.parametrize("text", ["no", "On", "1:30", "007", "1.10", "1e3", "2024_01_05", "2024-01-05", "="])
+def test_text_is_read_as_it_was_typed(path, text):
+    spec = read(path, f"{SOURCE}split: {text}\nlanguage: [{text}]\ncameras:\n  {text}: image")
+    assert (spec.split, spec.language, list(spec.cameras)) == (text, (text,), [text])
+
+
+def test_an_exponent_needs_no_point(path):
+    assert read(path, SOURCE + "keep_frames: {key: gap, equals: 1e-3}").keep_frames[0].equals == 0.001
+
+
+def test_yes_and_no_are_booleans_wherever_a_key_takes_one(path):
+    spec = read(
+        path,
+        "embodiment: widowx\ndataset: here\naction: {grip: {key: a, relative: yes, open: 1, closed: -1}}\nreview: no\n"
+        "keep_episodes: [{key: success, equals: Yes}, {key: label, equals: 'no'}]",
+    )
+    assert (spec.action["grip"].relative, spec.review) == (True, False)
+    assert [each.equals for each in spec.keep_episodes] == [1, "no"]
+    text = "id: Toy-v0\nkwargs: {render: off, mode: 'off'}\ntasks: {a: {prompt: no, kwargs: {flags: [yes]}}}"
+    scene = read(path, text, Environment)
+    assert scene.kwargs == {"render": False, "mode": "off"}
+    assert (scene.tasks["a"].prompt, scene.tasks["a"].kwargs) == ("no", {"flags": [True]})
+    text = "base: tiny\nstrategy: grid\nobjective: {sources: a}\nslurm: {requeue: no, time: 24:00:00}"
+    assert read(path, text, SweepSpec).slurm == {"requeue": False, "time": "24:00:00"}
+
+
+def test_the_command_line_spells_values_as_a_file_does():
+    values = {"steps": "1e4", "seed": "010", "one_batch": "no", "optimizer.learning_rate": "1e-3", "wandb": "007"}
+    config = load_config("tiny", split_overrides(toys.flags(values))[1])
+    found = config.steps, config.seed, config.one_batch, config.optimizer.learning_rate, config.wandb
+    assert found == (10_000, 10, False, 0.001, "007")
+
+
+@given(st.text() | st.text("01e.:_-?# noy'"), st.floats(0, 0.5))
+def test_what_is_written_reads_back(path, text, share):
+    values = {"embodiment": "a", "dataset": text, "action": {text: text}, "held_out": share}
+    spec = read(path, on_one_line(values))
+    assert (spec.dataset, spec.action[text].key, spec.held_out) == (text, (text,), share)
+
+
+def test_the_train_step_imports_without_the_yaml_library():
+    code = "import sys; sys.modules['ruamel'] = None; import lbm_jax.training.step"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_key_left_empty_takes_its_default(path):

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
-
 from lbm_jax.data.frames import Source
 from lbm_jax.data.source import FieldMapping
-from lbm_jax.files import builtin
+from lbm_jax.files import builtin, yaml_text
 from lbm_jax.files.documents import line_of, on_one_line
 from lbm_jax.robot.embodiment import Field
 from lbm_jax.robot.layout import Part
@@ -111,7 +109,7 @@ def merge_fixes(source: Source, found: Sequence[Finding]) -> list[Finding]:
         places.append(place := (fix.file, fix.line, key) if is_shared else None)
         if not place:
             continue
-        value = yaml.safe_load(fix.yaml.partition(":")[2])
+        value, _ = yaml_text.parse(fix.yaml.partition(":")[2].encode(), fix.file)
         if written is not None:
             changes = {name: each for name, each in value.items() if written.get(name) != each}
             merged[place] = merged.get(place, written) | changes
