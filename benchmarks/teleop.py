@@ -20,7 +20,10 @@ from lbm_jax import open_dataset
 FLAGS = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"]
 COUNT_FRAMES = """window.arrived = 0;
 window.WebSocket = class extends WebSocket {
-  constructor(...given) { super(...given); this.addEventListener("message", () => arrived++); }
+  constructor(...given) {
+    super(...given);
+    this.addEventListener("message", ({ data }) => data && arrived++);  // An empty message is a heartbeat.
+  }
 };"""
 EMULATOR = """;
 window.device = new IWER.XRDevice(IWER.metaQuest3, {stereoEnabled: true});

@@ -19,6 +19,7 @@ def _own_caches(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", compiled)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LBM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("JAX_COMPILATION_CACHE_DIR", compiled)
         yield
 
@@ -67,6 +68,14 @@ def sim_root(tmp_path_factory):
     for embodiment in ("atlas", "atlas_mts", "ramen"):
         record(embodiment, "pick_place", 3, root / f"sim_{embodiment}")
     return root
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    from tests.support import browser
+
+    with browser.chromium() as started:
+        yield started
 
 
 @pytest.fixture(scope="module")

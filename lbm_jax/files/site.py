@@ -1,16 +1,25 @@
-"""Serves one page's static files on loopback, and a websocket that only that page can open."""
+"""Serves one page's static files and its websocket on loopback, to those who have the printed address.
+
+The address has a token, which is new at each start. The page that it opens has a ticket, the first part of each path
+that it asks for. A server of the same user, port and subject has the same ticket, so an open tab outlives a restart.
+"""
 
 import base64
 import contextlib
+import hmac
 import json
 import logging
+import os
 import re
+import secrets
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl
 
 from websockets.datastructures import Headers
 from websockets.exceptions import ConnectionClosed
@@ -21,12 +30,14 @@ from lbm_jax.errors import LbmError, explain
 
 MAX_MESSAGE_BYTES = 2**20
 
+_BEAT_SECONDS = 1
+_SECRET_BYTES = 32
 _SHARED = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 # Any port, since a tunnel may change it. Another name would be that of a site which resolves to this machine.
 _OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
@@ -71,23 +82,38 @@ def listen(port: int) -> socket.socket:
 
 
 @contextlib.contextmanager
-def serving(listener: socket.socket, folder: Path, attend: Callable[[Link], None]) -> Iterator[str]:
-    """Yields the address of `folder`'s index.html. `attend` runs in a thread for each tab.
+def serving(listener: socket.socket, folder: Path, attend: Callable[[Link], None], subject: str) -> Iterator[str]:
+    """Serves `folder`'s index.html, and yields its address. `attend` runs in a thread for each tab.
 
-    If it raises, the tab gets `{"fatal": why}` and is disconnected.
+    If it raises, the tab gets `{"fatal": why}` and is disconnected. `subject` names the data that the page works on.
     """
-    files = {f"/{each.name}": each for place in (_SHARED, folder) for each in place.iterdir() if each.suffix in _TYPES}
-    files["/"] = files["/index.html"]
+    port = listener.getsockname()[1]
+    token = secrets.token_hex(16)
+    ticket = _signature(_users_secret(), json.dumps([port, folder.parent.name, subject]))
+    files = {each.name: each for place in (_SHARED, folder) for each in place.iterdir() if each.suffix in _TYPES}
+    files[""] = files["index.html"]
 
     def answer(_: ServerConnection, request: Request) -> Response | None:
-        path = request.path.partition("?")[0]
-        if not _is_own(request.headers, needs_origin=path == "/socket"):
-            return _response(403, "Forbidden", b"Only this server's own page may ask. Open it as localhost.\n")
-        if path in files:
-            return _response(200, "OK", files[path].read_bytes(), _TYPES[files[path].suffix])
-        return None if path == "/socket" else _response(404, "Not Found", b"There is no such page.\n")
+        path, _mark, query = request.path.partition("?")
+        prefix, _slash, name = path.rpartition("/")
+        given = dict(parse_qsl(query))
+        if not _is_own(request.headers, needs_origin=name == "socket"):
+            return _response(403, "Forbidden", "Only this server's own page may ask. Open it as localhost.\n")
+        if not (_matches(given.get("token", ""), token) or _matches(prefix, f"/{ticket}")):
+            refusal = _response(403, "Forbidden", "Open the whole address that the command printed, with its token.\n")
+            # A tab asks for this before it shows its ticket again, since anyone may have taken the port meanwhile.
+            refusal.headers["Proof"] = _signature(ticket.encode(), given.get("challenge", ""))
+            return refusal
+        if name in files:
+            text = files[name].read_text(encoding="utf-8").replace("%TICKET%", ticket)
+            return _response(200, "OK", text, _TYPES[files[name].suffix])
+        if name == "token":
+            return _response(200, "OK", token)
+        return None if name == "socket" else _response(404, "Not Found", "There is no such page.\n")
 
     def handle(connection: ServerConnection) -> None:
+        if connection.request and connection.request.path.endswith("?beat"):
+            threading.Thread(target=_beat, args=[connection], daemon=True).start()
         link = Link(connection)
         with contextlib.suppress(ConnectionClosed):
             try:
@@ -102,7 +128,7 @@ def serving(listener: socket.socket, folder: Path, attend: Callable[[Link], None
     options: Any = {"compression": None, "max_size": MAX_MESSAGE_BYTES, "close_timeout": 1, "logger": UNHEARD}
     with serve(handle, sock=listener, process_request=answer, **options) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://localhost:{listener.getsockname()[1]}/"
+        yield f"http://localhost:{port}/?token={token}"
 
 
 def stop_on_signals() -> threading.Event:
@@ -111,6 +137,35 @@ def stop_on_signals() -> threading.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     return stop
+
+
+def _beat(connection: ServerConnection) -> None:
+    """Sends empty messages, by which a page tells a dead link from a slow answer. Scripts cannot see pings."""
+    with contextlib.suppress(ConnectionClosed):
+        while True:
+            connection.send("")
+            time.sleep(_BEAT_SECONDS)
+
+
+def _users_secret() -> bytes:
+    """Reads or makes the secret behind the tickets. It is not in the cache, which a team may share."""
+    path = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "lbm_jax", "page_secret")
+    new = secrets.token_bytes(_SECRET_BYTES)
+    with contextlib.suppress(OSError):  # With a read-only home, a tab needs the new address after a restart.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(0o600)
+        if len(stored := path.read_bytes()) == _SECRET_BYTES:
+            return stored
+        path.write_bytes(new)
+    return new
+
+
+def _signature(key: bytes, text: str) -> str:
+    return hmac.new(key, text.encode(errors="replace"), "sha256").hexdigest()
+
+
+def _matches(given: str, wanted: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
 
 
 def _is_own(headers: Headers, needs_origin: bool) -> bool:
@@ -122,6 +177,7 @@ def _is_own(headers: Headers, needs_origin: bool) -> bool:
     )
 
 
-def _response(status: int, reason: str, body: bytes, kind: str = "text/plain") -> Response:
+def _response(status: int, reason: str, text: str, kind: str = "text/plain") -> Response:
+    body = text.encode()
     about = {"Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(body))}
     return Response(status, reason, Headers(_HEADERS | about), body)

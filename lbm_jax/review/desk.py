@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Int
+from pydantic import NonNegativeInt
 
 from lbm_jax.data.audit.findings import Finding
 from lbm_jax.data.audit.report import find_faults
@@ -17,12 +18,20 @@ from lbm_jax.data.review import Review
 from lbm_jax.data.review_file import Decision, change_decision, decisions_so_far, review_path
 from lbm_jax.errors import LbmError
 from lbm_jax.files import storage
-from lbm_jax.files.documents import on_one_line
+from lbm_jax.files.documents import Schema, on_one_line
 from lbm_jax.review.playback import Playback
 
 PAGE_EPISODES = 50
 
 Show = Literal["all", "flagged", "decided"] | int  # Or the number of a finding.
+
+
+class Cursor(Schema):
+    """An episode, or with `by` the listed one after or before it. It holds when the list shrinks or the data grow."""
+
+    split: str
+    episode: NonNegativeInt
+    by: Literal[-1, 0, 1] = 0
 
 
 class Desk:
@@ -64,18 +73,23 @@ class Desk:
         about = {"name": self._source.name, "split": self._source.spec.split, "rate": self._source.rate_hz}
         return about | {"file": str(self.path), "notes": self.notes, "findings": findings}
 
-    def page(self, show: Show, page: int, episode: int | None) -> dict[str, Any]:
-        """With `episode`, the page that has this number of the source's split."""
+    def page(self, show: Show, at: Cursor | None) -> dict[str, Any]:
+        """Lists the page that has the cursor's episode, or else the first page.
+
+        `chosen` is that episode's place, or None past an end of the list. With no `by`, `show` cannot hide it.
+        """
         decisions = self._decisions()
         places = self._shown(show, decisions)
-        if episode is not None:
-            if not len(found := np.flatnonzero(self._in_split[places] & (self._numbers[places] == episode))):
-                raise LbmError(f"Episode {episode} is not in this list.")
-            page = int(found[0]) // PAGE_EPISODES
+        position = 0
+        if at:
+            place = self._place(at.split, at.episode)
+            places = places if at.by else np.union1d(places, [place])
+            position = int(np.searchsorted(places, place + (at.by > 0))) - (at.by < 0)
         pages = max(1, -(-len(places) // PAGE_EPISODES))
-        page = min(page, pages - 1)
+        page = int(np.clip(position // PAGE_EPISODES, 0, pages - 1))
         rows = [self._row(place, decisions) for place in places[page * PAGE_EPISODES :][:PAGE_EPISODES].tolist()]
-        return {"page": page, "pages": pages, "count": len(places), "rows": rows}
+        chosen = int(places[position]) if 0 <= position < len(places) else None
+        return {"page": page, "pages": pages, "count": len(places), "rows": rows, "chosen": chosen}
 
     def episode(self, place: int) -> dict[str, Any]:
         self._check(place)
@@ -85,9 +99,8 @@ class Desk:
         self._check(place, step)
         return self._playback.pictures(self._source.index.episode_starts[place] + step)
 
-    def decide(self, place: int, before: Decision, after: Decision) -> dict[str, Any]:
-        self._check(place)
-        if (after.identity, after.steps) != (self._identity(place), self._lengths[place]):
+    def decide(self, before: Decision, after: Decision) -> dict[str, Any]:
+        if after.identity != before.identity or after.steps != self._lengths[self._place(*after.identity)]:
             raise LbmError("The page shows another episode than the server has. Reload it.")
         change_decision(self.path, self._dataset(), before, after)
         return after.model_dump(mode="json")
@@ -102,6 +115,12 @@ class Desk:
     def _identity(self, place: int) -> tuple[str, int]:
         spec = self._source.spec
         return spec.split if self._in_split[place] else str(spec.held_out_split), int(self._numbers[place])
+
+    def _place(self, split: str, episode: int) -> int:
+        for place in np.flatnonzero(self._numbers == episode).tolist():
+            if self._identity(place) == (split, episode) and self._lengths[place]:
+                return int(place)
+        raise LbmError(f"There is no episode {episode} in '{split}'.")
 
     def _check(self, place: int, step: int = 0) -> None:
         if place >= len(self._lengths) or step >= self._lengths[place]:

@@ -17,15 +17,14 @@ from lbm_jax.errors import LbmError, explain
 from lbm_jax.files import site, storage
 from lbm_jax.files.documents import Schema, validate
 from lbm_jax.progress import progress_bar
-from lbm_jax.review.desk import Desk, Show
+from lbm_jax.review.desk import Cursor, Desk, Show
 
 
 class _Request(Schema):
     ask: Literal["page", "episode", "pictures", "decide"]
     source: NonNegativeInt
     show: Show = "all"
-    page: NonNegativeInt = 0
-    episode: NonNegativeInt | None = None
+    at: Cursor | None = None
     place: NonNegativeInt = 0
     step: NonNegativeInt = 0
     before: Decision | None = None
@@ -46,7 +45,8 @@ def open_desks(target: str, access: Access, decisions: Path | None) -> list[Desk
 
 def serving(listener: socket.socket, desks: Sequence[Desk]) -> contextlib.AbstractContextManager[str]:
     """Yields the page's address."""
-    return site.serving(listener, Path(__file__).with_name("static"), functools.partial(_attend, desks))
+    subject = "\n".join(str(desk.path) for desk in desks)
+    return site.serving(listener, Path(__file__).with_name("static"), functools.partial(_attend, desks), subject)
 
 
 def _attend(desks: Sequence[Desk], link: site.Link) -> None:
@@ -65,11 +65,11 @@ def _answer(desks: Sequence[Desk], request: _Request) -> Any:
         raise LbmError("The page asks for a source that the server does not have. Reload it.")
     desk = desks[request.source]
     if request.ask == "page":
-        return desk.page(request.show, request.page, request.episode)
+        return desk.page(request.show, request.at)
     if request.ask == "episode":
         return desk.episode(request.place)
     if request.ask == "pictures":
         return desk.pictures(request.place, request.step)
     if not (request.before and request.after):
         raise LbmError("A decision needs 'before' and 'after'. Reload the page.")
-    return desk.decide(request.place, request.before, request.after)
+    return desk.decide(request.before, request.after)

@@ -97,8 +97,8 @@ class CheckedRig:
         try:
             yield
         except Exception as error:  # The user's own code.
-            if not self._source:
-                raise
+            if not self._source:  # A stand-in's task may be the user's too.
+                raise LbmError(f"--task: {type(error).__name__}: {error}") from error
             if isinstance(error, LbmError):
                 raise LbmError(f"--rig: {self._source}: {error}") from None
             raise LbmError(f"--rig: {in_users_code(file_of(self._source), error)}") from None

@@ -51,55 +51,74 @@ class Take:
 
 
 class Recorder:
-    """Get one from `recording`."""
+    """Get one from `recording`. `kept` counts the episodes that the folder held when it was last written."""
 
-    def __init__(self, out: Path, note: TeleopNote) -> None:
-        self._out, self._note, self._features = out, note, dict[str, Feature]()
-        self.kept = self.next_attempt = 0
-        if read_info(out):
-            episodes = open_dataset(out)
-            self.kept, self.next_attempt = len(episodes), int(np.asarray(episodes[-1].metadata[_ATTEMPT])) + 1
+    def __init__(self, out: Path, note: TeleopNote, lock: contextlib.ExitStack) -> None:
+        self.out = out
+        self._note = note
+        self._lock = lock
+        self._features: dict[str, Feature] = {}
+        self._claim()
+        self.next_attempt = int(np.asarray(open_dataset(out)[-1].metadata[_ATTEMPT])) + 1 if self.kept else 0
 
     def expect(self, embodiment: Embodiment, seen: Seen) -> None:
         """Fixes the features, before anyone spends time on an episode that would not fit."""
         shapes = {name: each.shape for name, each in seen.images.items()}
         self._features = step_features(embodiment, shapes) | {"intervention": Feature("tensor", (), "bool")}
-        if self.kept:
-            stored, own = read_dataset(self._out).split("train").step_features, self._features | FLAGS
-            for key in sorted(
-                key for key in stored.keys() | own.keys() if _form(stored.get(key)) != _form(own.get(key))
-            ):
-                raise LbmError(f"--out: '{key}' in {self._out} is not as this robot gives it. Name a new folder.")
+        self._check_features()
 
     def keep(self, take: Take, attempt: int, outcome: bool | None, policy: str) -> None:
         """The episode is on the disk when it returns. If it raises, the dataset is as it was."""
+        try:  # The folder may have been moved, emptied or replaced since the last episode.
+            self._claim()
+            self._check_features()
+        except LbmError as error:
+            cause = str(error).removeprefix("--out: ").partition(". ")[0]
+            raise LbmError(f"{cause}. Move that folder away, or put the recording back.") from None
         note, count = self._note, len(take.columns["action"])
         success = not note.simulated if outcome is None else outcome  # A real robot's operator is its judge.
         steps = {**take.columns, "reward": (np.arange(count) == count - 1) * success, "discount": np.ones(count)}
         robot = f"a MuJoCo stand-in for {note.embodiment}. Not real robot data" if note.simulated else note.embodiment
         about = f"Teleoperation of {robot}."
-        with DatasetWriter(self._out, "teleop", self._features, _ABOUT, description=about, locked=True) as writer:
+        with DatasetWriter(self.out, "teleop", self._features, _ABOUT, description=about, locked=True) as writer:
             writer.add(steps, {_ATTEMPT: attempt, _SUCCESS: success, _POLICY: policy})
         self.kept += 1
 
-
-@contextlib.contextmanager
-def recording(out: Path, note: TeleopNote) -> Iterator[Recorder]:
-    """Starts the folder, or continues one with the same note."""
-    check_out(out, TELEOP_FILE)
-    with sole_writer(out):
-        if read_info(out) and (old := load_json(out / TELEOP_FILE, TeleopNote)) != note:
+    def _claim(self) -> None:
+        """Locks the folder that is at the path now. Starts it, or continues one with the same note."""
+        out = self.out
+        self._lock.close()
+        check_out(out, TELEOP_FILE)
+        self._lock.enter_context(sole_writer(out))
+        has_episodes = bool(read_info(out))
+        if has_episodes and (old := load_json(out / TELEOP_FILE, TeleopNote)) != self._note:
             what = f"{old.simulated.task} with seed {old.simulated.seed}" if old.simulated else "a --rig"
             raise LbmError(
                 f"--out: {out} holds {what} on {old.embodiment} at {old.rate_hz:g} Hz. "
                 "Repeat those options to continue it, or name a new folder."
             )
-        atomic.write_json(out / TELEOP_FILE, note.model_dump())
-        if note.simulated:  # With it, the stand-in's built-in source and `lbm eval` know the dataset.
-            atomic.write_json(out / RECORDING_FILE, note.simulated.model_dump())
+        atomic.write_json(out / TELEOP_FILE, self._note.model_dump())
+        if self._note.simulated:  # With it, the stand-in's built-in source and `lbm eval` know the dataset.
+            atomic.write_json(out / RECORDING_FILE, self._note.simulated.model_dump())
         else:
             (out / RECORDING_FILE).unlink(missing_ok=True)
-        yield Recorder(out, note)
+        self.kept = len(open_dataset(out)) if has_episodes else 0
+
+    def _check_features(self) -> None:
+        if not self.kept:
+            return
+        stored = read_dataset(self.out).split("train").step_features
+        own = self._features | FLAGS
+        for key in sorted(stored.keys() | own.keys()):
+            if _form(stored.get(key)) != _form(own.get(key)):
+                raise LbmError(f"--out: '{key}' in {self.out} is not as this robot gives it. Name a new folder.")
+
+
+@contextlib.contextmanager
+def recording(out: Path, note: TeleopNote) -> Iterator[Recorder]:
+    """Keeps other writers out of the folder while it is recorded to."""
+    with contextlib.ExitStack() as lock:
+        yield Recorder(out, note, lock)
 
 
 def _encoded(picture: Picture) -> bytes:

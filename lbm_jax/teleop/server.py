@@ -1,5 +1,6 @@
 """Puts a rig, a policy and a dataset together, and connects one tab to them."""
 
+import collections
 import contextlib
 import dataclasses
 import math
@@ -69,7 +70,8 @@ def open_session(setup: Setup) -> Iterator[Session]:
 
 def serving(listener: socket.socket, session: Session) -> contextlib.AbstractContextManager[str]:
     """Yields the page's address."""
-    return site.serving(listener, Path(__file__).with_name("static"), _Seat(session).attend)
+    folder = Path(__file__).with_name("static")
+    return site.serving(listener, folder, _Seat(session).attend, str(session.recorder.out.resolve()))
 
 
 class _Seat:
@@ -80,22 +82,31 @@ class _Seat:
         self._driver: site.Link | None = None
 
     def attend(self, link: site.Link) -> None:
-        """After a gap, messages may have waited in a stalled link, until one confirms a frame sent since."""
+        """Passes inputs in and frames out. A link that stalls in either direction makes the inputs late.
+
+        After a gap, messages may have waited in the link, until one confirms a frame sent since. While a frame is
+        overdue, the operator cannot see the robot.
+        """
         session, sent, last = self._session, 0, self._session.frame
         arrived, fresh_from = math.inf, 0
+        unconfirmed: collections.deque[float] = collections.deque()  # When each frame under way was sent.
         try:
             for number, message in enumerate(link):
                 inputs = validate("Refused", Inputs, message)
                 if time.monotonic() > arrived + SILENCE_SECONDS:
                     fresh_from = sent + 1
                 arrived = time.monotonic()
+                while unconfirmed and len(unconfirmed) > sent - inputs.frames:
+                    unconfirmed.popleft()
+                is_unseen = bool(unconfirmed) and arrived > unconfirmed[0] + 2 * SILENCE_SECONDS
                 with self._lock:
                     if not number and session.is_silent:
                         self._driver = link
                     if self._driver is not link:
                         raise LbmError("Another tab drives the robot. Close that one, and reload this page.")
-                    session.hear(inputs, is_late=inputs.frames < fresh_from)
-                if (frame := session.frame) and frame is not last and sent < inputs.frames + _FRAMES_UNDER_WAY:
+                    session.hear(inputs, is_late=is_unseen or inputs.frames < fresh_from)
+                if (frame := session.frame) and frame is not last and len(unconfirmed) < _FRAMES_UNDER_WAY:
+                    unconfirmed.append(time.monotonic())
                     link.send(frame)
                     sent, last = sent + 1, frame
         finally:

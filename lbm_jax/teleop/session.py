@@ -12,6 +12,7 @@ from lbm_jax.client.executor import ChunkExecutor
 from lbm_jax.data.pictures import encode_jpeg
 from lbm_jax.errors import LbmError, explain
 from lbm_jax.files.site import picture_url
+from lbm_jax.progress import notice
 from lbm_jax.teleop.checked_rig import CheckedRig
 from lbm_jax.teleop.inputs import Inputs, Press
 from lbm_jax.teleop.recorder import Recorder, Take
@@ -30,7 +31,11 @@ class Session:
     def __init__(
         self, rig: CheckedRig, recorder: Recorder, grip: float, executor: ChunkExecutor | None, policy: str
     ) -> None:
-        self._rig, self._recorder, self._grip, self._executor, self._policy = rig, recorder, grip, executor, policy
+        self.recorder = recorder
+        self._rig = rig
+        self._grip = grip
+        self._executor = executor
+        self._policy = policy
         self._inbox: collections.deque[Inputs] = collections.deque(maxlen=1000)
         self._heard = self._watched = -np.inf
         self._headset = self._is_blind = self._must_let_go = False
@@ -47,6 +52,8 @@ class Session:
         self._outcome: bool | None = None
         self._presses: collections.deque[Press] = collections.deque(maxlen=8)  # They wait for a step to end.
         self._policy_drives, self._is_moving, self._problem = False, False, ""
+        self._has_scene = True
+        self._has_failed = False  # After an error, the rig gets no action until the operator asks for one.
         self._is_halted = self._must_let_go  # The robot does not even follow the operator's head.
         self._inbox.clear()  # They were meant for the last scene.
         self._ticks.clear()
@@ -59,7 +66,8 @@ class Session:
         """Late inputs steer nothing, and end no silence."""
         self._watched, self._headset = time.monotonic(), inputs.headset
         if is_late:
-            inputs = Inputs(presses=tuple(press for press in inputs.presses if press != "policy"))
+            moving = ("policy", "start") if self._executor else ()
+            inputs = Inputs(presses=tuple(press for press in inputs.presses if press not in moving))
         else:
             self._heard = self._watched
         if inputs.presses or not is_late:
@@ -93,17 +101,52 @@ class Session:
             self._stop()
         while self._presses and not self._steering.is_stepping:
             self._press(self._presses.popleft())
-        chunk = self._ask_policy() if self._policy_drives else None
-        chunk = (self._steering.advance(self._seen.state) if chunk is None else chunk).astype(np.float32)
-        if self.take and self._phase() == "recording" and not self._is_blind:
-            self.take.add(self._seen, chunk[0], by_operator=not self._policy_drives)
-        self._rig.step(chunk)
-        if self._outcome is None and (outcome := self._rig.outcome()) is not None:
-            self._outcome = outcome
-            self._stop_policy()
+        if not self._has_failed:
+            self._act()
+
+    def _act(self) -> None:
+        """Sends the next action, and records it once the rig has taken it."""
+        done = self._steering.action
+        try:
+            chunk = self._ask_policy() if self._policy_drives else None
+            chunk = (self._steering.advance(self._seen.state) if chunk is None else chunk).astype(np.float32)
+            self._rig.step(chunk)
+            done = self._steering.action
+            if self.take and self._phase() == "recording" and not self._is_blind:
+                self.take.add(self._seen, chunk[0], by_operator=not self._policy_drives)
+            if self._outcome is None and (outcome := self._rig.outcome()) is not None:
+                self._outcome = outcome
+                self._stop_policy()
+        except LbmError as error:
+            remedy = "Keep the episode so far, or steer to go on." if self._is_keepable else "Steer to go on."
+            self._fail(error, remedy)
+            self._steering.break_off(done)
+
+    def _fail(self, error: LbmError, remedy: str) -> None:
+        self._stop()
+        self._cancel("start")
+        self._has_failed = self._is_halted = self._must_let_go = True
+        self._report(f"The robot was stopped: {str(error).rstrip('.')}. {remedy}")
+
+    def _report(self, problem: str) -> None:
+        """Shows a rig's error in the page, and once in the terminal."""
+        if problem != self._problem:
+            notice(problem)
+        self._problem = problem
+
+    def _resume(self) -> None:
+        if self._has_failed:
+            self._has_failed = False
+            self._steering.resume(self._seen.state)
 
     def show(self) -> dict[str, Any]:
-        views, steering, ticks = self._rig.views(self._headset) or self._seen.images, self._steering, self._ticks
+        steering = self._steering
+        ticks = self._ticks
+        try:
+            views = self._rig.views(self._headset) or self._seen.images
+        except LbmError as error:
+            views = self._seen.images
+            self._report(self._problem or f"These are the recorded cameras, since the views failed: {error}")
         felt = {side: abs(force - self._unloaded[side]) for side, force in self._wrist_forces().items()}
         return {
             "views": [[name, picture_url(encode_jpeg(picture, 80))] for name, picture in views.items()],
@@ -111,8 +154,9 @@ class Session:
             "phase": self._phase(),
             "seconds": self.take.seconds if self.take else 0,
             "attempt": self._attempt,
-            "kept": self._recorder.kept,
+            "kept": self.recorder.kept,
             "driver": self._executor and ("policy" if self._policy_drives else "operator"),
+            "controls": steering.controls + ["policy"] * bool(self._executor),
             "hands": list(steering.hands),
             "grips": {side: gripper.share(steering.action) for side, gripper in steering.grippers.items()},
             "contact": {side: float(np.interp(force, _FELT_NEWTONS, (0, 1))) for side, force in felt.items()},
@@ -122,7 +166,11 @@ class Session:
 
     @property
     def _may_move(self) -> bool:
-        return not (self.is_silent or self._is_blind)
+        return self._has_scene and not (self.is_silent or self._is_blind)
+
+    @property
+    def _is_keepable(self) -> bool:
+        return bool(self.take and self.take.seconds)
 
     def _look(self) -> None:
         """A sensor's glitch must not cost the episode."""
@@ -132,6 +180,10 @@ class Session:
             self._is_blind, self._problem = True, f"The robot was stopped: {error}"
 
     def _phase(self) -> str:
+        if not self._has_scene:
+            return "unready"
+        if self._outcome is not None and not self._is_keepable:
+            return "practised"
         if self._outcome is not None:
             return "succeeded" if self._outcome else "failed"
         if not self.take:
@@ -146,10 +198,11 @@ class Session:
         if "stop" in inputs.presses or (self._policy_drives and {"keep", "discard"} & set(inputs.presses)):
             self._stop()
             self._is_halted = True
-        elif inputs.takes_over and not (self._must_let_go or self._is_blind):
+        elif inputs.takes_over and self._has_scene and not (self._must_let_go or self._is_blind):
             self._stop_policy()
+            self._resume()
             self._is_moving, self._is_halted = True, False
-        if not (self._policy_drives or self._is_halted or self._is_blind):
+        if not (self._policy_drives or self._is_halted or self._is_blind or self._has_failed):
             self._steering.add(inputs)
         for press in inputs.presses:
             if press == "stop":
@@ -162,29 +215,50 @@ class Session:
             self._presses.remove(press)
 
     def _press(self, press: Press) -> None:
+        if press == "start" and self._phase() in ("practised", "unready"):
+            self._next_scene()
         if press == "start" and self._phase() == "ready":
             self.take, self._is_moving, self._is_halted = Take(self._rig.robot.rate_hz), False, self._must_let_go
             press = "policy"
         if press == "policy" and self._executor and self._outcome is None and not self._policy_drives:
             if self._may_move:
+                self._resume()
                 self._executor.reset()
                 self._policy_drives, self._is_moving, self._problem = True, True, ""
         elif press == "keep" and self.take and self.take.seconds:
-            try:
-                self._recorder.keep(self.take, self._attempt, self._outcome, self._policy)
-            except (LbmError, OSError) as error:
-                self._problem = f"Not saved: {(explain(error) or (0, ''))[1]} Then keep it again."
-                return
-            self._new_scene(self._attempt + 1)
+            self._keep(self.take)
         elif press == "discard":
+            self._next_scene()
+
+    def _keep(self, take: Take) -> None:
+        before = self.recorder.kept
+        try:
+            self.recorder.keep(take, self._attempt, self._outcome, self._policy)
+        except (LbmError, OSError) as error:
+            self._problem = f"Not saved: {(explain(error) or (0, ''))[1]} Then keep it again."
+            return
+        self._next_scene()
+        if self.recorder.kept != before + 1 and self._has_scene:
+            self._report(f"Saved, but {self.recorder.out} was moved or changed. The count is of what it holds now.")
+
+    def _next_scene(self) -> None:
+        """Resets the rig. If that fails, the robot may be anywhere, so nothing is sent until a reset succeeds."""
+        self.take = None
+        try:
             self._new_scene(self._attempt + 1)
+        except LbmError as error:
+            self._has_scene = False
+            self._presses.clear()
+            self._inbox.clear()
+            self._fail(error, "Start resets it again.")
+            self._steering.break_off(self._steering.action)
 
     def _stop(self) -> None:
         """The robot holds still, and the recording waits for its next motion."""
         self._stop_policy()
         self._steering.forget()
         self._is_moving = False
-        self._is_halted |= bool(self.take and self.take.seconds)  # Or the episode would have a jump.
+        self._is_halted |= self._is_keepable  # Or the episode would have a jump.
 
     def _stop_policy(self) -> None:
         self._cancel("policy")

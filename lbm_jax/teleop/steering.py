@@ -49,12 +49,25 @@ class Steering:
                 opened, own = np.full(field.size, field.open), rig.closed(field.name, field.size)
                 span = (np.full(field.size, field.closed) if own is None else own) - opened
                 self.grippers[side] = Gripper(parts[field.name], opened, opened + grip * span, rate)
-        neck = parts["neck_yaw"] if "neck_yaw" in parts and not parts["neck_yaw"].is_step else None
-        self._head, self._gait = Head(neck, self._poses.get("torso"), rest, rate), Gait(self._poses, rest, rate)
+        self._neck = parts["neck_yaw"] if "neck_yaw" in parts and not parts["neck_yaw"].is_step else None
+        self._head = Head(self._neck, self._poses.get("torso"), rest, rate)
+        self._gait = Gait(self._poses, rest, rate)
 
     @property
     def is_stepping(self) -> bool:
         return bool(len(self._gait.planned))
+
+    @property
+    def controls(self) -> list[str]:
+        """What this robot has for an operator to steer, besides one hand."""
+        has = {
+            "hands": len(self.hands) > 1,
+            "gripper": self.grippers,
+            "neck": self._neck,
+            "torso": "torso" in self._poses,
+            "feet": self._poses.keys() >= set(FEET),
+        }
+        return [name for name, present in has.items() if present]
 
     def forget(self) -> None:
         """Drops the motion that is still owed. A step goes on."""
@@ -66,6 +79,20 @@ class Steering:
         self.forget()
         self.action = safety.hold_still(self._robot, self.action, state)
         self._gait.put_down(self.action)
+
+    def break_off(self, done: Action) -> None:
+        """Goes back to the last action that the robot did, and drops all that was to follow, even a step."""
+        self.forget()
+        self.action = done
+        self._gait.planned = self._gait.planned[:0]
+
+    def resume(self, state: State) -> None:
+        """Goes on after `break_off` from where the hands are, since someone may have moved them."""
+        measured = safety.resting(self._robot, state, self.action)
+        self.take_over(state)
+        for side in self.hands:
+            columns = self._poses[f"{side}_hand"].columns
+            self.action[columns] = measured[columns]
 
     def add(self, inputs: Inputs) -> None:
         for side, hand in self.hands.items():

@@ -3,7 +3,6 @@ import json
 
 import numpy as np
 import pytest
-from websockets.sync.client import connect
 
 from lbm_jax import EpisodeWriter
 from lbm_jax.cli.main import main
@@ -21,6 +20,10 @@ def serving(target, decisions=None):
         yield url
 
 
+def at(episode, by=0):
+    return {"split": "train", "episode": episode, "by": by}
+
+
 class Tab:
     def __init__(self, connection):
         self._connection = connection
@@ -36,12 +39,12 @@ class Tab:
 
     def decide(self, place, before=None, **changes):
         before = before or self.ask("episode", place=place)["decision"]
-        return self.ask("decide", place=place, before=before, after=before | changes)
+        return self.ask("decide", before=before, after=before | changes)
 
 
 @contextlib.contextmanager
 def tab_on(url):
-    with connect(f"ws{url[4:]}socket", origin=url.rstrip("/"), proxy=None) as connection:
+    with browser.socket_to(url) as connection:
         yield Tab(connection)
 
 
@@ -55,9 +58,13 @@ def path(tmp_path):
     return toys.write_source(tmp_path, toys.ARM, episodes, held_out=0)
 
 
-def test_only_its_own_page_may_ask(path):
+def test_only_its_own_page_may_ask(path, monkeypatch, tmp_path):
+    monkeypatch.setenv("LBM_API_KEY", "sesame")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     with serving(path) as url:
         browser.assert_only_its_own_page_may_ask(url)
+    assert "sesame" not in url
+    assert (tmp_path / "state/lbm_jax/page_secret").stat().st_mode & 0o777 == 0o600
 
 
 def test_the_page_gets_findings_takeovers_and_pages_and_a_rejection_clears_a_finding(path, monkeypatch, capsys):
@@ -65,7 +72,8 @@ def test_the_page_gets_findings_takeovers_and_pages_and_a_rejection_clears_a_fin
     with serving(path) as url, tab_on(url) as tab:
         kinds = [each["kind"] for each in tab.sources[0]["findings"]]
         assert tab.listed(show=kinds.index("non_finite")) == [("train", 3)]
-        assert tab.listed(episode=3) == tab.listed(page=1) == [("train", 2), ("train", 3)]
+        assert tab.listed(at=at(3)) == tab.listed(at=at(1, by=1)) == [("train", 2), ("train", 3)]
+        assert [tab.ask("page", at=at(*each))["chosen"] for each in ((0, -1), (2, -1), (4, 1))] == [None, 1, None]
         assert {"name": "intervention", "runs": [[5, 12]]} in tab.ask("episode", place=1)["lanes"]
         tab.decide(3, rejected=True)
         assert tab.listed(show="decided") == [("train", 3)]
@@ -107,7 +115,7 @@ def test_a_wrong_request_is_refused_and_the_next_is_answered(path):
         assert "another episode" in tab.decide(0, episode=1)
         assert "does not have" in tab.ask("pictures", place=0, step=7)
         assert "does not have" in tab.ask("page", source=1)
-        assert "not in this list" in tab.ask("page", episode=5)
+        assert "no episode 5" in tab.ask("page", at=at(5))
         assert tab.ask("pictures", place=0, step=6)["front"].startswith("data:image/jpeg")
     assert open_source(path).frame_count("training") == sum(toys.LENGTHS)
 

@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import pytest
-from websockets.sync.client import connect
 
 from lbm_jax import open_dataset
 from lbm_jax.data.inspection import inspect_dataset
@@ -23,9 +22,9 @@ def teleoperating(out):
     flags = ["--embodiment=solo", "--task=pick_place", f"--out={out}", "--port=0"]
     with subprocess.Popen([sys.executable, "-m", "lbm_jax", "teleop", *flags], stdout=subprocess.PIPE) as process:
         try:
-            host = re.search(r"http://(\S+)/", process.stdout.readline().decode())[1]
-            browser.assert_only_its_own_page_may_ask(f"http://{host}/", process.pid)
-            with connect(f"ws://{host}/socket", origin=f"http://{host}", proxy=None) as socket:
+            url = re.search(r"http://\S+", process.stdout.readline().decode())[0]
+            browser.assert_only_its_own_page_may_ask(url, process.pid)
+            with browser.socket_to(url) as socket:
 
                 def press(name, condition):
                     for number in range(3000):

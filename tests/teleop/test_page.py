@@ -1,7 +1,9 @@
+import contextlib
 import io
 import json
 import os
 import time
+import urllib.parse
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,9 @@ from PIL import Image
 
 from lbm_jax import open_dataset
 from lbm_jax.cli.main import main
+from lbm_jax.files import site
 from lbm_jax.robot import geometry
+from lbm_jax.teleop import server
 from tests.support import browser, operators, toy_rig, toys
 from tests.support.operators import commanded, rig_of, until
 
@@ -38,10 +42,12 @@ def turned(session, field, before):
 
 
 @pytest.mark.usefixtures("patient")
-def test_pick_place_by_keyboard_and_by_headset_passes_the_audit_and_trains(served, emulator, t5_folder, tmp_path):
+def test_pick_place_by_keyboard_and_by_headset_passes_the_audit_and_trains(
+    chromium, served, emulator, t5_folder, tmp_path
+):
     folder = tmp_path / "sim_atlas"
     session, url = served(out=folder)
-    with browser.opened(url, emulator) as page:
+    with browser.opened(chromium, url, emulator) as page:
         page.wait_for_selector("#start:enabled")
         page.keyboard.press("Enter")
         page.wait_for_selector("#status:has-text('Move to record')")
@@ -78,7 +84,7 @@ def test_pick_place_by_keyboard_and_by_headset_passes_the_audit_and_trains(serve
 
 
 @pytest.mark.usefixtures("patient")
-def test_the_headset_drives_the_body_and_each_eye_sees_its_camera(served, emulator, monkeypatch):
+def test_the_headset_drives_the_body_and_each_eye_sees_its_camera(chromium, served, emulator, monkeypatch):
     session, url = served()
     rest = {name: commanded(session, name) for name in ("right_hand", "left_hand", "torso", "left_foot")}
 
@@ -88,7 +94,7 @@ def test_the_headset_drives_the_body_and_each_eye_sees_its_camera(served, emulat
     def reaches(value, wanted):
         until(lambda: value() == pytest.approx(wanted, abs=0.005), 20)
 
-    with browser.opened(url, emulator) as page:
+    with browser.opened(chromium, url, emulator) as page:
         headset = operators.Headset(page)
         headset.do("left.position.y += 0.2")  # With the clutch open.
         headset.do("left.updateButtonValue('squeeze', 1)")
@@ -123,16 +129,16 @@ def test_the_headset_drives_the_body_and_each_eye_sees_its_camera(served, emulat
         until(lambda: len(session.frame["views"][0][1]) < 1500)
         headset.do("", 10)
         screen = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
-        seen = [screen.getpixel((x, 400)) for x in (300, 900)]
+        seen = [screen.getpixel((x, 360)) for x in (320, 960)]
         assert np.array(seen) == pytest.approx(np.array([*eyes.values()]), abs=8)
 
 
 @pytest.mark.usefixtures("patient")
-def test_the_mouse_and_a_gamepad_drive_too(served):
+def test_the_mouse_and_a_gamepad_drive_too(chromium, served):
     session, url = served("solo", "Obedient")
     pad = """window.pad = {mapping: "standard", axes: [0, 0, 0, 0], buttons: Array(16).fill({value: 0})};
         navigator.getGamepads = () => [null, pad];"""
-    with browser.opened(url, pad) as page:
+    with browser.opened(chromium, url, pad) as page:
         page.get_by_alt_text("side").hover(force=True, position={"x": 100, "y": 100})
         left, top = (page.get_by_alt_text("side").bounding_box()[axis] + 100 for axis in "xy")
         page.mouse.down()
@@ -151,15 +157,15 @@ def test_the_mouse_and_a_gamepad_drive_too(served):
         page.wait_for_selector("#status:has-text('1 kept')")
 
 
-def test_html_stays_text_one_tab_drives_and_closing_it_stops_the_robot(served, creeping):
+def test_html_stays_text_one_tab_drives_and_closing_it_stops_the_robot(chromium, served, creeping):
     session, url = served("solo", "Obedient", policy="solo", instruction=HTML)
-    with browser.opened(url) as page:
+    with browser.opened(chromium, url) as page:
         page.click("#start")
         page.wait_for_selector("#status:has-text('The policy drives')")
         assert page.text_content("#instruction") == HTML
         assert (page.locator("#instruction *").count(), page.title()) == (0, "lbm teleop")
 
-        with page.context.browser.new_page() as other:
+        with chromium.new_page() as other:
             other.goto(url)
             other.wait_for_selector("#problem:has-text('Another tab drives')")
 
@@ -171,3 +177,106 @@ def test_html_stays_text_one_tab_drives_and_closing_it_stops_the_robot(served, c
         held = rig_of(session).action.copy()
         time.sleep(0.5)
         assert (rig_of(session).action == held).all()
+
+
+def start_recording(page):
+    page.click("#start")
+    page.keyboard.down("KeyQ")
+    page.wait_for_selector("#status:text-matches('^Recording')")
+
+
+@pytest.mark.parametrize("direction", ["up", "down"])
+def test_a_stalled_link_is_shown_and_stops_the_robot_and_the_recording(chromium, served, direction):
+    session, url = served("solo", "Obedient")
+    with browser.tunnel(url) as (far, flows), browser.opened(chromium, far, breaks=True) as page:
+        start_recording(page)
+        flows[direction].clear()
+        page.wait_for_selector("#status:text-matches('Stalled|Disconnected')", timeout=4000)
+        until(lambda: session.is_silent, 3)
+        time.sleep(0.1)
+        held = rig_of(session).action.copy()
+        seconds = session.take.seconds
+        if direction == "down":  # The page gives the connection up, although nothing has closed it.
+            page.wait_for_selector("#status:has-text('Disconnected')", timeout=10_000)
+        else:
+            time.sleep(0.5)
+        page.keyboard.up("KeyQ")
+        assert (rig_of(session).action == held).all()
+        assert session.take.seconds == seconds
+        flows[direction].set()
+        page.wait_for_selector("#status:has-text('Move to record')")
+        page.click("#keep")
+        page.wait_for_selector("#status:has-text('1 kept')")
+
+
+def test_the_page_reconnects_to_a_new_server_and_can_be_reloaded(chromium, served):
+    session, _ = served("solo", "Obedient")
+    with contextlib.ExitStack() as first:
+        old = first.enter_context(server.serving(first.enter_context(site.listen(0)), session))
+        with browser.opened(chromium, old, breaks=True) as page:
+            page.wait_for_selector("#start:enabled")
+            first.close()
+            page.wait_for_selector("#status:has-text('Disconnected')")
+            with site.listen(urllib.parse.urlsplit(old).port) as listener, server.serving(listener, session) as new:
+                page.wait_for_selector("#start:enabled", timeout=10_000)
+                assert page.url == new != old
+                start_recording(page)
+                assert page.reload().ok
+                assert page.goto(old).status == 403
+
+
+@pytest.mark.usefixtures("patient")
+def test_a_practice_run_is_not_offered_for_keeping(chromium, served, monkeypatch):
+    session, url = served("solo", "Obedient")
+    rig = rig_of(session)
+    monkeypatch.setattr(rig, "outcome", lambda: rig.action[2] > 0.31 or None)
+    with browser.opened(chromium, url) as page:
+        page.wait_for_selector("#start:enabled")
+        page.keyboard.down("KeyR")
+        page.wait_for_selector("#status:not(:has-text('Not recording'))")
+        page.keyboard.up("KeyR")
+        assert "keep" not in page.inner_text("#status").lower()
+        assert page.is_disabled("#keep")
+        page.keyboard.press("Enter")
+        page.wait_for_selector("#status:has-text('Move to record')")
+        assert rig.action == pytest.approx(toy_rig.REST)
+
+
+@pytest.mark.usefixtures("patient")
+def test_an_episode_is_kept_after_an_error_in_the_rig_and_counted_in_a_moved_folder(chromium, served, tmp_path):
+    def failing(chunk):
+        raise ConnectionError("bus off")
+
+    out = tmp_path / "démos 1"
+    session, url = served("solo", "Obedient")
+    with browser.opened(chromium, url) as page:
+        start_recording(page)
+        rig_of(session).step = failing
+        page.wait_for_selector("#problem:has-text('bus off')", timeout=10_000)
+        page.keyboard.up("KeyQ")
+        del rig_of(session).step
+        page.keyboard.press("Enter")
+        page.wait_for_selector("#status:has-text('1 kept')")
+
+        out.rename(tmp_path / "moved")
+        start_recording(page)
+        page.keyboard.press("Enter")
+        page.wait_for_selector("#problem:has-text('was moved')", timeout=10_000)
+        assert "1 kept" in page.inner_text("#status")
+    assert len(open_dataset(out)) == len(open_dataset(tmp_path / "moved")) == 1
+
+
+@pytest.mark.parametrize(
+    ("setup", "listed"),
+    [
+        ({"embodiment": "solo", "toy": "Obedient"}, {"Space"}),
+        ({"embodiment": "atlas", "policy": "atlas"}, {"Space", "H", "J", "K", "P", "Arrows"}),
+    ],
+)
+@pytest.mark.usefixtures("patient")
+def test_the_robot_s_own_controls_are_in_view(chromium, served, creeping, setup, listed):
+    with browser.opened(chromium, served(**setup)[1]) as page:
+        page.wait_for_selector("#start:enabled")
+        assert set(page.inner_text("table").replace(",", " ").split()) & {"Space", *"HJKP", "Arrows"} == listed
+        browser.assert_in_view(page, "#status", "img", "button", "tr")
+        assert page.locator("img").first.bounding_box()["height"] > 300

@@ -1,13 +1,14 @@
 import json
+import shutil
 import time
 
 import numpy as np
 import pytest
-from websockets.sync.client import connect
 
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
 from lbm_jax.data.frames import open_source
+from lbm_jax.data.provenance import recorded_rate
 from lbm_jax.data.writer import DatasetWriter
 from lbm_jax.sim.recording import record
 from lbm_jax.teleop import recorder, server
@@ -139,7 +140,7 @@ def test_a_head_that_turns_in_a_pause_leaves_no_jump(opened_session, pause):
 def test_motion_that_waited_in_a_stalled_link_is_dropped(served, monkeypatch):
     monkeypatch.setattr(server, "SILENCE_SECONDS", 0.05)
     session, url = served("solo", "Obedient")
-    with connect(f"ws{url[4:]}socket", origin=url.rstrip("/"), proxy=None) as socket:
+    with browser.socket_to(url) as socket:
         socket.send("{}")
         until(lambda: session.frame)
         time.sleep(0.3)
@@ -161,6 +162,87 @@ def test_a_faulty_observation_stops_the_robot_and_costs_no_episode(opened_sessio
     assert "right_hand" in session.show()["problem"]
     drive(session, presses=["keep"])
     assert [len(each["action"]) for each in open_dataset(tmp_path / "démos 1")] == [3]
+
+
+def failing(*_):
+    raise ConnectionError("bus off")
+
+
+@pytest.mark.parametrize(("method", "steps"), [("step", 3), ("outcome", 4), ("views", 6)])
+def test_an_error_in_a_rig_costs_no_episode(opened_session, monkeypatch, tmp_path, method, steps):
+    session = opened_session("solo", "Obedient")
+    drive(session, 4, hands=FORWARD, presses=["start"])
+    monkeypatch.setattr(rig_of(session), method, failing)
+    drive(session, 3, hands=FORWARD)
+    assert "bus off" in session.show()["problem"]
+    reached = rig_of(session).action
+    drive(session, presses=["keep"])
+    (episode,) = open_dataset(tmp_path / "démos 1")
+    assert len(episode["action"]) == steps
+    assert episode["action"][-1] == pytest.approx(reached)
+
+
+def test_after_an_error_the_rig_gets_no_action_and_then_goes_on_from_where_it_is(opened_session, monkeypatch):
+    session = opened_session("solo", "Obedient")
+    drive(session, 4, hands=FORWARD, presses=["start"])
+    with monkeypatch.context() as patch:
+        patch.setattr(rig_of(session), "step", failing)
+        drive(session, hands=FORWARD)
+    rig_of(session).action[:3] = 0.2, 0.1, 0.5  # Someone frees the arm by hand.
+    drive(session, 3, hands=FORWARD)
+    drive(session, 3)
+    assert rig_of(session).action[:3] == pytest.approx([0.2, 0.1, 0.5])
+    drive(session, hands=FORWARD)
+    assert rig_of(session).action[:3] == pytest.approx([0.206, 0.1, 0.5])
+    assert session.take.seconds == 4 / 20
+
+
+def test_after_a_failed_reset_the_rig_gets_no_action_until_one_succeeds(opened_session, monkeypatch):
+    session = opened_session("solo", "Obedient")
+    with monkeypatch.context() as patch:
+        patch.setattr(rig_of(session), "reset", failing)
+        record_one(session, 3)
+        rig_of(session).action[0] = 0.2
+        drive(session)
+        drive(session, 2, hands=FORWARD, presses=["keep"])
+    assert (session.show()["phase"], session.show()["kept"], rig_of(session).action[0]) == ("unready", 1, 0.2)
+    drive(session)
+    record_one(session, 3)
+    assert session.show()["kept"] == 2
+
+
+@pytest.mark.parametrize("replacement", ["nothing", "an empty folder", "an older copy"])
+def test_the_count_is_that_of_a_folder_that_was_moved(opened_session, tmp_path, replacement):
+    out = tmp_path / "démos 1"
+    session = opened_session("solo", "Obedient")
+    record_one(session, 2)
+    shutil.copytree(out, tmp_path / "copy")
+    record_one(session, 2)
+    out.rename(tmp_path / "moved")
+    if replacement == "an empty folder":
+        out.mkdir()
+    elif replacement == "an older copy":
+        (tmp_path / "copy").rename(out)
+    record_one(session, 3)
+    assert session.show()["kept"] == len(open_dataset(out)) == 1 + (replacement == "an older copy")
+    assert "was moved" in session.show()["problem"]
+    assert (recorded_rate(out), len(open_dataset(tmp_path / "moved"))) == (20, 2)
+    with pytest.raises(LbmError, match="open in another writer"):
+        opened_session("solo", "Obedient")
+
+
+def test_an_episode_is_not_added_to_other_data_that_took_the_folder_s_place(opened_session, tmp_path):
+    out = tmp_path / "démos 1"
+    session = opened_session("solo", "Obedient")
+    record_one(opened_session("solo", "Wide", out=tmp_path / "wide"), 2)
+    out.rename(tmp_path / "moved")
+    shutil.copytree(tmp_path / "wide", out)
+    record_one(session, 3)
+    assert "Move that folder away" in session.show()["problem"]
+    assert len(open_dataset(out)) == 1
+    shutil.rmtree(out)
+    drive(session, presses=["keep"])
+    assert open_dataset(out)[0]["observation/side"].shape == (4, 8, 12, 3)
 
 
 def test_a_draft_does_not_favour_the_frames_before_a_takeover(opened_session, tmp_path):

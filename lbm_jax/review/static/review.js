@@ -1,95 +1,112 @@
 // The list of episodes, the findings, and the decisions.
 import { $, element } from "./dom.js";
-import { connect } from "./link.js";
+import { watchKeys } from "./keys.js";
 import { Player } from "./player.js";
+import { action, complain, enqueue, listen, request, singleAction } from "./requests.js";
 
-const player = new Player(), waiting = [];
-let sources, source, list, episode, ended, queue = Promise.resolve();
+const player = new Player();
+const undoable = []; // This tab's decisions, the latest last.
+let sources, source, list, episode;
 
-const send = connect(
-  (message) => {
-    if (message.sources) return start(message);
-    const { resolve, reject } = waiting.shift();
-    if (message.error) reject(new Error(message.error));
-    else resolve(message.answer);
-  },
-  (why) => {
-    ended = $("problem").textContent = why;
-    $("panes").inert = true;
-    player.pause();
-  },
-);
+const ask = (what, details) => request(what, { source: sources.indexOf(source), ...details });
+const cursor = ({ split, episode }, by = 0) => ({ split, episode, by });
+const storageKey = () => JSON.stringify(sources.map(({ name, file }) => [name, file]));
 
-function ask(what, request) {
-  send({ ask: what, source: sources.indexOf(source), ...request });
-  return new Promise((resolve, reject) => waiting.push({ resolve, reject }));
-}
-
-function complain(error) {
-  $("problem").textContent = ended ?? error.message;
-}
-
-// Actions wait for each other, so that quick keys apply to the episode that they were meant for.
-function action(run) {
-  return (event) => {
-    if (event?.type === "submit") event.preventDefault();
-    queue = queue.then(() => {
-      complain({ message: "" });
-      return run();
-    }).catch(complain);
+// Where the user is, in terms that hold when the server has started again on more episodes.
+function bookmark() {
+  return {
+    source: sources.indexOf(source),
+    show: $("show").selectedOptions[0].dataset.name,
+    at: episode && cursor(episode.decision),
+    step: player.step,
+    range: episode && chosen(),
   };
 }
 
-function start(hello) {
-  sources = hello.sources;
-  $("text").maxLength = hello.characters;
-  $("source").replaceChildren(...sources.map(({ name }) => element("option", {}, name)));
-  $("source").onchange();
+// A tab goes back to its own place, and a new one to the last place of any.
+function saveBookmark() {
+  if (!list) return;
+  for (const storage of [sessionStorage, localStorage]) storage.setItem(storageKey(), JSON.stringify(bookmark()));
 }
 
-async function openSource() {
-  source = sources[$("source").selectedIndex];
+async function start(hello) {
+  const current = list && bookmark();
+  sources = hello.sources;
+  const mark = current ?? JSON.parse(sessionStorage.getItem(storageKey()) ?? localStorage.getItem(storageKey())) ?? {};
+  $("text").maxLength = hello.characters;
+  $("source").replaceChildren(...sources.map(({ name }) => element("option", {}, name)));
+  showSource(mark.source ?? 0);
+  $("show").selectedIndex = Math.max(0, [...$("show").options].findIndex(({ dataset }) => dataset.name === mark.show));
+  if (!mark.at) return openPage();
+  try {
+    await openPage(mark.at);
+  } catch (error) { // The dataset may no longer have that episode.
+    await openPage();
+    throw error;
+  }
+  if (mark.range) choose(mark.range);
+  player.seek(mark.step);
+}
+
+function showSource(number) {
+  if (source?.name !== sources[number].name) closeEpisode();
+  $("source").selectedIndex = number;
+  source = sources[number];
   const { name, file, notes, findings } = source;
   document.title = `Review ${name}`;
-  $("file").textContent = `Each decision is saved at once, in ${file}`;
+  $("file").textContent = $("file").title = `Each decision is saved at once, in ${file}`;
   $("notes").replaceChildren(...notes.map((note) => element("p", {}, note)));
   const kinds = [...new Set(findings.map(({ kind }) => kind))].join(", ");
   $("audit").firstChild.textContent = kinds ? `The audit found: ${kinds}` : "The audit found nothing";
   $("findings").replaceChildren(...findings.map(({ message, advice, fix }) =>
     element("div", {}, element("b", {}, message), ` ${advice}`, element("pre", {}, fix))));
+  // A finding's number and count change with the data, so a bookmark has its kind.
+  const option = (text, value, name = value) => {
+    const made = new Option(text, value);
+    made.dataset.name = name;
+    return made;
+  };
   $("show").replaceChildren(
-    new Option("All episodes", "all"), new Option("With a decision", "decided"), new Option("With a finding", "flagged"),
-    ...findings.flatMap(({ kind, episodes }, n) => (episodes ? [new Option(`– ${kind} (${episodes})`, n)] : [])),
+    option("All episodes", "all"), option("With a decision", "decided"), option("With a finding", "flagged"),
+    ...findings.flatMap(({ kind, episodes }, n) => (episodes ? [option(`– ${kind} (${episodes})`, n, kind)] : [])),
   );
-  await openPage({ page: 0 });
 }
 
-async function openPage(request, choose = (rows) => rows[0]) {
-  list = await ask("page", { show: $("show").value, ...request });
+// Opens the episode at a cursor, or the first. A page's number would not do: decisions change a filtered list.
+async function openPage(at) {
+  const page = await ask("page", { show: $("show").value, at });
+  if (at && page.chosen === null) return;
+  list = page;
   $("pages").textContent = `Page ${list.page + 1} of ${list.pages}, ${list.count.toLocaleString("en")} in all`;
   [$("earlier").disabled, $("later").disabled] = [list.page === 0, list.page === list.pages - 1];
   $("episodes").replaceChildren(...list.rows.map((row) => element("button", { onclick: action(() => openEpisode(row.place)) })));
   list.rows.forEach(showRow);
-  document.querySelector("main").hidden = !list.count;
-  if (list.count) return openEpisode(choose(list.rows).place);
+  return list.count ? openEpisode(list.chosen) : closeEpisode();
+}
+
+function closeEpisode() {
   episode = null;
   player.pause();
+  document.querySelector("main").hidden = true;
+  $("decided").replaceChildren();
 }
 
 async function openEpisode(place) {
   episode = await ask("episode", { place });
+  document.querySelector("main").hidden = false;
   const pictures = (step) => ask("pictures", { place, step }).catch((error) => (complain(error), {}));
   player.open(episode, source.rate, pictures);
   $("first").max = $("last").max = episode.decision.steps - 1;
   choose(episode.decision.trim ?? [0, episode.decision.steps]);
   showDecision();
   $("episodes").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+  $("undone").textContent = "";
+  saveBookmark();
 }
 
-async function move(by) {
-  const row = list.rows[list.rows.findIndex(({ place }) => place === episode.place) + by], page = list.page + by;
-  if (row) await openEpisode(row.place);
-  else if (page >= 0 && page < list.pages) await openPage({ page }, (rows) => rows.at(by > 0 ? 0 : -1));
+function move(by) {
+  const row = list.rows[list.rows.findIndex(({ place }) => place === episode.place) + by];
+  return row ? openEpisode(row.place) : openPage(cursor(episode.decision, by));
 }
 
 const title = ({ split, episode }) => (split === source.split ? `${episode}` : `${episode} of ${split}`);
@@ -119,36 +136,61 @@ function showRow(row, number) {
 }
 
 function showDecision() {
-  const { decision } = episode;
-  list.rows.find(({ place }) => place === episode.place).decision = decision;
+  const { decision, place } = episode;
+  for (const row of list.rows) if (row.place === place) row.decision = decision;
   list.rows.forEach(showRow);
   $("title").textContent = `Episode ${title(decision)}`;
   $("badges").replaceChildren(...badges(episode));
   $("reject").firstChild.textContent = decision.rejected ? "Restore" : "Reject";
-  const item = (label, text, undo) => element("li", { className: "row" },
-    element("span", { className: "grow" }, element("span", { className: "quiet" }, label), " ", text),
-    element("button", { onclick: action(() => decide(undo())) }, "Remove"));
+  const item = (label, text, change) => element("li", {},
+    element("button", { onclick: singleAction(() => episode.place === place && decide(change())) }, "Remove"),
+    element("div", { className: "quiet" }, label), " ", text);
   const [low, high] = decision.trim ?? [0, decision.steps];
   const use = ({ start, end, replace }) => (end <= low || start >= high ? "trimmed away" : replace ? "instead" : "also");
-  const others = (span) => episode.decision.instructions.filter((each) => JSON.stringify(each) !== JSON.stringify(span));
+  // Two instructions may be equal, so one is known by its object.
+  const without = (span) => () => ({ instructions: episode.decision.instructions.filter((each) => each !== span) });
   $("decided").replaceChildren(
+    ...(decision.rejected ? [element("li", {}, "Rejected")] : []),
     ...(decision.trim ? [item(`Trimmed to steps ${range(...decision.trim)}`, "", () => ({ trim: null }))] : []),
-    ...decision.instructions.map((span) => item(
-      `Steps ${range(span.start, span.end)}, ${use(span)}:`, span.text, () => ({ instructions: others(span) }))),
+    ...decision.instructions.map((span) => item(`Steps ${range(span.start, span.end)}, ${use(span)}:`, span.text, without(span))),
   );
   player.mark(chosen());
 }
 
 async function decide(change) {
-  const { place, decision: before } = episode;
+  const before = episode.decision;
+  const after = { ...before, ...change };
+  if (JSON.stringify(after) === JSON.stringify(before)) return;
   try {
-    episode.decision = await ask("decide", { place, before, after: { ...before, ...change } });
+    await ask("decide", { before, after });
+    episode.decision = after;
+    undoable.push({ source: sources.indexOf(source), before, after });
+    $("undo").disabled = false;
+    $("undone").textContent = "";
   } catch (error) {
-    episode.decision = (await ask("episode", { place })).decision;
+    episode.decision = (await ask("episode", { place: episode.place })).decision;
     throw error;
   } finally {
     showDecision();
   }
+}
+
+// Goes to the episode first, so that the user sees what is undone, or why it cannot be.
+async function undo() {
+  if (!undoable.length) return;
+  const { source: number, before, after } = undoable.at(-1);
+  const isOpen = sources[number] === source && episode && title(episode.decision) === title(after);
+  if (sources[number] !== source) showSource(number);
+  if (!isOpen) await openPage(cursor(after));
+  try {
+    await ask("decide", { before: after, after: before });
+  } finally { // A refused one is dropped too, or it would block the earlier ones. With no link, it stays.
+    episode.decision = (await ask("episode", { place: episode.place })).decision;
+    undoable.pop();
+    $("undo").disabled = !undoable.length;
+    showDecision();
+  }
+  $("undone").textContent = `Undid a change to episode ${title(before)}.`;
 }
 
 // The page counts a range's last step in, and the file does not.
@@ -167,48 +209,53 @@ function choose([start, end]) {
   player.mark(chosen());
 }
 
-$("source").onchange = action(openSource);
-$("show").onchange = action(() => openPage({ page: 0 }));
-$("earlier").onclick = action(() => openPage({ page: Math.max(list.page - 1, 0) }));
-$("later").onclick = action(() => openPage({ page: list.page + 1 }));
+$("source").onchange = action(() => {
+  showSource($("source").selectedIndex);
+  return openPage();
+});
+$("show").onchange = action(() => openPage());
+$("earlier").onclick = action(() => openPage(cursor(list.rows[0].decision, -1)));
+$("later").onclick = action(() => openPage(cursor(list.rows.at(-1).decision, 1)));
 $("previous").onclick = action(() => move(-1));
 $("next").onclick = action(() => move(1));
-$("go").onsubmit = action(async () => {
+$("go").onsubmit = (event) => {
+  event.preventDefault();
   const wanted = $("wanted").valueAsNumber;
-  await openPage({ episode: wanted }, (rows) => rows.find(({ decision }) => decision.episode === wanted));
-  $("wanted").value = "";
-  $("wanted").blur();
-});
+  enqueue(async () => {
+    await openPage(cursor({ split: source.split, episode: wanted }));
+    $("wanted").value = "";
+    $("wanted").blur();
+  });
+};
 $("first").oninput = $("last").oninput = () => player.mark(chosen());
 $("in").onclick = action(() => choose([player.step, chosen()?.[1] > player.step ? chosen()[1] : episode.decision.steps]));
 $("out").onclick = action(() => choose([chosen()?.[0] <= player.step ? chosen()[0] : 0, player.step + 1]));
-$("reject").onclick = action(() => decide({ rejected: !episode.decision.rejected }));
+$("undo").onclick = singleAction(undo);
+$("reject").onclick = singleAction(() => decide({ rejected: !episode.decision.rejected }));
 $("trim").onclick = action(() => {
   const [start, end] = needChosen();
   return decide({ trim: end - start < episode.decision.steps ? [start, end] : null });
 });
-$("edit").onsubmit = action(async () => {
-  const [start, end] = needChosen(), text = $("text").value.trim();
-  if (!text) return $("text").focus();
-  await decide({ instructions: [...episode.decision.instructions, { start, end, text, replace: $("replace").checked }] });
-  $("text").value = "";
-  document.activeElement.blur();
-});
 
-// After a click, Space plays and does not press that button again.
-document.onclick = (event) => event.detail && event.target.closest("button, summary, [type=checkbox]")?.blur();
-
-const BUTTONS = { " ": "play", p: "previous", n: "next", x: "reject", i: "in", o: "out", t: "trim" };
-document.onkeydown = (event) => {
-  const key = event.key.toLowerCase(), within = (selector) => event.target.matches(selector);
-  if (key === "escape") return event.target.blur();
-  if (!episode || ended || event.ctrlKey || event.metaKey || event.altKey || within("#text")) return;
-  if (key.length > 1 ? within("input, select") : key === " " && within("button, summary, input, select")) return;
-  const second = event.shiftKey ? Math.ceil(source.rate) : 1;
-  const by = { arrowleft: -second, arrowright: second, home: -Infinity, end: Infinity }[key];
-  if (by) action(() => player.seek(player.step + by))();
-  else if (key === "a") $("text").focus();
-  else if (!BUTTONS[key]) return;
-  else if (!event.repeat || "np".includes(key)) $(BUTTONS[key]).click();
+// The field keeps the focus and is emptied at once, so that what is typed next is the next instruction.
+$("edit").onsubmit = (event) => {
   event.preventDefault();
+  const text = $("text").value.trim();
+  const replace = $("replace").checked;
+  $("text").value = "";
+  $("text").focus();
+  if (!text) return;
+  enqueue(async () => {
+    try {
+      const [start, end] = needChosen();
+      await decide({ instructions: [...episode.decision.instructions, { start, end, text, replace }] });
+    } catch (error) {
+      $("text").value = `${text} ${$("text").value}`.trimEnd();
+      throw error;
+    }
+  });
 };
+
+watchKeys((by, inSeconds) => enqueue(() => player.seek(player.step + by * (inSeconds ? Math.ceil(source.rate) : 1))));
+onpagehide = saveBookmark;
+listen(start, () => player.pause());
