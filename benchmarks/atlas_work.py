@@ -80,4 +80,4 @@ def training(config: TrainConfig) -> tuple[Timed, float]:
         return (time.perf_counter() - start) / steps
 
     peak = mesh.size * hardware.peak_flops(hardware.compute_dtype(config.model.dtype))
-    return call, Flops.of(config.model, LAYOUT, network.shapes, config.flow.draws).of_step(*on_host) / peak
+    return call, Flops.of(network, LAYOUT, config.flow.draws).of_step(*on_host) / peak

@@ -34,6 +34,7 @@ ADDED_KEYS: dict[str, Any] = {
     "model.remat": "none",
     "model.cudnn": True,
     "model.image.encoder": "",
+    "model.image.pretrained": True,
     "model.image.depth": 0,
     "model.image.heads": 4,
     "model.text.token_level": False,

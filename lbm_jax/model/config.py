@@ -16,7 +16,8 @@ def _check_multiple(config: Schema, key: str, divisor: str) -> None:
 
 
 class ImageConfig(Schema):
-    encoder: str = ""  # A pretrained one brings its own patch, channels, depth and heads.
+    encoder: str = ""  # A checkpoint brings its own patch, channels, depth and heads.
+    pretrained: bool = True  # False takes only the checkpoint's architecture.
     size: PositiveInt = 64
     crop: float = pydantic.Field(default=1.0, gt=0, le=1)
     patch: PositiveInt = 4

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from lbm_jax.model.config import ModelConfig
-from lbm_jax.model.network import VIT
+from lbm_jax.model.network import Network
+from lbm_jax.model.weights import Skeleton
 from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.robot.layout import Layout
 
@@ -30,25 +30,24 @@ class Flops:
     sample: int
 
     @classmethod
-    def of(cls, config: ModelConfig, layout: Layout, shapes: Shapes, draws: int) -> Self:
+    def of(cls, skeleton: Skeleton[Network], layout: Layout, draws: int) -> Self:
+        config = skeleton.module.config
+
         def kernels(*prefixes: str) -> int:
             return sum(
-                math.prod(each) for path, each in shapes.items() if path.startswith(prefixes) and "/kernel" in path
+                math.prod(each)
+                for path, each in skeleton.shapes.items()
+                if path.startswith(prefixes) and "/kernel" in path
             )
 
-        channels, keypoints = shapes["pooling/detectors"]
-        positions, tokens = shapes.get(f"{VIT}positions"), config.horizon // config.steps_per_token
-        patches = positions[0] if positions else (config.image.size // config.image.patch) ** 2
-        vit_depth = shapes[f"{VIT}transformer/layers/merge/kernel"][0] if positions else 0
+        tokens = skeleton.module.tokens
         # One more key and value for every action token to attend to.
         attended = draws * tokens * config.depth * 2 * config.width
         context = kernels("dit/blocks/remember") + attended
-        image = patches * (kernels(VIT, "stem/") + vit_depth * 2 * patches * channels)
-        image += patches * channels * (keypoints + config.image.tokens) + kernels("pooling/steer", "pooling/modulate")
-        image += config.image.tokens * (kernels("pooling/embed", "pooling/project") + context)
+        image = skeleton.module.image_multiply_adds() + config.image.tokens * context
         word = kernels("words/detect") + config.text.token_level * (kernels("word_tokens/") + context)
         blocks = kernels(*(f"dit/blocks/{name}" for name in ("attend", "merge", "expand", "contract")))
-        heads = 2 * config.horizon * layout.width("action") * config.step_width
+        heads = 2 * tokens * config.steps_per_token * layout.width("action") * config.step_width
         chunk = tokens * (blocks + kernels("token_")) + kernels("dit/blocks/modulate", "modulate/", "time_in/") + heads
         sample = draws * chunk + tokens * attended + kernels("pool_", "words/project") + context
         state = layout.width("state") * config.width + context

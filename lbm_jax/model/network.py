@@ -1,5 +1,6 @@
 """The whole trainable model: it encodes an observation once, then predicts clean chunks from noisy ones."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -9,16 +10,15 @@ from jaxtyping import Array, Bool, Float
 
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.dit import DiT, normalise
+from lbm_jax.model.encoders.base import ImageEncoder
+from lbm_jax.model.encoders.choice import built_in_encoder
 from lbm_jax.model.hardware import compute_dtype
 from lbm_jax.model.heads import InputHead, OutputHead
+from lbm_jax.model.pooling import KeypointPooling
 from lbm_jax.model.stack import Compute
-from lbm_jax.model.vision import ConvStem, KeypointPooling
-from lbm_jax.model.vit import Vit, VitSpec
 from lbm_jax.model.words import WordPooling, WordTokens
 from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
 from lbm_jax.robot.layout import Layout
-
-VIT = "vit/"  # The start of its weights' paths.
 
 _REFERENCE_RATE_HZ = 30.0
 _TIME_FREQUENCIES = 8
@@ -42,21 +42,26 @@ class Network(nnx.Module):
     """Padding is replaced by zeros on the way in, never multiplied by a mask, so even NaN there changes nothing."""
 
     def __init__(
-        self, config: ModelConfig, layout: Layout, text_features: int, vit: VitSpec | None = None, *, rngs: nnx.Rngs
+        self,
+        config: ModelConfig,
+        layout: Layout,
+        text_features: int,
+        encoder: ImageEncoder | None = None,
+        *,
+        rngs: nnx.Rngs,
     ) -> None:
-        """`vit` is the pretrained image encoder's, if the config names one."""
+        """`encoder` is that of the checkpoint which the config names, if it names one."""
         self.config, dtype = config, compute_dtype(config.dtype)
         compute = Compute(dtype, config.scan, config.remat, config.cudnn)
-        vit = vit or (VitSpec.from_scratch(config.image) if config.image.depth else None)
+        self.image_encoder = encoder or built_in_encoder(config.image)
         width, token_width = config.width, config.steps_per_token * config.step_width
 
         def linear(inputs: int, outputs: int) -> nnx.Linear:
             return nnx.Linear(inputs, outputs, dtype=dtype, rngs=rngs)
 
         self.words = WordPooling(text_features, config.text.width, width, dtype, rngs=rngs)
-        self.vit = Vit(vit, config.image.size, compute, rngs=rngs) if vit else None
-        self.stem = None if vit else ConvStem(config.image, dtype, rngs=rngs)
-        channels = vit.transformer.width if vit else config.image.channels
+        setattr(self, self.image_encoder.scope, self.image_encoder.build(config.image.size, compute, rngs))
+        _, channels = self.image_encoder.feature_shape(config.image.size)
         self.pooling = KeypointPooling(config.image, channels, width, dtype, rngs=rngs)
         self.cameras = nnx.Param(0.3 * rngs.params.normal((max(1, len(layout.cameras)), width)))
         self.state_in = InputHead(layout.index_map("state"), width, config.own_heads, rngs=rngs)
@@ -67,12 +72,19 @@ class Network(nnx.Module):
         self.action_in = InputHead(layout.index_map("action"), config.step_width, config.own_heads, rngs=rngs)
         self.step_flags = linear(2, config.step_width)
         self.token_in, self.token_out = linear(token_width, width), linear(width, token_width)
+        longest = max(each.chunk_steps(config.horizon) for each in layout.embodiments)
+        self.tokens = math.ceil(longest / config.steps_per_token)  # The later ones are padding for every robot.
         self.positions = nnx.Param(0.5 * rngs.params.normal((config.horizon // config.steps_per_token, width)))
         self.dit = DiT(config, compute, rngs=rngs)
         self.modulate = nnx.Linear(width, 2 * width, kernel_init=nnx.initializers.zeros, dtype=dtype, rngs=rngs)
         self.action_out = OutputHead(layout.index_map("action"), config.step_width, config.own_heads, rngs=rngs)
         self.word_tokens = WordTokens(text_features, width, dtype, rngs=rngs) if config.text.token_level else None
         self.ages = nnx.Param(0.3 * rngs.params.normal((config.history, width))) if config.history else None
+
+    def image_multiply_adds(self) -> int:
+        """Counts those that turn one image into its tokens."""
+        side, _ = self.image_encoder.feature_shape(self.config.image.size)
+        return self.image_encoder.multiply_adds(self.config.image.size) + self.pooling.multiply_adds(side**2)
 
     def encode(self, observation: Observation, text: Text) -> Context:
         body = observation.body
@@ -111,8 +123,14 @@ class Network(nnx.Module):
         committed: Bool[Array, "batch draws time"],
     ) -> Float[Array, "batch draws time action"]:
         """The clean chunk. Committed steps are given clean."""
-        body, (batch, draws, horizon, _) = context.body, noisy.shape
-        chunks, tokens = batch * draws, horizon // self.config.steps_per_token
+        tokens = self.tokens
+        horizon = tokens * self.config.steps_per_token
+        padding = noisy.shape[2] - horizon
+        noisy = noisy[:, :, :horizon]
+        committed = committed[:, :, :horizon]
+        body = context.body._replace(step_mask=context.body.step_mask[:, :horizon])
+        batch, draws = noisy.shape[:2]
+        chunks = batch * draws
         valid = body.chunk_mask[:, None]
         exists = jnp.broadcast_to(body.step_mask[:, None], committed.shape)
         steps = self.action_in(jnp.where(valid, noisy, 0).reshape(batch, draws * horizon, -1), body.embodiment)
@@ -120,14 +138,15 @@ class Network(nnx.Module):
 
         pooled = jnp.repeat(context.pooled, draws, axis=0)
         x = self.token_in(steps.reshape(chunks, tokens, -1) + flags.reshape(chunks, tokens, -1))
-        x += self.positions[...].astype(x.dtype) + pooled[:, None]
+        x += self.positions[:tokens].astype(x.dtype) + pooled[:, None]
         mask = jnp.concatenate([context.mask, body.step_mask.reshape(batch, tokens, -1).any(axis=-1)], axis=1)
         blocks = modulation.blocks.reshape(self.config.depth, chunks, -1)
         x = self.dit(x, blocks, context.memory, jnp.repeat(mask, draws, axis=0))
 
         shift, scale = jnp.split(modulation.output.reshape(chunks, 1, -1), 2, axis=-1)
         steps = self.token_out(normalise(x) * (1 + scale) + shift).reshape(batch, draws * horizon, -1)
-        return jnp.where(valid, self.action_out(steps, body.embodiment).reshape(noisy.shape), 0)
+        clean = jnp.where(valid, self.action_out(steps, body.embodiment).reshape(noisy.shape), 0)
+        return jnp.pad(clean, ((0, 0), (0, 0), (0, padding), (0, 0)))
 
     def _encode_images(
         self, images: Images, instruction: Float[Array, "batch width"]
@@ -136,8 +155,7 @@ class Network(nnx.Module):
         (shards, capacity), width = images.camera.shape, instruction.shape[1]
         within_shard = jax.vmap(lambda rows, chosen: rows[chosen])
         text = within_shard(instruction.reshape(shards, -1, width), images.owner).reshape(-1, width)
-        encoder = self.vit or self.stem
-        assert encoder is not None
+        encoder = getattr(self, self.image_encoder.scope)
         features = encoder(images.pixels.reshape(-1, *images.pixels.shape[2:]))
         packed = self.pooling(features, text, self.cameras[...][images.camera.ravel()])
         places = jnp.maximum(images.place, 0).reshape(shards, -1)

@@ -1,7 +1,6 @@
 """Inference as one compiled call, on weights that were put in their fastest form once."""
 
 import copy
-import functools
 from typing import Any, Self
 
 import jax
@@ -9,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from lbm_jax.model import flow
 from lbm_jax.model.config import ModelConfig
+from lbm_jax.model.flow import FlowMatching
 from lbm_jax.model.hardware import compute_dtype
-from lbm_jax.model.network import VIT, Network
+from lbm_jax.model.network import Network
 from lbm_jax.model.projection import OutputFirst
 from lbm_jax.model.stack import Apart
 from lbm_jax.model.weights import Skeleton, Weights
@@ -24,7 +23,7 @@ class Sampler:
         self, skeleton: Skeleton[Network], weights: Weights, config: ModelConfig, euler_steps: int | None = None
     ) -> None:
         self._paths, self._dtype = list(skeleton.shapes), compute_dtype(config.dtype)
-        sample = functools.partial(flow.sample_chunks, steps=euler_steps)
+        sample = FlowMatching(euler_steps=euler_steps).sample_actions
         self._sample = jax.jit(lambda weights, *rest: sample(skeleton.bind(weights), *rest))
         self._weights = self._prepared(weights)
 
@@ -38,7 +37,7 @@ class Sampler:
         dtype = self._dtype
 
         def prepare(path: str, weight: np.ndarray) -> Any:
-            if not (path.startswith(("dit/", f"{VIT}transformer/")) and path.endswith("/kernel")):
+            if not (path.endswith("/kernel") and weight.ndim == 3):  # Only a stack of layers has such kernels.
                 return jax.device_put(weight)
             layers = (jnp.asarray(layer, dtype) for layer in weight)
             few_rows = path.startswith("dit/") and jax.default_backend() == "cpu" and dtype == "float32"

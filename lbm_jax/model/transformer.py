@@ -1,4 +1,4 @@
-"""The pre-norm encoder layers that SigLIP, CLIP and T5 all use."""
+"""The pre-norm encoder layers that SigLIP, CLIP, DINOv2 and T5 all use."""
 
 import functools
 from collections.abc import Callable
@@ -34,6 +34,7 @@ class TransformerSpec(Schema):
     epsilon: PositiveFloat = 1e-6
     t5: bool = False  # No biases, no centring in the norms, and no scaling of the attention logits.
     gated: bool = False
+    layer_scale: bool = False  # Each branch is multiplied by a learned factor for every feature.
 
 
 def make_norm(spec: TransformerSpec, dtype: str, rngs: nnx.Rngs) -> nnx.RMSNorm | nnx.LayerNorm:
@@ -44,6 +45,10 @@ def make_norm(spec: TransformerSpec, dtype: str, rngs: nnx.Rngs) -> nnx.RMSNorm 
 def _recomputed(function: Callable[[Array], Array], x: Array) -> Array:
     """For element-wise work. A scan would keep its every intermediate, which is two thirds of a layer's memory."""
     return jax.checkpoint(lambda x: function(x), prevent_cse=False)(x)
+
+
+def _scaled(x: Float[Array, "*batch width"], scale: nnx.Param | None) -> Float[Array, "*batch width"]:
+    return x if scale is None else x * scale[...].astype(x.dtype)
 
 
 class _Layer(nnx.Module):
@@ -57,6 +62,8 @@ class _Layer(nnx.Module):
         self.attend, self.merge = linear(width, 3 * inner), closed(inner, width)
         self.expand, self.contract = linear(width, spec.hidden), closed(spec.hidden, width)
         self.gate = linear(width, spec.hidden) if spec.gated else None
+        self.attention_scale = nnx.Param(jnp.ones(width)) if spec.layer_scale else None
+        self.mlp_scale = nnx.Param(jnp.ones(width)) if spec.layer_scale else None
 
     def __call__(
         self,
@@ -68,10 +75,10 @@ class _Layer(nnx.Module):
         parts = jnp.split(self.attend(_recomputed(self.attention_norm, x)), 3, axis=-1)
         query, key, value = (part.reshape(*rows, spec.heads, -1) for part in parts)
         attended = attend(query, key, value, mask, bias=bias, scale=1.0 if spec.t5 else None, cudnn=self.cudnn)
-        x += self.merge(attended.reshape(*rows, -1))
+        x += _scaled(self.merge(attended.reshape(*rows, -1)), self.attention_scale)
         normed = _recomputed(self.mlp_norm, x)
         hidden = _recomputed(_ACTIVATIONS[spec.activation], self.expand(normed))
-        return x + self.contract(hidden * self.gate(normed) if self.gate else hidden)
+        return x + _scaled(self.contract(hidden * self.gate(normed) if self.gate else hidden), self.mlp_scale)
 
 
 class Transformer(nnx.Module):

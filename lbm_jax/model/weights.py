@@ -15,7 +15,8 @@ class Skeleton(Generic[M]):
 
     def __init__(self, build: Callable[[nnx.Rngs], M]) -> None:
         self._build = build
-        self._graph, state = nnx.split(nnx.eval_shape(lambda: build(nnx.Rngs(0))))
+        self.module: M = nnx.eval_shape(lambda: build(nnx.Rngs(0)))  # Its weights have only shapes.
+        self._graph, state = nnx.split(self.module)
         self._tree = jax.tree.structure(state)
         self.shapes = {path: leaf.shape for path, leaf in _flatten(state).items()}
 

@@ -15,9 +15,9 @@ from lbm_jax.files import atomic
 from lbm_jax.files.documents import Document, Schema, load_json
 from lbm_jax.files.upgrades import upgrade_part
 from lbm_jax.model.config import ModelConfig
+from lbm_jax.model.encoders.choice import ImageEncoderReference
 from lbm_jax.model.network import Network
 from lbm_jax.model.pretrained import hub
-from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.model.weights import Skeleton, Weights
 from lbm_jax.robot.codec import Codec, CodecSettings
@@ -126,8 +126,8 @@ class Manifest(Document):
         return self.model_dump_json(include=parts)
 
     def skeleton(self) -> Skeleton[Network]:
-        vit = self.image_encoder.vit if self.image_encoder else None
-        return Skeleton(lambda rngs: Network(self.model, self.layout, self.text_encoder.features, vit, rngs=rngs))
+        image = self.image_encoder.spec if self.image_encoder else None
+        return Skeleton(lambda rngs: Network(self.model, self.layout, self.text_encoder.features, image, rngs=rngs))
 
 
 def _last_trained(inherited: tuple[TrainedSource, ...]) -> set[str]:

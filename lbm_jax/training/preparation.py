@@ -15,8 +15,8 @@ from lbm_jax.data.batches import Batches
 from lbm_jax.data.fetching import Pictures
 from lbm_jax.data.mixture import Mixture, open_mixture
 from lbm_jax.data.normalisation import extend_codec, fit_codec
-from lbm_jax.model.pretrained import hub, image_encoder
-from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
+from lbm_jax.model.encoders.choice import ImageEncoderReference, describe_checkpoint
+from lbm_jax.model.pretrained import hub
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.policy.bundle import Bundle, Manifest, TextEncoderReference, TrainedSource
 from lbm_jax.progress import notice
@@ -90,7 +90,7 @@ def prepare(
         revision = before.text_encoder.revision if before and before.model.text.encoder == model.text.encoder else None
         encoder = TextEncoder(hub.locate(model.text.encoder, revision), model.text.max_tokens)
         image = _image_encoder(config, before)
-        settings = model.codec_settings.model_copy(update={"image_filter": image.vit.filter} if image else {})
+        settings = model.codec_settings.model_copy(update={"image_filter": image.spec.filter} if image else {})
     codec = _codec(config, mixture, settings, image, tuning, stored)
     batches = Batches(
         mixture,
@@ -132,9 +132,11 @@ def _codec(
 def _image_encoder(config: TrainConfig, before: RunRecord | None) -> ImageEncoderReference | None:
     """A resumed run has its weights in the checkpoint, and so needs no file of it."""
     image = config.model.image
-    if before and (before.model.image.encoder, before.model.image.size) == (image.encoder, image.size):
+    if before and all(
+        getattr(before.model.image, key) == getattr(image, key) for key in ("encoder", "pretrained", "size")
+    ):
         return before.image_encoder
-    return image_encoder.describe(hub.locate(image.encoder, role="image"), image.size) if image.encoder else None
+    return describe_checkpoint(image) if image.encoder else None
 
 
 def _describe(

@@ -11,7 +11,7 @@ from lbm_jax.files import atomic
 from lbm_jax.files.differences import compare, listed
 from lbm_jax.files.documents import Document, Schema, load_json
 from lbm_jax.files.upgrades import upgrade_config, upgrade_part
-from lbm_jax.model.pretrained.image_encoder import ImageEncoderReference
+from lbm_jax.model.encoders.choice import ImageEncoderReference
 from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TextEncoderReference, TrainedSource, TuningReference
 from lbm_jax.robot.codec import CodecSettings
 from lbm_jax.robot.embodiment import NOT_TRAINED_ON

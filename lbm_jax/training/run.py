@@ -177,7 +177,7 @@ def _run(
         stack.callback(gc.collect)
         stream = stack.enter_context(contextlib.closing(batches.stream(start, steps.stop, config.workers)))
         peak = jax.device_count() * hardware.peak_flops(hardware.compute_dtype(config.model.dtype))
-        flops = Flops.of(config.model, config.layout, trainer.skeleton.shapes, config.flow.draws)
+        flops = Flops.of(trainer.skeleton, config.layout, config.flow.draws)
         state = run_loop(
             trainer,
             state,

@@ -7,8 +7,6 @@ import numpy as np
 import optax
 
 from lbm_jax.model import transfer
-from lbm_jax.model.network import VIT
-from lbm_jax.model.pretrained import hub, image_encoder
 from lbm_jax.model.weights import Weights
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.progress import notice
@@ -52,7 +50,8 @@ def _carried_over(trainer: Trainer, record: RunRecord, stored: Stored, change: C
 
     def kept(weights: Weights) -> Weights:
         replaced = change.image_encoder != record.image_encoder
-        return {path: weight for path, weight in weights.items() if not (replaced and path.startswith(VIT))}
+        owns = trainer.skeleton.module.image_encoder.owns
+        return {path: weight for path, weight in weights.items() if not (replaced and owns(path))}
 
     def carry(old: Any, new: Any) -> Any:
         if not _is_by_path(old):
@@ -76,9 +75,4 @@ def _unmasked(moments: Weights) -> Weights:
 
 
 def _pretrained(record: RunRecord) -> Weights:
-    if not (image := record.image_encoder):
-        return {}
-    files = hub.locate(image.name, image.revision, "image")
-    return {
-        VIT + path: each for path, each in image_encoder.load_vit(files, image.vit, record.model.image.size).items()
-    }
+    return record.image_encoder.initial_weights(record.model.image) if record.image_encoder else {}

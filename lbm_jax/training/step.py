@@ -9,9 +9,11 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from lbm_jax.model import flow, transfer
+from lbm_jax.model import transfer
 from lbm_jax.model.augmentation import augment
-from lbm_jax.model.network import VIT, Network
+from lbm_jax.model.flow import FlowMatching
+from lbm_jax.model.network import Network
+from lbm_jax.model.objective import Objective
 from lbm_jax.model.weights import Skeleton, Weights
 from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.training import sharding
@@ -60,6 +62,7 @@ class Trainer:
         self, skeleton: Skeleton[Network], config: TrainConfig, mesh: Mesh, partition: Partition = ALL_TRAINED
     ) -> None:
         self.skeleton, self._config, self._mesh, self.partition = skeleton, config, mesh, partition
+        self.objective: Objective = FlowMatching(config.flow)
         self.passes = sharding.count_passes(mesh.size, config.batch_size, config.microbatch)
         whole = {path: jax.ShapeDtypeStruct(shape, jnp.float32) for path, shape in skeleton.shapes.items()}
         shapes = jax.eval_shape(self._initial_state), partition.frozen(whole)
@@ -113,9 +116,9 @@ class Trainer:
     def _updated(self, state: TrainState, gradients: Weights, schedule: optax.Schedule) -> TrainState:
         config = self._config.optimizer
         updates, optimizer = make_optimizer(config, schedule).update(gradients, state.optimizer, state.weights)
-        if self._config.model.image.encoder:
-            factor = config.encoder_factor
-            updates = {path: update * factor if path.startswith(VIT) else update for path, update in updates.items()}
+        if self._config.model.image.encoder and self._config.model.image.pretrained:
+            owns = self.skeleton.module.image_encoder.owns
+            updates = {path: each * config.encoder_factor if owns(path) else each for path, each in updates.items()}
         weights: Weights = optax.apply_updates(state.weights, updates)
         # The average starts short, so that a brief run does not end with mostly initial weights.
         decay = jnp.minimum(config.ema_decay, state.step / (state.step + 9))
@@ -130,7 +133,7 @@ class Trainer:
             # The loss folds each sample's place into the same key, and no batch has this many.
             batch = augment(batch, jax.random.fold_in(key, 2**31 - 1), self._config.augment)
             network = self.skeleton.bind(self.partition.join(weights, frozen))
-            losses = flow.sample_losses(network, batch, text, key, self._config.flow)
+            losses = self.objective.compute_loss(network, batch, text, key)
             return losses.mean() / self.passes, none.at[batch.draw].set(1.0 - jnp.isfinite(losses))
 
         def add(total: _Gradients, inputs: Inputs) -> tuple[_Gradients, None]:
@@ -143,10 +146,9 @@ class Trainer:
 
     def _held_out_loss(self, weights: Weights, batch: Batch, text: Text, number: int) -> Float[Array, ""]:
         """With the same noise in every run, and none on the state."""
-        config = self._config.flow.model_copy(update={"state_noise": 0.0})
 
         def loss(whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> Array:
-            return flow.sample_losses(self.skeleton.bind(whole[0]), rows[0], rows[1], whole[1], config).mean()
+            return self.objective.compute_loss(self.skeleton.bind(whole[0]), *rows, whole[1], training=False).mean()
 
         return sharding.mean_over_devices(self._mesh, loss)((weights, jax.random.key(number)), (batch, text))
 
@@ -159,7 +161,9 @@ class Trainer:
             (weights, key), (batch, text) = whole, rows
             noise = jax.vmap(lambda place: jax.random.normal(jax.random.fold_in(key, place), batch.actions.shape[1:]))
             free = jnp.zeros_like(batch.recorded)
-            return flow.sample_chunks(self.skeleton.bind(weights), batch.observation, text, noise(batch.draw), free)
+            return self.objective.sample_actions(
+                self.skeleton.bind(weights), batch.observation, text, noise(batch.draw), free
+            )
 
         return batch.frame, sharding.by_device(self._mesh, chunks)((weights, jax.random.key(number)), (batch, text))
 

@@ -1,4 +1,4 @@
-"""Stores the outputs of transformers' own PyTorch encoders. With torch, transformers, Pillow and sentencepiece:
+"""Stores the outputs of the PyTorch encoders. With torch, transformers, timm, Pillow and sentencepiece:
 
 python -m tests.model.make_references
 """
@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import safetensors.numpy
+import timm
 import torch
 import transformers
 
@@ -29,7 +30,30 @@ def text_outputs(name, where, revision):
         yield f"text/{name}/{number}", tokens[[*range(length - 1), -1]]  # The last is the one that SigLIP pools.
 
 
+def timm_outputs(name, where, revision):
+    model = timm.create_model(f"hf-hub:{where}@{revision}", pretrained=True).eval()
+    for path, module in list(model.named_modules()):
+        if name.endswith(references.GROUP_NORM) and isinstance(module, torch.nn.BatchNorm2d):
+            norm = torch.nn.GroupNorm(module.num_features // 16, module.num_features)
+            norm.load_state_dict({"weight": module.weight, "bias": module.bias})
+            model.set_submodule(path, norm)
+    pixels = torch.tensor(references.picture(references.IMAGE_ENCODERS[name])) / 255
+    pixels = (pixels - torch.tensor(model.pretrained_cfg["mean"])) / torch.tensor(model.pretrained_cfg["std"])
+    return model.forward_features(pixels.permute(2, 0, 1)[None])[0].flatten(1).T
+
+
+def backbone_outputs(name, where, revision):
+    model = transformers.AutoModel.from_pretrained(where, revision=revision).eval()
+    prepare = transformers.AutoImageProcessor.from_pretrained(where, revision=revision)
+    image = references.picture(references.IMAGE_ENCODERS[name])
+    features = model(**prepare(image, do_resize=False, do_center_crop=False, return_tensors="pt")).last_hidden_state[0]
+    return features[1:] if name.startswith("dinov2") else features.flatten(1).T
+
+
 def image_outputs(name, where, revision):
+    if name.startswith(("resnet", "dinov2")):
+        yield f"image/{name}", (timm_outputs if where.startswith("timm/") else backbone_outputs)(name, where, revision)
+        return
     model = transformers.AutoModel.from_pretrained(where, revision=revision).vision_model.eval()
     kind = transformers.CLIPImageProcessor if name == "clip" else transformers.SiglipImageProcessor
     processor = kind.from_pretrained(where, revision=revision, do_resize=False, do_center_crop=False)
@@ -43,9 +67,10 @@ if __name__ == "__main__":
     for names, outputs in ((references.TEXT_ENCODERS, text_outputs), (references.IMAGE_ENCODERS, image_outputs)):
         for name in names:
             with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-                arrays |= {key: each.numpy() for key, each in outputs(name, *references.checkpoint(name, Path(folder)))}
+                where = references.checkpoint(name.removesuffix(references.GROUP_NORM), Path(folder))
+                arrays |= {key: each.numpy() for key, each in outputs(name, *where)}
     about = {
-        "made_with": f"transformers {transformers.__version__}, torch {torch.__version__}",
+        "made_with": f"transformers {transformers.__version__}, timm {timm.__version__}, torch {torch.__version__}",
         "lengths": json.dumps({key: len(each) for key, each in arrays.items()}),
     }
     safetensors.numpy.save_file({key: references.sample(each) for key, each in arrays.items()}, references.FILE, about)

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from lbm_jax.model import flow, transfer
+from lbm_jax.model import transfer
+from lbm_jax.model.flow import FlowMatching
 from lbm_jax.model.sampler import Sampler
 from lbm_jax.robot.batch import Images, Observation
 from lbm_jax.training.sharding import make_mesh
@@ -19,7 +20,7 @@ def toy(toy_mixture):
 
 
 def total_loss(toy, weights, batch, text):
-    return flow.sample_losses(toy.skeleton.bind(weights), batch, text, jax.random.key(0), toy.config.flow).sum()
+    return FlowMatching(toy.config.flow).compute_loss(toy.skeleton.bind(weights), batch, text, jax.random.key(0)).sum()
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def gradients(toy):
 
 @pytest.fixture(scope="module")
 def sample(toy):
-    compiled = jax.jit(lambda weights, *inputs: flow.sample_chunks(toy.skeleton.bind(weights), *inputs))
+    compiled = jax.jit(lambda weights, *inputs: FlowMatching().sample_actions(toy.skeleton.bind(weights), *inputs))
     return lambda *inputs, weights=toy.weights: np.asarray(compiled(weights, *inputs))
 
 
@@ -198,7 +199,7 @@ def test_hubers_loss_is_the_square_of_a_small_error_and_grows_as_a_large_one_doe
         network = toy.skeleton.bind(jax.tree.map(np.zeros_like, toy.weights))
         target = batch._replace(actions=error * np.ones_like(batch.actions))
         config = toy.config.flow.model_copy(update={"huber": huber, "prefix_probability": 0})
-        return flow.sample_losses(network, target, toy.text(batch), jax.random.key(0), config)[0]
+        return FlowMatching(config).compute_loss(network, target, toy.text(batch), jax.random.key(0))[0]
 
     found = jax.jit(jax.vmap(functools.partial(loss, 0.02)))(np.array([1e-4, 0.02, 1.5], "f"))
     np.testing.assert_allclose(found, [1e-8, 2 * 0.02**2 * (2**0.5 - 1), 2 * 0.02 * (1.5 - 0.02)], rtol=1e-3)
@@ -220,7 +221,7 @@ def test_both_modes_of_a_two_mode_target_are_kept(toy_mixture, huber, least_shar
         target = batch._replace(actions=actions, recorded=batch.observation.body.step_mask)
         state, _ = trainer.step(state, *trainer.place(target, text))
 
-    network, sample = toy.skeleton.bind(state.ema), jax.jit(flow.sample_chunks)
+    network, sample = toy.skeleton.bind(state.ema), jax.jit(FlowMatching().sample_actions)
     nothing = np.zeros_like(batch.recorded)
     chunks = np.array([sample(network, batch.observation, text, noise_like(batch, n), nothing) for n in range(40)])
     means = chunks.mean(axis=(2, 3), where=valid)

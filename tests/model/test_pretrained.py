@@ -8,10 +8,11 @@ import pytest
 import safetensors.numpy
 
 from lbm_jax import LbmError
-from lbm_jax.model.pretrained import hub, image_encoder
+from lbm_jax.model.config import ImageConfig
+from lbm_jax.model.encoders.choice import ImageEncoderReference, built_in_encoder, describe_checkpoint
+from lbm_jax.model.pretrained import hub
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.model.stack import Compute
-from lbm_jax.model.vit import Vit
 from lbm_jax.model.weights import Skeleton
 from tests.support import random_towers, references
 from tests.support.references import locate
@@ -23,12 +24,12 @@ def assert_matches(key, tokens):
         np.testing.assert_allclose(references.sample(tokens), file.get_tensor(key), rtol=0, atol=1e-4)
 
 
-def patch_features(pretrained, size):
-    spec = image_encoder.describe(pretrained, size).vit
-    vit = Skeleton(lambda rngs: Vit(spec, size, Compute(), rngs=rngs)).bind(
-        image_encoder.load_vit(pretrained, spec, size)
-    )
-    return np.asarray(jax.jit(Vit.__call__)(vit, references.picture(size)[None])).reshape(-1, spec.transformer.width)
+def patch_features(checkpoint, size, pretrained=True):
+    spec = describe_checkpoint(ImageConfig(encoder=checkpoint.name, size=size, pretrained=pretrained)).spec
+    skeleton = Skeleton(lambda rngs: spec.build(size, Compute(), rngs))
+    encode = jax.jit(lambda weights, pixels: skeleton.bind(weights)(pixels))
+    features = np.asarray(encode(spec.load_weights(checkpoint, size), references.picture(size)[None]))
+    return features.reshape(-1, features.shape[-1])
 
 
 @pytest.mark.parametrize("name", references.TEXT_ENCODERS)
@@ -42,9 +43,46 @@ def test_a_text_encoder_matches_transformers(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", references.IMAGE_ENCODERS)
-def test_an_image_encoder_matches_transformers(name, tmp_path):
-    size = 224 if name == "siglip-base" else random_towers.SIZE
-    assert_matches(f"image/{name}", patch_features(locate(name, tmp_path, "image"), size))
+def test_an_image_encoder_matches_its_reference(name, tmp_path):
+    pretrained = locate(name.removesuffix(references.GROUP_NORM), tmp_path, "image")
+    features = patch_features(pretrained, references.IMAGE_ENCODERS[name], not name.endswith(references.GROUP_NORM))
+    assert_matches(f"image/{name}", features)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"convolutions": 2},
+        {"depth": 2, "channels": 256},
+        {"encoder": references.HUB["resnet18"][0], "size": 200},
+        {"encoder": references.HUB["dinov2-small"][0], "size": 56},
+    ],
+)
+def test_an_image_encoder_states_its_features_and_its_operations(keys):
+    """XLA counts element-wise work too, and leaves out what a convolution does with its padding."""
+    config = ImageConfig(**keys)
+    spec = describe_checkpoint(config).spec if config.encoder else built_in_encoder(config)
+    skeleton = Skeleton(lambda rngs: spec.build(config.size, Compute(), rngs))
+    weights = {path: jax.ShapeDtypeStruct(shape, "float32") for path, shape in skeleton.shapes.items()}
+    pixels = jax.ShapeDtypeStruct((1, config.size, config.size, 3), "uint8")
+    lowered = jax.jit(lambda weights, pixels: skeleton.bind(weights)(pixels)).lower(weights, pixels)
+    side, channels = spec.feature_shape(config.size)
+    assert lowered.out_info.shape == (1, side, side, channels)
+    assert 2 * spec.multiply_adds(config.size) == pytest.approx(lowered.cost_analysis()["flops"], rel=0.1)
+
+
+def test_random_weights_take_only_the_architecture():
+    config = ImageConfig(encoder=references.HUB["resnet18"][0], pretrained=False)
+    reference = describe_checkpoint(config)
+    assert reference.spec.group_norm
+    assert reference.initial_weights(config) == {}
+    assert ImageEncoderReference.model_validate_json(reference.model_dump_json()) == reference
+
+
+def test_a_released_reference_to_a_vit_opens():
+    layers = {"width": 16, "depth": 2, "heads": 2, "head_width": 8, "hidden": 24}
+    stored = {"name": "clip", "revision": "0", "vit": {"transformer": layers, "patch": 4, "clip": True}}
+    assert ImageEncoderReference.model_validate(stored).spec.feature_shape(16) == (4, 16)
 
 
 def test_a_tower_that_was_saved_alone_in_bfloat16_loads_at_another_size(tmp_path):

@@ -1,4 +1,4 @@
-"""The checkpoints and inputs on which the encoders are compared with transformers, and the part that is stored."""
+"""The checkpoints and inputs on which the encoders are compared with PyTorch, and the part that is stored."""
 
 from pathlib import Path
 
@@ -10,9 +10,22 @@ FILE = Path(__file__).parents[1] / "model/references.safetensors"
 HUB = {
     "t5-small": ("google-t5/t5-small", "df1b051c49625cf57a3d0d8d3863ed4d13564fe4"),
     "siglip-base": ("google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"),
+    "dinov2-small": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
+    "resnet18": ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    "resnet-50": ("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19"),
 }
-TEXT_ENCODERS = ["t5", "clip", "siglip", *HUB]
-IMAGE_ENCODERS = ["clip", "siglip", "siglip-base"]
+TEXT_ENCODERS = ["t5", "clip", "siglip", "t5-small", "siglip-base"]
+GROUP_NORM = "/group-norm"  # The same weights, with a group norm in place of each batch norm.
+# With the side of the image. DINOv2 was trained at 518 pixels, so its position embeddings are interpolated.
+IMAGE_ENCODERS = {
+    "clip": random_towers.SIZE,
+    "siglip": random_towers.SIZE,
+    "siglip-base": 224,
+    "dinov2-small": 98,
+    "resnet18": 100,
+    f"resnet18{GROUP_NORM}": 100,
+    "resnet-50": 64,
+}
 # The last reaches T5's coarsest bucket of distances, and is too long for the others.
 TEXTS = [
     "put the red cube on the mat",

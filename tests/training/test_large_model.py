@@ -6,10 +6,11 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from benchmarks import atlas_work
-from lbm_jax.model import attention, flow, hardware
+from lbm_jax.model import attention, hardware
+from lbm_jax.model.encoders.choice import describe_checkpoint
+from lbm_jax.model.encoders.vit import VitSpec
 from lbm_jax.model.flops import Flops, count_parameters
-from lbm_jax.model.pretrained import image_encoder
-from lbm_jax.model.vit import VitSpec
+from lbm_jax.model.flow import FlowMatching
 from lbm_jax.training.config import load_config
 from lbm_jax.training.sharding import make_mesh
 from lbm_jax.training.step import Trainer
@@ -27,8 +28,9 @@ def test_the_configs_have_their_sizes():
 def test_the_vit_from_scratch_has_the_sizes_of_the_pretrained_one():
     image = load_config("lbm_450m").model.image
     assert image.encoder == references.HUB["siglip-base"][0]
-    pretrained = image_encoder.describe(references.locate("siglip-base", None, "image"), image.size).vit
-    assert pretrained == VitSpec.from_scratch(image).model_copy(update={"filter": "bicubic"})
+    references.locate("siglip-base", None, "image")  # It skips the test where the hub lacks the model.
+    pretrained = describe_checkpoint(image).spec
+    assert pretrained == VitSpec.from_config(image).model_copy(update={"filter": "bicubic"})
 
 
 @pytest.mark.parametrize("name", ["tiny", "lbm_450m"])
@@ -37,9 +39,9 @@ def test_the_count_of_operations_agrees_with_the_compilers(name):
     config = load_config(name, {"model.scan": False, "model.depth": 2})
     skeleton, (batch, text) = atlas_work.skeleton(config), atlas_work.random_inputs(config, 2, 1)
     weights = {path: jax.ShapeDtypeStruct(shape, "float32") for path, shape in skeleton.shapes.items()}
-    forward = jax.jit(lambda weights, *inputs: flow.sample_losses(skeleton.bind(weights), *inputs, config.flow))
+    forward = jax.jit(lambda weights, *inputs: FlowMatching(config.flow).compute_loss(skeleton.bind(weights), *inputs))
     counted = forward.lower(weights, batch, text, jax.random.key(0)).cost_analysis()["flops"]
-    ours = Flops.of(config.model, atlas_work.LAYOUT, skeleton.shapes, config.flow.draws).of_step(batch, text) / 3
+    ours = Flops.of(skeleton, atlas_work.LAYOUT, config.flow.draws).of_step(batch, text) / 3
     assert (0.8 if name == "tiny" else 0.97) < ours / counted <= 1
 
 

@@ -10,7 +10,9 @@ import pytest
 from lbm_jax import LbmError
 from lbm_jax.cli.main import main
 from lbm_jax.model import hardware
-from lbm_jax.model.pretrained import image_encoder, sizes
+from lbm_jax.model.config import ImageConfig
+from lbm_jax.model.encoders.choice import describe_checkpoint
+from lbm_jax.model.pretrained import sizes
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.model.pretrained.text_table import TextTable
 from lbm_jax.training import sharding
@@ -68,7 +70,7 @@ def test_the_built_in_sizes_are_those_of_the_real_encoders(name):
     hub_name = references.HUB[name][0]
     assert sizes.TEXT_FEATURES[hub_name] == TextEncoder(references.locate(name, None, "text"), 8).features
     if hub_name in sizes.VITS:
-        assert sizes.VITS[hub_name] == image_encoder.describe(references.locate(name, None, "image"), 224).vit
+        assert sizes.VITS[hub_name] == describe_checkpoint(ImageConfig(encoder=hub_name, size=224)).spec
 
 
 def test_an_array_counts_until_its_last_use():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from lbm_jax import LbmError, Policy
-from lbm_jax.model.pretrained import hub, image_encoder
+from lbm_jax.model.pretrained import hub
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.training.config import load_config
 from lbm_jax.training.run import train
@@ -41,12 +41,12 @@ def policy(run):
 
 def test_the_image_encoder_starts_from_its_checkpoint_and_learns_slowly(run, overrides):
     bundle = load_bundle(run)
-    vit = bundle.manifest.image_encoder.vit
+    vit = bundle.manifest.image_encoder.spec
     assert (list(vit.mean), bundle.codec.settings.image_filter) == (
         random_towers.NORMALISATION["clip"]["image_mean"],
         "bicubic",
     )
-    start = image_encoder.load_vit(hub.locate(overrides["model.image.encoder"], role="image"), vit, 16)
+    start = vit.load_weights(hub.locate(overrides["model.image.encoder"], role="image"), 16)
     moved = [np.abs(bundle.weights[f"vit/{path}"] - weight).max() for path, weight in start.items()]
     # Adam moves a weight by about the learning rate a step.
     assert 0 < min(moved) <= max(moved) < 0.12 * RATE * STEPS

@@ -1,4 +1,4 @@
-"""Reads a checkpoint that transformers saved, and renames its layers' weights to ours."""
+"""Reads a checkpoint that transformers or timm saved, and renames its layers' weights to ours."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ _TOWER_LAYER = {
 
 
 def unusable(pretrained: Pretrained, why: str) -> LbmError:
-    kinds = "SigLIP or CLIP" if pretrained.role == "image" else "T5, SigLIP or CLIP"
+    kinds = "SigLIP, CLIP, DINOv2 or ResNet" if pretrained.role == "image" else "T5, SigLIP or CLIP"
     return LbmError(f"model.{pretrained.role}.encoder: {pretrained.folder} {why}. Use a whole {kinds} checkpoint.")
 
 
@@ -89,7 +89,7 @@ def transformer_weights(
 
 
 def tower_spec(config: Any) -> TransformerSpec:
-    """`config` is the text or vision config of SigLIP or CLIP."""
+    """`config` is the text or vision config of SigLIP or CLIP, or has the same keys."""
     return TransformerSpec(
         width=config.hidden_size,
         depth=config.num_hidden_layers,

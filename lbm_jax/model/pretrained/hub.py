@@ -22,6 +22,16 @@ class Pretrained:
     folder: Path
     role: Role
 
+    @property
+    def is_timm(self) -> bool:
+        return _is_timm(self.folder)
+
+
+def _is_timm(folder: Path) -> bool:
+    """Tells whether timm saved the checkpoint. Its config.json then also holds the preprocessing."""
+    config = folder / "config.json"
+    return config.is_file() and b'"pretrained_cfg"' in config.read_bytes()
+
 
 def locate(name: str, revision: str | None = None, role: Role = "text", *, download: bool = True) -> Pretrained:
     """A copy in the hub's cache is used without touching the network."""
@@ -57,7 +67,7 @@ def is_repository_name(name: str) -> bool:
 def files(folder: Path, role: Role) -> tuple[str, ...]:
     """Saved policies hold a digest of these, in this order."""
     if role == "image":
-        return "config.json", PREPROCESSOR_FILE, WEIGHTS_FILE
+        return ("config.json", WEIGHTS_FILE) if _is_timm(folder) else ("config.json", PREPROCESSOR_FILE, WEIGHTS_FILE)
     settings = folder / _TOKENIZER_CONFIG
     is_sentencepiece = settings.is_file() and b'"SiglipTokenizer"' in settings.read_bytes()
     return "config.json", _SENTENCEPIECE if is_sentencepiece else _TOKENIZER, _TOKENIZER_CONFIG, WEIGHTS_FILE

@@ -1,10 +1,12 @@
 """The sizes of pretrained encoders, found without the network."""
 
 from lbm_jax.model.config import ImageConfig, TextConfig
-from lbm_jax.model.pretrained import hub, image_encoder
+from lbm_jax.model.encoders import choice
+from lbm_jax.model.encoders.base import ImageEncoder
+from lbm_jax.model.encoders.vit import VitSpec
+from lbm_jax.model.pretrained import hub
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.model.transformer import TransformerSpec
-from lbm_jax.model.vit import VitSpec
 
 # Those of the built-in configs, so that they need no download.
 _SIGLIP = "google/siglip-base-patch16-224"
@@ -24,10 +26,10 @@ def text_features(config: TextConfig) -> int:
     return TextEncoder(hub.locate(config.encoder, download=False), config.max_tokens).features
 
 
-def vit(config: ImageConfig) -> VitSpec | None:
+def image_encoder(config: ImageConfig) -> ImageEncoder:
     if not config.encoder:
-        return None
+        return choice.built_in_encoder(config)
     if config.encoder not in VITS:
-        return image_encoder.describe(hub.locate(config.encoder, role="image", download=False), config.size).vit
-    image_encoder.check_size(config.encoder, VITS[config.encoder], config.size)
+        return choice.describe_checkpoint(config, download=False).spec
+    choice.check_size(config, VITS[config.encoder])
     return VITS[config.encoder]

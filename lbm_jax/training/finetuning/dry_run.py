@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from lbm_jax.data.access import Access
-from lbm_jax.model.network import VIT
 from lbm_jax.robot.batch import Text
 from lbm_jax.robot.layout import Layout
 from lbm_jax.training.config import TrainConfig
@@ -49,7 +48,8 @@ def dry_run(config: TrainConfig, tuning: Tuning, access: Access) -> dict[str, An
 
 def _count(prepared: Prepared, path: str, size: int, trained: dict[str, int]) -> dict[str, int]:
     """LoRA's factors count as new, under the matrix that they change."""
-    pretrained = size * (path.startswith(VIT) and prepared.manifest.image_encoder is not None)
+    image = prepared.manifest.image_encoder
+    pretrained = size if image and image.spec.owns(path) and prepared.manifest.model.image.pretrained else 0
     loaded = prepared.base.weights[path].size if prepared.base else pretrained
     factors = trained.get(f"{path}/down", 0) + trained.get(f"{path}/up", 0)
     changed = trained.get(path, 0)

@@ -31,8 +31,9 @@ class Workload:
     def of(cls, config: TrainConfig, chips: int, drop: frozenset[str] = frozenset()) -> Self:
         check_division(chips, config.fsdp, config.batch_size)
         outline, model = Outline.of(config.mixture, drop), config.model
-        features, vit = sizes.text_features(model.text), sizes.vit(model.image)
-        skeleton = Skeleton(lambda rngs: Network(model, outline.layout, features, vit, rngs=rngs))
+        features = sizes.text_features(model.text)
+        encoder = sizes.image_encoder(model.image)
+        skeleton = Skeleton(lambda rngs: Network(model, outline.layout, features, encoder, rngs=rngs))
         return cls(
             config, outline, skeleton, features, chips, count_passes(chips, config.batch_size, config.microbatch)
         )
@@ -87,7 +88,7 @@ class Workload:
 
     def flops_per_step(self) -> float:
         config, size = self.config, self.config.batch_size
-        flops = Flops.of(config.model, self.outline.layout, self.skeleton.shapes, config.flow.draws)
+        flops = Flops.of(self.skeleton, self.outline.layout, config.flow.draws)
         states = 1 + config.model.history
         return flops.of_counts(round(self.images_per_step()), size * states, size * config.model.text.max_tokens, size)
 

@@ -1,38 +1,13 @@
-"""From pixels to a few tokens an image, keeping where things are."""
+"""From an image's features to a few tokens, keeping where things are."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Shaped, UInt8
+from jaxtyping import Array, Float
 
 from lbm_jax.model.config import ImageConfig
 from lbm_jax.model.projection import Projection
-
-
-def to_patches(pixels: Shaped[Array, "images size size 3"], patch: int) -> Shaped[Array, "images side side values"]:
-    count, side = len(pixels), pixels.shape[1] // patch
-    return pixels.reshape(count, side, patch, side, -1).swapaxes(2, 3).reshape(count, side, side, -1)
-
-
-class ConvStem(nnx.Module):
-    def __init__(self, config: ImageConfig, dtype: str, *, rngs: nnx.Rngs) -> None:
-        self.patch, channels = config.patch, config.channels
-        self.embed = nnx.Linear(3 * config.patch**2, channels, dtype=dtype, rngs=rngs)
-        self.convolutions = nnx.List(
-            nnx.Conv(channels, channels, (3, 3), dtype=dtype, rngs=rngs) for _ in range(config.convolutions)
-        )
-
-    def __call__(self, pixels: UInt8[Array, "images size size 3"]) -> Float[Array, "images rows columns channels"]:
-        patches, dtype = to_patches(pixels, self.patch).astype(jnp.float32) / 64 - 2, self.embed.dtype
-        # A product for each picture: as one thin product, the kernel's gradient is a sixth of a processor's step.
-        kernel = jnp.broadcast_to(self.embed.kernel[...].astype(dtype), (len(pixels), *self.embed.kernel.shape))
-        features = patches.reshape(len(pixels), -1, patches.shape[-1]).astype(dtype) @ kernel
-        assert self.embed.bias is not None
-        features = nnx.relu(features + self.embed.bias[...].astype(dtype)).reshape(*patches.shape[:-1], -1)
-        for convolution in self.convolutions:
-            features += nnx.relu(convolution(features))
-        return features
 
 
 class KeypointPooling(nnx.Module):
@@ -47,6 +22,13 @@ class KeypointPooling(nnx.Module):
         self.token_embedding = nnx.Param(jnp.zeros((config.tokens, width)))
         self.modulate = nnx.Linear(width, 2 * width, dtype=dtype, rngs=rngs)
         self.project = nnx.Linear(width, width, dtype=dtype, rngs=rngs)
+
+    def multiply_adds(self, places: int) -> int:
+        """Counts those of one image whose features lie at so many places."""
+        channels, keypoints = self.detectors.shape
+        per_image = self.steer.kernel.size + self.modulate.kernel.size
+        per_token = places * channels + self.embed.kernel.size + self.project.kernel.size
+        return places * channels * keypoints + per_image + self.tokens * per_token
 
     def __call__(
         self,

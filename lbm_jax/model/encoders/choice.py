@@ -1,0 +1,66 @@
+"""Chooses the image encoder that a config describes."""
+
+from typing import Any
+
+import pydantic
+
+from lbm_jax.errors import LbmError
+from lbm_jax.files.documents import Schema, read_json
+from lbm_jax.model.config import ImageConfig
+from lbm_jax.model.encoders.base import ImageEncoder
+from lbm_jax.model.encoders.conv import ConvSpec
+from lbm_jax.model.encoders.resnet import ResNetSpec
+from lbm_jax.model.encoders.vit import VitSpec
+from lbm_jax.model.pretrained import checkpoint, hub
+from lbm_jax.model.weights import Weights
+
+_HUB_ENCODERS = (VitSpec, ResNetSpec)
+
+
+class ImageEncoderReference(Schema):
+    """All that a policy needs of the checkpoint that it began from. The trained weights are among the policy's own."""
+
+    name: str
+    revision: str
+    spec: VitSpec | ResNetSpec
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _read_stored_vit(cls, data: Any) -> Any:
+        """Version 1 of a policy or a run may have the spec under `vit`."""
+        if isinstance(data, dict):
+            return {"spec" if key == "vit" else key: value for key, value in data.items()}
+        return data
+
+    def initial_weights(self, config: ImageConfig) -> Weights:
+        """Reads the checkpoint's weights under the network's paths, or none if the config asks for random ones."""
+        if not config.pretrained:
+            return {}
+        weights = self.spec.load_weights(hub.locate(self.name, self.revision, "image"), config.size)
+        return {f"{self.spec.scope}/{path}": weight for path, weight in weights.items()}
+
+
+def built_in_encoder(config: ImageConfig) -> ImageEncoder:
+    """Returns the encoder of a config that names no checkpoint."""
+    return VitSpec.from_config(config) if config.depth else ConvSpec.from_config(config)
+
+
+def describe_checkpoint(config: ImageConfig, *, download: bool = True) -> ImageEncoderReference:
+    """Reads the sizes and the preprocessing of the checkpoint that `config.encoder` names."""
+    pretrained = hub.locate(config.encoder, role="image", download=download)
+    with checkpoint.reading(pretrained):
+        values = read_json(pretrained.folder / "config.json")
+        spec = next(filter(None, (kind.from_checkpoint(pretrained, values) for kind in _HUB_ENCODERS)), None)
+    if spec is None:
+        raise checkpoint.unusable(pretrained, "is of another kind of model")
+    check_size(config, spec)
+    spec = spec if config.pretrained else spec.for_random_weights()
+    return ImageEncoderReference(name=pretrained.name, revision=pretrained.revision, spec=spec)
+
+
+def check_size(config: ImageConfig, encoder: ImageEncoder) -> None:
+    if config.size % encoder.size_multiple:
+        raise LbmError(
+            f"model.image.size ({config.size}) must be a multiple of {config.encoder}'s patch, "
+            f"{encoder.size_multiple}. Change it."
+        )
