@@ -55,7 +55,7 @@ def shard_keys(split: Split) -> list[Any]:
 
 def index_shards(split: Split) -> Generator[LbmError, None, None]:
     """Indexes the shards that are not yet, and yields the error of each that is damaged."""
-    jobs = [job for job in zip(split.shards, shard_keys(split), strict=True) if not cache.place(_KIND, job[1]).is_dir()]
+    jobs = [job for job in zip(split.shards, shard_keys(split), strict=True) if not cache.has(_KIND, job[1])]
     if not jobs:
         return
     size = sum(shard.stamp.size for shard, _ in jobs)
@@ -69,7 +69,7 @@ def index_shards(split: Split) -> Generator[LbmError, None, None]:
         for job, error in zip(jobs, errors, strict=True):
             if error:
                 yield error
-            elif cache.place(_KIND, job[1]).is_dir():
+            elif cache.has(_KIND, job[1]):
                 update(done := done + 1)
             else:
                 elsewhere.append(job)

@@ -1,7 +1,8 @@
 """The cache of things that can be computed again: indexes, statistics and text embeddings.
 
 Entries are used from a local folder, since they are mapped into memory. Where `LBM_CACHE` is a bucket, that folder
-holds copies, and the bucket has each entry as one tar archive, so that it appears whole.
+holds copies, and the bucket has each entry as one tar archive, so that it appears whole. Every entry lists its
+files' checksums, and one that does not match them is built again.
 """
 
 import contextlib
@@ -10,19 +11,23 @@ import json
 import os
 import shutil
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from lbm_jax.errors import LbmError
-from lbm_jax.files import atomic, buckets
+from lbm_jax.files import atomic, buckets, checksums
 from lbm_jax.files.buckets import BucketPath
 from lbm_jax.files.lease import leased
 from lbm_jax.files.paths import Location, location
+from lbm_jax.progress import notice
 
 _ARCHIVE = ".tar"
+
+
+class _Lost(Exception):
+    """The bucket's copy of an entry is damaged, and only its key's owner can build it again."""
 
 
 def root() -> Path:
@@ -37,12 +42,20 @@ def digest(key: Any) -> str:
     return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def entry(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
-    """The folder for `key`, filled by `build` the first time. The key must hold everything the content depends on."""
+def entry(kind: str, key: Any, build: Callable[[Path], None], *, shared: bool = True) -> Path:
+    """Returns the folder for `key`, which `build` fills the first time, and again if it is damaged.
+
+    The key must hold everything the content depends on. An entry that is not `shared` stays out of the bucket.
+    """
     path = place(kind, key)
-    if not path.is_dir():
-        _fill(path, build, timeout=-1)
+    if not checksums.match(path):
+        _fill(path, build, shared=shared)
     return path
+
+
+def has(kind: str, key: Any) -> bool:
+    """Tells whether this host has the entry, undamaged."""
+    return checksums.match(place(kind, key))
 
 
 def place(kind: str, key: Any) -> Path:
@@ -56,12 +69,23 @@ def try_entry(kind: str, key: Any, build: Callable[[Path], None]) -> None:
 
 
 def entries(store: Path) -> list[Path]:
-    """All the entries in a folder of the cache, with those that only the bucket had."""
+    """Lists the entries in a folder of the cache, with those that only the bucket had. `verify` each before its use."""
     if remote := _in_bucket(store):
         for name in buckets.list_folder(remote)[0]:
-            if name.endswith(_ARCHIVE):
-                _fill(store / name.removesuffix(_ARCHIVE), lambda _: None, timeout=-1)
+            if name.endswith(_ARCHIVE) and not (path := store / name.removesuffix(_ARCHIVE)).is_dir():
+                try:
+                    _fill(path, _cannot_build)
+                except _Lost:
+                    buckets.delete([remote / name])
     return sorted(store.glob("[!.]*"))
+
+
+def verify(path: Path, names: Collection[str] | None = None) -> bool:
+    """Checks an entry, or those of its files, and removes it if it is damaged."""
+    if checksums.match(path, names):
+        return True
+    with _lock(path):
+        return _keep_if_intact(path)
 
 
 @contextlib.contextmanager
@@ -73,19 +97,44 @@ def adding_to(store: Path) -> Iterator[None]:
         yield
 
 
-def _fill(path: Path, build: Callable[[Path], None], timeout: float) -> None:
-    """The lock spares the others the work, and ends with its process. The rename is what keeps an entry whole."""
+def _lock(path: Path, timeout: float = -1) -> filelock.BaseFileLock:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=timeout):
-        if not path.is_dir():
-            for abandoned in path.parent.glob(f".{path.name}.*.partial"):
-                shutil.rmtree(abandoned, ignore_errors=True)
-            with atomic.creating_folder(path) as scratch:
-                remote = _in_bucket(path, _ARCHIVE)
+    return filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=timeout)
+
+
+def _fill(path: Path, build: Callable[[Path], None], *, timeout: float = -1, shared: bool = True) -> None:
+    """The lock spares the others the work, and ends with its process. The rename is what keeps an entry whole."""
+    # With a folder of its own, finding what a killed build left needs no list of all the other entries.
+    within = path.with_name(f".{path.name}.build")
+    remote = _in_bucket(path, _ARCHIVE) if shared else None
+    with _lock(path, timeout):
+        if _keep_if_intact(path):
+            return
+        try:
+            with atomic.creating_folder(path, within=within) as scratch:
                 if not (remote and _fetch(remote, scratch)):
                     build(scratch)
+                    checksums.write(scratch)
                     if remote:
                         _publish(scratch, remote)
+        finally:
+            with contextlib.suppress(OSError):
+                within.rmdir()
+
+
+def _keep_if_intact(path: Path) -> bool:
+    """Call it with the entry's lock."""
+    if checksums.match(path):
+        return True
+    if path.exists():
+        if (path / checksums.LIST_FILE).exists():  # The first release wrote none.
+            notice(f"The cache entry {path} is damaged, and will be made again.")
+        shutil.rmtree(path)
+    return False
+
+
+def _cannot_build(folder: Path) -> None:
+    raise _Lost
 
 
 def _configured() -> Location | None:
@@ -98,19 +147,21 @@ def _in_bucket(path: Path, suffix: str = "") -> BucketPath | None:
 
 
 def _fetch(remote: BucketPath, folder: Path) -> bool:
+    """Leaves the folder empty unless the bucket has the entry undamaged."""
     try:
         stream = buckets.open_stream(remote)
     except FileNotFoundError:
         return False
-    try:
-        with stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-            for member in archive:  # An entry has only plain files, and nothing else is made of an archive.
-                if member.isfile() and (content := archive.extractfile(member)):
-                    with (folder / Path(member.name).name).open("wb") as file:
-                        shutil.copyfileobj(content, file)
-    except tarfile.TarError:
-        raise LbmError(f"LBM_CACHE: {remote} is damaged. Delete it, and it will be computed again.") from None
-    return True
+    with contextlib.suppress(tarfile.TarError), stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+        for member in archive:  # An entry has only plain files, and nothing else is made of an archive.
+            if member.isfile() and (content := archive.extractfile(member)):
+                with (folder / Path(member.name).name).open("wb") as file:
+                    shutil.copyfileobj(content, file)
+    if checksums.match(folder):
+        return True
+    for path in folder.iterdir():
+        path.unlink()
+    return False
 
 
 def _publish(folder: Path, remote: BucketPath) -> None:

@@ -21,7 +21,7 @@ from lbm_jax.robot.batch import Text
 
 SEGMENT_TEXTS = 4096
 
-_VERSION = 2
+_VERSION = 3
 _NAME_BYTES = 16
 
 
@@ -85,11 +85,15 @@ def _write_segment(encoder: TextEncoder, texts: Sequence[str], folder: Path) -> 
 def _read_places(store: Path, wanted: set[bytes]) -> dict[bytes, tuple[str, int, int]]:
     places: dict[bytes, tuple[str, int, int]] = {}
     for folder in cache.entries(store):
+        if not cache.verify(folder, ("names.bin", "starts.npy")):
+            continue
         names = np.fromfile(folder / "names.bin", f"V{_NAME_BYTES}").tolist()
         starts = np.load(folder / "starts.npy", allow_pickle=False).tolist()
-        places |= {
+        found = {
             name: (folder.name, start, end)
             for name, start, end in zip(names, starts[:-1], starts[1:], strict=True)
             if name in wanted
         }
+        if found and cache.verify(folder):  # The store has other jobs' texts too, whose tokens are not read.
+            places |= found
     return places
