@@ -10,7 +10,6 @@ from stand_ins import source
 TASKS = {"pick_place": (1, 0.4), "lid": (1, 0.1), "sort": (2, 0.15)}
 FEW, MOST = 4, 100  # Demonstrations of each task.
 PRETRAINING_STEPS, STEPS = 2000, 500
-RECIPE = {"clip_rare_moves": False}  # Only `lid` tilts the hand.
 CANDIDATES = {}, {"flow.state_noise": 0.15}
 EPISODES = {"tuning": 60, "final": 102}  # Of all tasks together.
 
@@ -26,7 +25,7 @@ def side(
     """`pretraining` counts demonstrations too. With `scratch`, its steps go to the task itself."""
 
     def train(candidate, seed):
-        config = RECIPE | {"steps": STEPS + PRETRAINING_STEPS * scratch, "held_out_errors": False, "seed": seed}
+        config = {"steps": STEPS + PRETRAINING_STEPS * scratch, "held_out_errors": False, "seed": seed}
 
         def teach(task):
             base = _pretrain(lab, task, pretraining, 0 if scratch else seed)  # `--scratch` takes its architecture.
@@ -45,7 +44,7 @@ def side(
 def _pretrain(lab: Lab, left_out: str, demonstrations: int, seed: int) -> str:
     weights = {_source(lab, task, demonstrations, seed): TASKS[task][0] for task in TASKS if task != left_out}
     config = {"mixture": mixture(lab, "pretraining", weights), "steps": PRETRAINING_STEPS, "seed": seed}
-    return learn(lab, f"without_{left_out}", ["train", "tiny"], RECIPE | config)
+    return learn(lab, f"without_{left_out}", ["train", "tiny"], config)
 
 
 def _source(lab: Lab, task: str, count: int, seed: int) -> str:

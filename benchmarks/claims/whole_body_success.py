@@ -10,7 +10,7 @@ TASKS = {"pick_place": (1.5, 0.4), "sort": (2.5, 0.15), "crouch_pick": (2, 0.05)
 TASKS |= {"tire": (1, 0.1)} | dict.fromkeys(("lid", "heavy_lift", "rope", "cloth"), (1.5, 0.1))
 DEMONSTRATIONS, EPISODES = 100, {"tuning": 6, "final": 8}  # Of each task.
 RECIPE = {"steps": 6000, "batch_size": 64, "optimizer.muon": True, "model.step_width": 64}
-CANDIDATES = (RECIPE | {"clip_rare_moves": False, "flow.state_noise": 0.01},)  # The config `multitask` has these.
+CANDIDATES = (RECIPE | {"flow.state_noise": 0.01},)  # The config `multitask` has these.
 
 
 def all_tasks(lab: Lab) -> str:

@@ -11,7 +11,6 @@ from typing import Any
 ADDED_KEYS: dict[str, Any] = {
     "microbatch": 0,
     "one_batch": False,
-    "clip_rare_moves": True,
     "keep_last": 2,
     "keep_every": 0,
     "stall_seconds": 1800,
@@ -48,7 +47,7 @@ ADDED_KEYS: dict[str, Any] = {
 }
 
 # Keys that nothing reads any more. They are dropped from what is stored.
-REMOVED_KEYS: tuple[str, ...] = ()
+REMOVED_KEYS: tuple[str, ...] = ("clip_rare_moves",)
 
 SOURCE_KEYS = tuple(key.removeprefix("source.") for key in ADDED_KEYS if key.startswith("source."))
 

@@ -24,7 +24,7 @@ class CodecSettings(Schema):
     horizon: int = pydantic.Field(gt=0)
     image_size: int = pydantic.Field(gt=0)
     image_crop: float = pydantic.Field(default=1.0, gt=0, le=1)  # The central share of each side that is kept.
-    clip: float = pydantic.Field(default=1.5, ge=1)
+    clip: float = pydantic.Field(default=1.5, ge=1)  # The knee of `Scaling`, where its linear part ends.
     fast_resize: bool = False  # A policy that was saved without it keeps Pillow's rounding, and so its actions.
     image_filter: Literal["bilinear", "bicubic"] = "bilinear"
     history: int = pydantic.Field(default=0, ge=0)  # Earlier observations.
@@ -64,7 +64,7 @@ class Codec:
         return Proprioception(
             embodiment=np.full(count, self.layout.names.index(name), np.int32),
             rate_hz=np.full(count, embodiment.rate_hz, np.float32),
-            state=self._clip_and_pad((values - statistics.state.centre) / statistics.state.half_range, frames, width),
+            state=_padded(statistics.state.normalise(values, self.settings.clip), frames, width),
             frame_mask=frame_mask,
             state_mask=leading(values.shape[-1], width),
             step_mask=leading(self.steps(name), self.settings.horizon),
@@ -82,17 +82,15 @@ class Codec:
     ) -> Float[np.ndarray, "batch horizon padded"]:
         """`actions` is a chunk, or the start of one."""
         values = representation.represent_actions(self.layout.embodiment(name), actions, state)
-        scaling, steps = self.statistics[name].action, actions.shape[1]
-        scaled = (values - scaling.centre[:steps]) / scaling.half_range[:steps]
-        return self._clip_and_pad(scaled, self.settings.horizon, self.layout.width("action"))
+        scaled = self.statistics[name].action.first_steps(actions.shape[1]).normalise(values, self.settings.clip)
+        return _padded(scaled, self.settings.horizon, self.layout.width("action"))
 
     def decode_actions(
         self, name: str, encoded: Float[np.ndarray, "batch horizon padded"], state: Float[np.ndarray, "batch state"]
     ) -> Float[np.ndarray, "batch steps action"]:
         scaling = self.statistics[name].action
         steps, width = scaling.centre.shape
-        clipped = np.clip(encoded[:, :steps, :width], -self.settings.clip, self.settings.clip)
-        values = clipped * scaling.half_range + scaling.centre
+        values = scaling.restore(np.asarray(encoded)[:, :steps, :width], self.settings.clip)
         return representation.restore_actions(self.layout.embodiment(name), values, state).astype(np.float32)
 
     def encode_images(
@@ -131,12 +129,11 @@ class Codec:
             images.pixels[shard, count:] = 0
         return images
 
-    def _clip_and_pad(
-        self, values: Float[np.ndarray, "batch *shape"], *shape: int
-    ) -> Float[np.ndarray, "batch *padded"]:
-        padded = np.zeros((len(values), *shape), np.float32)
-        padded[tuple(map(slice, values.shape))] = np.clip(values, -self.settings.clip, self.settings.clip)
-        return padded
+
+def _padded(values: Float[np.ndarray, "batch *shape"], *shape: int) -> Float[np.ndarray, "batch *padded"]:
+    padded = np.zeros((len(values), *shape), np.float32)
+    padded[tuple(map(slice, values.shape))] = values
+    return padded
 
 
 def resize(picture: Picture, settings: CodecSettings) -> UInt8[np.ndarray, "size size 3"]:

@@ -18,19 +18,58 @@ _WRENCH_RESOLUTION = 1.0
 _UNITLESS_RESOLUTION = 1e-4
 # A column whose percentiles span less than this share of its extremes is at rest nearly always.
 _SPARSE_SHARE = 0.004
+# No recorded value lies further from the centre than this, in half-ranges. The tail maps that to about 5.
+_FURTHEST = 32.0
+_MARGIN = 1.25  # The bounds leave room for a move that goes somewhat further than any recorded one.
 
 
 @dataclasses.dataclass(frozen=True)
 class Scaling:
-    """`centre - half_range` maps to -1, and `centre + half_range` to 1."""
+    """Maps `centre - half_range` to -1 and `centre + half_range` to 1, linearly up to a knee.
+
+    Beyond the knee the map is logarithmic, so that a rare large move survives and does not dominate the loss. It does
+    not depend on the bounds, so a fine-tune can extend them and leave the meaning of the weights as it is.
+    """
 
     centre: Float[np.ndarray, "*steps columns"]
     half_range: Float[np.ndarray, "*steps columns"]
+    # Values are clipped here, in half-ranges from the centre. Without bounds they are clipped at the knee.
+    bounds: Float[np.ndarray, "2 columns"] | None = None
 
-    def holding(self, values: Float[np.ndarray, "frames *steps columns"], clip: float) -> "Scaling":
-        """Widened where it must be, so that no value maps beyond `clip`."""
-        reach = np.abs(values - self.centre).max(axis=0) / clip
-        return Scaling(self.centre, np.maximum(self.half_range, reach).astype(np.float32))
+    def normalise(
+        self, values: Float[np.ndarray, "*batch columns"], knee: float
+    ) -> Float[np.ndarray, "*batch columns"]:
+        scaled = np.clip((values - self.centre) / self.half_range, *self._limits(knee))
+        return _with_tail(scaled, knee, np.log1p)
+
+    def restore(self, values: Float[np.ndarray, "*batch columns"], knee: float) -> Float[np.ndarray, "*batch columns"]:
+        """Inverts `normalise`. What lies beyond the bounds comes back at them."""
+        clipped = np.clip(values, *_with_tail(self._limits(knee), knee, np.log1p))
+        return _with_tail(clipped, knee, np.expm1) * self.half_range + self.centre
+
+    def first_steps(self, count: int) -> "Scaling":
+        return Scaling(self.centre[:count], self.half_range[:count], self.bounds)
+
+    def holding(self, extremes: Float[np.ndarray, "2 *steps columns"]) -> "Scaling":
+        """Returns a scaling whose bounds also hold these lowest and highest values."""
+        offsets = extremes - self.centre
+        half_range = np.maximum(self.half_range, np.abs(offsets).max(axis=0) / _FURTHEST).astype(np.float32)
+        # The steps share their bounds, so a move that was recorded at one step of a chunk passes at any other.
+        reaches = [*np.vstack(list(_MARGIN * offsets / half_range)), *(() if self.bounds is None else self.bounds)]
+        bounds = np.stack([np.min(reaches, axis=0), np.max(reaches, axis=0)])
+        return Scaling(self.centre, half_range, bounds.astype(np.float32))
+
+    def _limits(self, knee: float) -> Float[np.ndarray, "2 columns"]:
+        lowest, highest = np.zeros((2, self.centre.shape[-1]), np.float32) if self.bounds is None else self.bounds
+        return np.stack([np.minimum(lowest, -knee), np.maximum(highest, knee)])
+
+
+def _with_tail(values: Float[np.ndarray, "*shape"], knee: float, tail: np.ufunc) -> Float[np.ndarray, "*shape"]:
+    """Applies `tail` to the part of each value that exceeds the knee. It overwrites `values`."""
+    beyond = np.abs(values) > knee
+    large = values[beyond]
+    values[beyond] = np.copysign(knee + tail(np.abs(large) - knee), large)
+    return values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,13 +79,18 @@ class Statistics:
 
     def to_arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         parts = dataclasses.asdict(self)
-        return {f"{prefix}{part}/{name}": array for part in parts for name, array in parts[part].items()}
+        return {
+            f"{prefix}{part}/{name}": array
+            for part, arrays in parts.items()
+            for name, array in arrays.items()
+            if array is not None
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str = "") -> Self:
         state, action = (
-            Scaling(arrays[f"{prefix}{part}/centre"], arrays[f"{prefix}{part}/half_range"])
-            for part in ("state", "action")
+            Scaling(arrays[f"{start}/centre"], arrays[f"{start}/half_range"], arrays.get(f"{start}/bounds"))
+            for start in (f"{prefix}state", f"{prefix}action")
         )
         return cls(state, action)
 
@@ -71,7 +115,7 @@ def _fit(values: Float[np.ndarray, "frames columns"], resolution: Float[np.ndarr
     least, low, high, most = np.percentile(np.sort(values.T), [0, *PERCENTILES, 100], axis=1)
     centre, half_range = (low + high) / 2, (high - low) / 2
     resolution = np.maximum(resolution, _UNITLESS_RESOLUTION * np.abs(centre))
-    # Clipping would erase the moves of a column that rarely moves, so its range is widened to hold them all.
+    # The percentiles of a column that rarely moves show only its noise, so its moves set the range.
     at_rest = (half_range < resolution) | (high - low < _SPARSE_SHARE * (most - least))
     widened = np.maximum(np.maximum(most - centre, centre - least), resolution)
     return Scaling(centre.astype(np.float32), np.where(at_rest, widened, half_range).astype(np.float32))

@@ -3,7 +3,7 @@
 import runpy
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -33,12 +33,13 @@ class OptimizerConfig(Schema):
 class TrainConfig(Schema):
     """A new key here, or in a group, needs a line in `files/upgrades.py`."""
 
+    misplaced: ClassVar = {"clip_rare_moves": "Remove it: rare moves are now always kept. A run that has it resumes."}
+
     mixture: str
     steps: NonNegativeInt
     batch_size: PositiveInt
     microbatch: NonNegativeInt = 0  # The most samples that a device computes at once. 0 is no limit.
     one_batch: bool = False
-    clip_rare_moves: bool = True
     seed: int = pydantic.Field(default=0, ge=0, lt=2**31)
     log_every: PositiveInt = 50
     save_every: PositiveInt = 1000
@@ -99,7 +100,7 @@ def _own_keys(path: Path, values: Mapping[str, Any]) -> list[str]:
 def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:
     """`key` is dotted. `where` is what an error says has no such key."""
     if key not in (known := list(config_keys(TrainConfig))):
-        raise LbmError(f"{where} has no such key. {_nearest_key(key, known)}")
+        raise LbmError(f"{where} has no such key. {TrainConfig.misplaced.get(key) or _nearest_key(key, known)}")
     *groups, leaf = key.split(".")
     for each in groups:
         values = values.setdefault(each, {})

@@ -14,7 +14,7 @@ from lbm_jax.data.access import Access
 from lbm_jax.data.batches import Batches
 from lbm_jax.data.fetching import Pictures
 from lbm_jax.data.mixture import Mixture, open_mixture
-from lbm_jax.data.normalisation import extend_codec, fit_codec
+from lbm_jax.data.normalisation import extend_codec
 from lbm_jax.model.encoders.choice import ImageEncoderReference, describe_checkpoint
 from lbm_jax.model.pretrained import hub
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
@@ -124,9 +124,11 @@ def _codec(
         settings = stored.record.codec
     if stored and (codec := stored.codec_for(mixture, settings)):
         return codec
-    if tuning:
-        return extend_codec(settings, tuning.start.codec if tuning.start else None, mixture, config.clip_rare_moves)
-    return fit_codec(mixture, settings, config.clip_rare_moves)
+    trained = tuning.start.codec if tuning and tuning.start else None
+    fitted = extend_codec(settings, trained, mixture)
+    # A run whose policy is gone may be older than the bounds. Its digest tells whether the rest is what it had.
+    unbounded = {key: array for key, array in fitted.statistics_arrays().items() if not key.endswith("/bounds")}
+    return (stored and StoredCodec(stored.record, unbounded).codec_for(mixture, settings)) or fitted
 
 
 def _image_encoder(config: TrainConfig, before: RunRecord | None) -> ImageEncoderReference | None:

@@ -1,38 +1,75 @@
 import numpy as np
 import pytest
 
+from lbm_jax.data import normalisation
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import extend_codec, fit_codec
 from lbm_jax.robot.codec import CodecSettings
 from tests.support import toys
 
+JOINTS = {"name": "joints", "kind": "joints", "size": 2, "units": "rad"}
+SETTINGS = CodecSettings(horizon=8, image_size=4)
 
-@pytest.mark.parametrize("is_fine_tune", [False, True])
-@pytest.mark.parametrize("clip_rare_moves", [True, False])
-def test_a_move_that_only_a_small_source_makes_is_kept_or_warned_of(tmp_path, capsys, clip_rare_moves, is_fine_tune):
-    common, rare = toys.random_episodes(toys.ARM, [200] * 3), toys.random_episodes(toys.ARM, [5])
-    rare[0]["action"][:, 0] += 20
-    entries = []
-    for name, episodes in {"common": common, "rare": rare}.items():
-        (tmp_path / name).mkdir()
-        path = toys.write_source(tmp_path / name, toys.ARM, episodes, held_out=0)
-        entries.append({"source": str(path.rename(path.with_stem(name))), "weight": 1})
-    both, first, second = (
-        open_mixture(str(toys.write_yaml(tmp_path / f"{number}.yaml", {"sources": sources})))
-        for number, sources in enumerate((entries, entries[:1], entries[1:]))
-    )
-    settings = CodecSettings(horizon=2, image_size=4)
-    if is_fine_tune:
-        trained = fit_codec(first, settings)
-        codec = extend_codec(settings, trained, second, clip_rare_moves)
-        before, after = (each.statistics["arm"].action for each in (trained, codec))
-        np.testing.assert_equal(after.centre, before.centre)
-        assert (after.half_range == before.half_range).mean() > 0.5
-    else:
-        codec = fit_codec(both, settings, clip_rare_moves)
 
-    state, actions, _ = second.sources[0].chunks(np.arange(4), 2)
-    restored = codec.decode_actions("arm", codec.encode_actions("arm", actions, state), state)
-    assert np.allclose(restored[..., :3], actions[..., :3], atol=1e-3) != clip_rare_moves
-    warned = [line for line in capsys.readouterr().err.splitlines() if "--config.clip_rare_moves=false" in line]
-    assert ["rare.yaml" in line for line in warned] == [True] * clip_rare_moves
+def robot(relative):
+    action = JOINTS | {"relative_to": "joints"} if relative else JOINTS
+    return {"name": "bot", "rate_hz": 10, "cameras": [], "state": [JOINTS], "action": [action]}
+
+
+def swaying(reach=0.0):
+    """Ten episodes of 200 frames. In one of them, the first joint reaches out and comes back."""
+    episodes = toys.random_episodes(robot(False), [200] * 10)
+    for number, episode in enumerate(episodes):
+        angles = 0.3 * np.sin(number + np.arange(201)[:, None] / [9, 13])
+        angles[50:71, 0] += (number == 3) * (reach - angles[60, 0]) * np.hanning(21) * bool(reach)
+        episode["observation/state"] = angles[:-1].astype(np.float32)
+        episode["action"] = angles[1:].astype(np.float32)
+    return episodes
+
+
+def mixture_of(folder, episodes, relative, **keys):
+    folder.mkdir()
+    source = toys.write_source(folder, robot(relative), episodes, held_out=0, **keys)
+    return open_mixture(str(toys.write_yaml(folder / "mixture.yaml", {"sources": [{"source": source.name}]})))
+
+
+def check_every_move_survives(codec, mixture):
+    state, actions, _ = mixture.sources[0].chunks(np.arange(2000), 8)
+    encoded = codec.encode_actions("bot", actions, state)
+    np.testing.assert_allclose(codec.decode_actions("bot", encoded, state), actions, rtol=1e-4, atol=1e-4)
+    assert np.abs(encoded).max() <= 5
+    return encoded
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_rare_reach_survives_and_the_usual_moves_keep_their_scale(tmp_path, relative):
+    mixture = mixture_of(tmp_path / "data", swaying(1.7), relative)
+    encoded = check_every_move_survives(fit_codec(mixture, SETTINGS), mixture)
+    assert np.percentile(np.abs(encoded[:, :, 0]), 90) > 0.7
+
+
+@pytest.mark.parametrize("reach", [1.7, 40])
+def test_a_known_robot_may_go_further_than_in_pretraining(tmp_path, reach):
+    first = mixture_of(tmp_path / "first", swaying(), False)
+    second = mixture_of(tmp_path / "second", swaying(reach), False)
+    trained = fit_codec(first, SETTINGS)
+    codec = extend_codec(SETTINGS, trained, second)
+    check_every_move_survives(codec, second)
+    before, after = (check_every_move_survives(each, first) for each in (trained, codec))
+    kept = slice(None) if reach < 2 else slice(1, None)  # Only a column that goes vastly further is rescaled.
+    np.testing.assert_array_equal(after[..., kept], before[..., kept])
+    states = [codec.encode_state("bot", np.array([[[share * reach, 0]]])).state[0, 0, 0] for share in (0.9, 1)]
+    assert states[0] < states[1] <= 5
+
+
+def test_a_large_source_is_searched_with_fewer_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(normalisation, "SAMPLE_FRAMES", 50)
+    monkeypatch.setattr(normalisation, "EXTREME_FRAMES", 50)
+    mixture = mixture_of(tmp_path / "data", swaying(1.7), False)
+    check_every_move_survives(fit_codec(mixture, SETTINGS), mixture)
+
+
+def test_a_stray_prediction_stays_near_the_recorded_moves(tmp_path):
+    codec = fit_codec(mixture_of(tmp_path / "data", swaying(1.7), False), SETTINGS)
+    highest, lowest = (codec.decode_actions("bot", np.full((1, 8, 2), each), np.zeros((1, 2))) for each in (1e4, -1e4))
+    np.testing.assert_allclose([highest.max((0, 1)), lowest.min((0, 1))], [[2.13, 0.45], [-0.45, -0.45]], atol=0.03)

@@ -9,7 +9,7 @@ from lbm_jax.robot import geometry, representation
 from lbm_jax.robot.codec import Codec, CodecSettings, resize
 from lbm_jax.robot.embodiment import Embodiment, load_embodiment
 from lbm_jax.robot.layout import Layout
-from lbm_jax.robot.statistics import fit_statistics
+from lbm_jax.robot.statistics import Scaling, fit_statistics
 from tests.support import toys
 
 ROBOTS = [*map(load_embodiment, builtin.names("embodiment")), *map(Embodiment.model_validate, (toys.ARM, toys.ROVER))]
@@ -108,3 +108,13 @@ def test_resizing_agrees_with_pillow(height, width, crop, name, seed):
     pillow = CodecSettings(horizon=1, image_size=32, image_crop=crop, image_filter=name)
     fast = resize(picture, pillow.model_copy(update={"fast_resize": True}))
     assert np.abs(fast.astype(int) - resize(picture, pillow)).max() <= (1 if name == "bilinear" else 2)
+
+
+@given(st.floats(1e-3, 1e6), SEEDS)
+def test_a_scaling_that_holds_some_values_is_bounded_monotonic_and_invertible(reach, seed):
+    values = np.sort(reach * np.random.default_rng(seed).standard_normal((50, 3, 2)) ** 3, axis=0)
+    scaling = Scaling(np.ones((3, 2), np.float32), np.ones((3, 2), np.float32)).holding(values[[0, -1]])
+    normalised = scaling.normalise(values, 1.5)
+    assert np.abs(normalised).max() <= 5
+    assert (np.diff(normalised, axis=0) >= 0).all()
+    np.testing.assert_allclose(scaling.restore(normalised, 1.5), values, rtol=1e-5, atol=1e-6)

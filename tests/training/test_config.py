@@ -16,6 +16,7 @@ def test_overrides_take_the_type_of_their_key():
         ({"learning_rate": "1"}, r"Did you mean 'optimizer\.learning_rate'"),
         ({"optimizer.lr": "1"}, "Under 'optimizer': Choose from: .*learning_rate"),
         ({"model.image": "1"}, r"Under 'model\.image': Choose from: channels"),
+        ({"clip_rare_moves": "false"}, "Remove it: rare moves are now always kept"),
         ({"optimiser.clip": "1"}, r"Did you mean 'optimizer\.clip_norm'"),
         ({"steps": "many"}, r"steps: .*integer.*'many'"),
         ({"batch_size": "0"}, "batch_size: .*greater than 0"),

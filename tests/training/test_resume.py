@@ -26,7 +26,7 @@ def record(toy_run):
 def test_a_run_keeps_its_config_and_statistics_when_the_defaults_change(toy_run, tmp_path, monkeypatch, capsys):
     """To the run, the sizes that the command no longer gives look like new defaults."""
     run = shutil.copytree(toy_run, tmp_path / "run")
-    monkeypatch.setattr("lbm_jax.training.preparation.fit_codec", lambda *_: pytest.fail("It was fitted again."))
+    monkeypatch.setattr("lbm_jax.training.preparation.extend_codec", lambda *_: pytest.fail("It was fitted again."))
     train(load_config("tiny"), run, recipe="tiny")
     assert "The run keeps the config that it began with: mixture=" in capsys.readouterr().err
     before, after = load_bundle(toy_run), load_bundle(run)
