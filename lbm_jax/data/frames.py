@@ -17,6 +17,7 @@ from lbm_jax.data.index import Index
 from lbm_jax.data.language import Instructions, with_coded_text
 from lbm_jax.data.metadata import Feature, Split, read_dataset
 from lbm_jax.data.provenance import read_import_note, read_recording
+from lbm_jax.data.repairs import repaired, summarise_repairs
 from lbm_jax.data.review import Review
 from lbm_jax.data.review_file import Decision, applied_decisions, review_path
 from lbm_jax.data.selection import Selection, Subset, is_held_out
@@ -144,6 +145,16 @@ class Source:
         if not self.frame_count("training"):
             causes = ", ".join([*self.selection.filtered_frames, "held_out"])
             raise LbmError(f"{path}: no frame is left to train on. Loosen one of: {causes}.")
+        if not spec.keep_wild_values:
+            self.state = repaired(self.state, self.columns)
+            self.action = repaired(self.action, self.columns)
+        used = np.concatenate([self.selection.episodes("training"), self.selection.episodes("held_out")])
+        self.repairs = summarise_repairs({"state": self.state, "action": self.action}, self.columns, used)
+        if self.repairs:
+            notice(
+                f"Warning: {path}: {self.repairs.example}. Such wild values ({self.repairs.total:,} in all) are "
+                "replaced by the reading before them. If they are real, set keep_wild_values: true."
+            )
         if not self.frame_count("held_out") and (is_held_out(self.index, spec) & ~self.review.accepted()).any():
             notice(f"Warning: {path}: held_out: the review leaves no held-out episode. To evaluate, hold out more.")
         if not (planned.split.missing or self.review.cuts):

@@ -15,6 +15,7 @@ from lbm_jax.files import cache
 from lbm_jax.files.documents import Key
 from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import Field
+from lbm_jax.robot.wild_values import WildValues
 
 _COMMAND_THRESHOLD = 0.1  # The share of a relative gripper's command that counts as one. Octo uses the same.
 
@@ -24,12 +25,14 @@ class VectorMapping:
     """The state or the action of one source."""
 
     fields: tuple[tuple[Field, FieldMapping], ...]
+    wild: WildValues | None = None  # `read` gives their replacements.
 
     def read(self, columns: Columns, frames: Int[np.ndarray, "*batch"]) -> Float[np.ndarray, "*batch size"]:
         places = {(mapping.key, mapping.shift) for _, mapping in self.fields}
         stored = {(keys, shift): _gather(columns, keys, _shifted(columns, frames, shift)) for keys, shift in places}
         parts = [_convert(field, each, _select(each, stored[each.key, each.shift])) for field, each in self.fields]
-        return np.concatenate(parts, axis=-1) if parts else np.zeros((*frames.shape, 0), np.float32)
+        values = np.concatenate(parts, axis=-1) if parts else np.zeros((*frames.shape, 0), np.float32)
+        return self.wild.replace_in(values, frames) if self.wild else values
 
     def with_absolute_grippers(self, columns: Columns) -> "VectorMapping":
         """A relative gripper depends on all the earlier steps, so it is added to `columns` once."""

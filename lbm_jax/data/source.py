@@ -159,6 +159,7 @@ class SourceSpec(Document):
     keep_episodes: Some[Keyed[Condition]] = ()
     keep_frames: Some[Keyed[Condition]] = ()
     drop_idle: Idle | None = None
+    keep_wild_values: bool = False
     exclude: tuple[NonNegativeInt, ...] | str = ()  # Episode numbers, or a file of them.
     review: str | Literal[False] | None = None  # By default, the file in the dataset's folder, if there is one.
     frame_weights: Some[FrameWeight] = pydantic.Field(default=(), max_length=20)

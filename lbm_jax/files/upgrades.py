@@ -44,6 +44,7 @@ ADDED_KEYS: dict[str, Any] = {
     "codec.history_seconds": 0.1,
     # A resume keeps the stored value of these, unless the user's own file states another.
     "source.held_out": 0.05,
+    "source.keep_wild_values": True,
 }
 
 # Keys that nothing reads any more. They are dropped from what is stored.

@@ -30,6 +30,18 @@ class WildValues(NamedTuple):
     values: Float[np.ndarray, " wild"]
     replacements: Float[np.ndarray, " wild"]  # The last sound value before it, or else the first after it.
 
+    def replace_in(
+        self, values: Float[np.ndarray, "*batch columns"], frames: Int[np.ndarray, "*batch"]
+    ) -> Float[np.ndarray, "*batch columns"]:
+        """Returns a copy of the values of these frames, with the wild ones replaced."""
+        rows = values.reshape(frames.size, values.shape[-1]).copy()
+        entries = np.searchsorted(self.frames, frames.ravel())
+        ends = np.searchsorted(self.frames, frames.ravel(), side="right")
+        while len(pending := np.flatnonzero(entries < ends)):  # Each turn replaces one value of each frame.
+            rows[pending, self.columns[entries[pending]]] = self.replacements[entries[pending]]
+            entries[pending] += 1
+        return rows.reshape(values.shape)
+
 
 def find_wild_values(
     values: Float[np.ndarray, "frames columns"],

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from lbm_jax.data import normalisation
+from lbm_jax.data.audit.survey import Survey
+from lbm_jax.data.batches import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import extend_codec, fit_codec
 from lbm_jax.robot.codec import CodecSettings
@@ -73,3 +75,32 @@ def test_a_stray_prediction_stays_near_the_recorded_moves(tmp_path):
     codec = fit_codec(mixture_of(tmp_path / "data", swaying(1.7), False), SETTINGS)
     highest, lowest = (codec.decode_actions("bot", np.full((1, 8, 2), each), np.zeros((1, 2))) for each in (1e4, -1e4))
     np.testing.assert_allclose([highest.max((0, 1)), lowest.min((0, 1))], [[2.13, 0.45], [-0.45, -0.45]], atol=0.03)
+
+
+@pytest.mark.parametrize(("part", "key"), [("state", "observation/state"), ("action", "action")])
+def test_a_wild_reading_is_reported_and_harms_nothing(tmp_path, capsys, part, key):
+    episodes = swaying()
+    episodes[4][key][17] = episodes[4][key][16]
+    clean = mixture_of(tmp_path / "clean", episodes, True)
+    episodes[4][key][17] = 9999
+    wild = mixture_of(tmp_path / "wild", episodes, True)
+    assert f"{part}.joints[0] is 9999 at frame 17 of episode 4. Such wild values (2 in all)" in capsys.readouterr().err
+    findings = [[each for each in Survey(mix.sources[0]).findings() if each.episodes] for mix in (clean, wild)]
+    assert [[(each.kind, each.episodes) for each in found] for found in findings] == [[], [("wild_values", (4,))]]
+
+    settings = SETTINGS.model_copy(update={"history": 1})
+    codecs = [fit_codec(mixture, settings) for mixture in (clean, wild)]
+    np.testing.assert_equal(*(codec.statistics_arrays() for codec in codecs))
+    batches = [
+        Batches(mix, codec, size=4096, seed=0).training(0) for mix, codec in zip((clean, wild), codecs, strict=True)
+    ]
+    assert 817 in batches[0].frame
+    np.testing.assert_equal(*batches)
+
+
+def test_wild_values_may_be_kept_or_left_out(tmp_path):
+    episodes = swaying()
+    episodes[4]["action"][17, 1] = 9999
+    kept = mixture_of(tmp_path / "kept", episodes, False, keep_wild_values=True).sources[0]
+    assert kept.chunks(np.array([817]), 1).actions[0, 0, 1] == 9999
+    assert not mixture_of(tmp_path / "excluded", episodes, False, exclude=[4]).sources[0].repairs

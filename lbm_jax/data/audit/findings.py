@@ -27,6 +27,7 @@ Kind = Literal[
     "non_finite",
     "split_overlap",
     "too_fast",
+    "wild_values",
 ]
 
 

@@ -39,6 +39,15 @@ class Survey:
             where, fix = findings.name_episodes(source, found), findings.exclude(source, found)
             message = f"NaN, infinity or an invalid rotation is in the state or action of {where}."
             yield Finding("non_finite", message, "Training stops at such a value. Leave them out:", fix, found)
+        if repairs := source.repairs:
+            found = numbers(source, repairs.episodes)
+            yield Finding(
+                "wild_values",
+                f"Wild values ({repairs.total:,}) are in {findings.name_episodes(source, found)}: {repairs.example}.",
+                "Training replaces each by the reading before it. If you distrust these episodes, leave them out:",
+                findings.exclude(source, found),
+                found,
+            )
         yield from dead_dimensions(source, *np.split(self.highest - self.lowest, [source.embodiment.state_size]))
         idle = sum(self._idle.values())
         if idle > _IDLE_SHARE * self._frames or max(self._idle.values(), default=0) > _IDLE_SECONDS * self._rate:
