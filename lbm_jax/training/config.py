@@ -3,7 +3,7 @@
 import runpy
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -11,6 +11,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from lbm_jax.errors import LbmError, in_users_code, suggest
 from lbm_jax.files import builtin
 from lbm_jax.files.documents import Schema, validate
+from lbm_jax.files.upgrades import REMOVED_KEYS
 from lbm_jax.model.config import AugmentConfig, FlowConfig, ModelConfig
 
 # Their files change from release to release. Any other file is the user's own, wherever it lies.
@@ -32,8 +33,6 @@ class OptimizerConfig(Schema):
 
 class TrainConfig(Schema):
     """A new key here, or in a group, needs a line in `files/upgrades.py`."""
-
-    misplaced: ClassVar = {"clip_rare_moves": "Remove it: rare moves are now always kept. A run that has it resumes."}
 
     mixture: str
     steps: NonNegativeInt
@@ -64,7 +63,7 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> TrainC
     Only the keys that the user states count as set: the overrides, and those of the user's own file.
     """
     path = builtin.find("config", name)
-    values = _run_file(path)
+    values = {key: value for key, value in _run_file(path).items() if key not in REMOVED_KEYS}
     validate(str(path), TrainConfig, {"mixture": "", "steps": 1, "batch_size": 1} | values)
     stated = {*_own_keys(path, values), *(overrides or {})}
     for key, value in (overrides or {}).items():
@@ -99,8 +98,10 @@ def _own_keys(path: Path, values: Mapping[str, Any]) -> list[str]:
 
 def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:
     """`key` is dotted. `where` is what an error says has no such key."""
+    if key in REMOVED_KEYS:  # A robot's file or a sweep's may have been written with it.
+        return
     if key not in (known := list(config_keys(TrainConfig))):
-        raise LbmError(f"{where} has no such key. {TrainConfig.misplaced.get(key) or _nearest_key(key, known)}")
+        raise LbmError(f"{where} has no such key. {_nearest_key(key, known)}")
     *groups, leaf = key.split(".")
     for each in groups:
         values = values.setdefault(each, {})

@@ -16,7 +16,6 @@ def test_overrides_take_the_type_of_their_key():
         ({"learning_rate": "1"}, r"Did you mean 'optimizer\.learning_rate'"),
         ({"optimizer.lr": "1"}, "Under 'optimizer': Choose from: .*learning_rate"),
         ({"model.image": "1"}, r"Under 'model\.image': Choose from: channels"),
-        ({"clip_rare_moves": "false"}, "Remove it: rare moves are now always kept"),
         ({"optimiser.clip": "1"}, r"Did you mean 'optimizer\.clip_norm'"),
         ({"steps": "many"}, r"steps: .*integer.*'many'"),
         ({"batch_size": "0"}, "batch_size: .*greater than 0"),
@@ -42,3 +41,7 @@ def test_a_bad_config_file_is_named(tmp_path, body, message):
     path.write_text(f"from ml_collections import ConfigDict\ndef get_config():\n    {body}\n")
     with pytest.raises(LbmError, match=rf"mine\.py.*{message}"):
         load_config(str(path))
+
+
+def test_a_key_that_was_removed_changes_nothing():
+    assert load_config("tiny", {"clip_rare_moves": "false"}) == load_config("tiny")
