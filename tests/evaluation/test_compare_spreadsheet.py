@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lbm_jax.errors import LbmError
+from lbm_jax.evaluation.compare.inputs import read_entries
 from lbm_jax.evaluation.compare.spreadsheet import MAX_BYTES, read_spreadsheet
 from lbm_jax.evaluation.compare.trials import MAX_TRIALS
 
@@ -51,6 +52,21 @@ def test_damage_gives_trials_or_a_short_message(read, pieces):
     except LbmError as error:
         result = "trials.csv" in str(error) and "\n" not in str(error)
     assert result
+
+
+def test_names_that_differ_only_in_case_are_one(tmp_path):
+    rows = "old,Fold,Ramen,A,1\nOLD,fold,ramen,b,0\nCafé,FOLD,RAMEN,a,1\nCAFE\u0301,fold,ramen,B,1\n"
+    (tmp_path / "trials.csv").write_text(f"policy,task,robot,start,success\n{rows}", "utf-8")
+    (tmp_path / "sim.json").write_text(
+        '{"results": [{"embodiment": "ramen", "task": "fold", "episodes": 2, "successes": 1}]}'
+    )
+    entries, warnings = read_entries([tmp_path / "trials.csv", tmp_path / "sim.json"])
+    assert {each.name: list(each.cases) for each in entries} == {
+        name: [("Ramen", "Fold")] for name in ("old", "Café", "sim")
+    }
+    old, new, _ = (each.cases["Ramen", "Fold"] for each in entries)
+    assert (old.succeeded, len(old.shared_starts(new))) == ([True, False], 2)
+    assert "policy: names that differ only in case count as one, such as 'old' and 'OLD'." in warnings
 
 
 def test_starts_and_stages(read):

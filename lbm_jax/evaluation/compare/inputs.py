@@ -12,7 +12,17 @@ import pydantic
 from lbm_jax.errors import LbmError
 from lbm_jax.evaluation.compare.names import distinct_names
 from lbm_jax.evaluation.compare.spreadsheet import read_spreadsheet
-from lbm_jax.evaluation.compare.trials import MAX_CASES, MAX_POLICIES, MAX_TRIALS, Entry, Trials, Video, printable
+from lbm_jax.evaluation.compare.trials import (
+    MAX_CASES,
+    MAX_POLICIES,
+    MAX_TRIALS,
+    Entry,
+    Spellings,
+    Trials,
+    Video,
+    folded,
+    printable,
+)
 from lbm_jax.evaluation.log import LOG_FILE, Case, Log, read_log
 from lbm_jax.files.documents import Schema, read_json, validate
 
@@ -48,8 +58,9 @@ def read_entries(paths: Sequence[Path]) -> tuple[list[Entry], list[str]]:
     """With distinct names, and with warnings."""
     entries: list[Entry] = []
     warnings: list[str] = []
+    spellings = Spellings()
     for path in paths:
-        found = _read(path, warnings)
+        found = [_respelled(each, spellings) for each in _read(path, spellings, warnings)]
         if any(each.source.samefile(found[0].source) for each in entries):
             raise LbmError(f"{path}: {found[0].source} is given twice. Name each evaluation once.")
         entries += found
@@ -57,11 +68,23 @@ def read_entries(paths: Sequence[Path]) -> tuple[list[Entry], list[str]]:
             raise LbmError(f"{path}: policy: more than the limit of {MAX_POLICIES} in all. Compare fewer at once.")
         if len({case for each in entries for case in each.cases}) > MAX_CASES:
             raise LbmError(f"{path}: task: more than the limit of {MAX_CASES} robots and tasks. Compare fewer at once.")
+    warnings += spellings.warnings()
     named = zip(entries, distinct_names(entries), strict=True)
     return [dataclasses.replace(entry, name=name) for entry, name in named], warnings
 
 
-def _read(path: Path, warnings: list[str]) -> list[Entry]:
+def _respelled(entry: Entry, spellings: Spellings) -> Entry:
+    """A log may itself have two tasks that differ only in case, and those stay apart."""
+    if len({(folded(robot), folded(task)) for robot, task in entry.cases}) < len(entry.cases):
+        return entry
+    cases = {
+        (spellings.first("robot", robot), spellings.first("task", task)): trials
+        for (robot, task), trials in entry.cases.items()
+    }
+    return dataclasses.replace(entry, cases=cases)
+
+
+def _read(path: Path, spellings: Spellings, warnings: list[str]) -> list[Entry]:
     if path.is_dir():
         folder = path if (path / LOG_FILE).is_file() else _newest_log(path)
         return [_logged(folder, read_log(folder))]
@@ -70,7 +93,7 @@ def _read(path: Path, warnings: list[str]) -> list[Entry]:
     with path.open("rb") as file:
         opens_object = file.read(64).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \r\n").startswith(b"{")
     if not opens_object and path.suffix.lower() != ".json":
-        return read_spreadsheet(path)
+        return read_spreadsheet(path, spellings)
     data = read_json(path)
     if isinstance(data, dict) and "cases" in data:
         return [_logged(path.parent if path.name == LOG_FILE else path, validate(path, Log, data))]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lbm_jax.errors import LbmError
-from lbm_jax.evaluation.compare.trials import MAX_TRIALS, CaseKey, Entry, Trials, printable
+from lbm_jax.evaluation.compare.trials import MAX_TRIALS, CaseKey, Entry, Spellings, Trials, printable
 
 MAX_BYTES = 8 * 2**20
 MAX_NAME = 80
@@ -33,7 +33,9 @@ class _Row(NamedTuple):
     stage: str
 
 
-def read_spreadsheet(path: Path) -> list[Entry]:
+def read_spreadsheet(path: Path, spellings: Spellings | None = None) -> list[Entry]:
+    """Reads each policy's trials. `spellings` has those of the inputs before this one."""
+    spellings = spellings or Spellings()
     policies: dict[str, dict[CaseKey, list[_Row]]] = {}
     for count, (line, cells) in enumerate(_records(path)):
         where = f"{path}, line {line}"
@@ -44,6 +46,7 @@ def read_spreadsheet(path: Path) -> list[Entry]:
         if (succeeded := _OUTCOMES.get(_plain(cells["success"]).lower())) is None:
             problem = f"'{cells['success']}' is not an outcome" if cells["success"] else "the cell is empty"
             raise LbmError(f"{where}: success: {problem}. Write 1 or 0, yes or no, or TRUE or FALSE.")
+        cells = {name: spellings.first(name, cell) for name, cell in cells.items() if name != "success"}
         start = tuple(_plain(cells.get(name, "")) for name in _STARTS)
         row = _Row(line, succeeded, tuple(filter(None, start)) or None, _plain(cells.get("stage", "")))
         case = cells.get("robot", ""), cells.get("task", "")

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+import unicodedata
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -53,6 +54,29 @@ class Entry:
     source: Path
     cases: Mapping[CaseKey, Trials]
     log: Log | None = None
+
+
+class Spellings:
+    """Gives each name its first spelling, so that `OLD` and `old` are one policy, as in a spreadsheet's own formulas."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, str], dict[str, None]] = {}  # By column and folded name, in order.
+
+    def first(self, column: str, name: str) -> str:
+        spellings = self._seen.setdefault((column, folded(name)), {})
+        spellings[name] = None
+        return next(iter(spellings))
+
+    def warnings(self) -> Iterator[str]:
+        """Yields one for each column in which spellings were merged."""
+        merged = {column: list(each) for (column, _), each in reversed(self._seen.items()) if len(each) > 1}
+        for column, (first, second, *_) in merged.items():
+            yield f"{column}: names that differ only in case count as one, such as '{first}' and '{second}'."
+
+
+def folded(name: str) -> str:
+    """Drops the case, and the difference between an accent that is part of its letter and one that follows it."""
+    return unicodedata.normalize("NFC", name.casefold())
 
 
 def title(case: CaseKey) -> str:
