@@ -1,35 +1,68 @@
 """A copy of a policy that holds its text encoder, and so needs no network and no cache."""
 
 import dataclasses
+import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 import safetensors.numpy
 
 from lbm_jax.files import atomic
+from lbm_jax.files.documents import read_json
 from lbm_jax.model.pretrained import checkpoint, hub
-from lbm_jax.policy.bundle import TEXT_FOLDER, save_bundle
+from lbm_jax.policy.bundle import TEXT_FOLDER, Manifest, save_bundle
 from lbm_jax.policy.fetching import open_bundle
 
 _UNUSED = "decoder.", "lm_head.", "vision_model.", "visual_projection."  # T5's other half, and the image towers.
 
 
 def export(run: str, out: Path) -> int:
-    """Returns the bytes written."""
-    out, bundle = atomic.new_folder(out), open_bundle(run)
-    with atomic.creating_folder(out) as folder:
+    """Copies a policy into the new folder `out`, and returns the bytes written."""
+    out = atomic.new_folder(out)
+    bundle = open_bundle(run)
+    with atomic.creating_folder(out, alone=True, keep=False) as folder:
         _copy_encoder(bundle.text_encoder().pretrained, folder / TEXT_FOLDER)
         contained = {"contained": hub.digest(folder / TEXT_FOLDER, "text")}
         reference = bundle.manifest.text_encoder.model_copy(update=contained)
-        manifest = bundle.manifest.model_copy(update={"text_encoder": reference})
+        manifest = _without_paths(bundle.manifest.model_copy(update={"text_encoder": reference}))
         save_bundle(folder, dataclasses.replace(bundle, manifest=manifest, text_folder=None))
         return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _without_paths(manifest: Manifest) -> Manifest:
+    """Cuts each path down to its last part. Names that are built in or of the hub stay."""
+    values = manifest.model_dump(mode="json")
+    values["mixture"] = Path(manifest.mixture).name
+    for role in ("text", "image"):
+        reference = values[f"{role}_encoder"]
+        if reference and os.path.isabs(reference["name"]):
+            # A bare name would be looked for on the hub.
+            reference["name"] = values["model"][role]["encoder"] = f"./{Path(reference['name']).name}"
+    if tuning := values["tuning"]:
+        tuning["robot"] = Path(tuning["robot"]).name
+        tuning["base"] = tuning["base"] if tuning["base"].startswith("hf://") else Path(tuning["base"]).name
+    for embodiment in values["layout"]["embodiments"]:
+        embodiment["gymnasium"] = None  # Its arguments may be paths, and an evaluation reads it from --robot.
+    return Manifest.model_validate(values)
 
 
 def _copy_encoder(encoder: hub.Pretrained, folder: Path) -> None:
     folder.mkdir()
     for name in set(hub.files(encoder.folder, "text")) - {hub.WEIGHTS_FILE}:
-        shutil.copyfile(encoder.folder / name, folder / name)
+        if name.endswith("config.json"):
+            atomic.write_json(folder / name, _without_origin(read_json(encoder.folder / name)))
+        else:
+            shutil.copyfile(encoder.folder / name, folder / name)
     with checkpoint.reading(encoder), safetensors.safe_open(encoder.folder / hub.WEIGHTS_FILE, "numpy") as file:
         weights = {name: file.get_tensor(name) for name in file.keys() if not name.startswith(_UNUSED)}  # noqa: SIM118
     atomic.write_bytes(folder / hub.WEIGHTS_FILE, safetensors.numpy.save(weights))
+
+
+def _without_origin(settings: dict[str, Any]) -> dict[str, Any]:
+    """Drops the keys in which transformers notes where it had loaded a model's files from."""
+    return {
+        key: _without_origin(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if not key.endswith(("name_or_path", "_file"))
+    }

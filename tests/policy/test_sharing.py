@@ -16,6 +16,8 @@ import pytest
 
 from lbm_jax import LbmError, Policy
 from lbm_jax.cli.main import main
+from lbm_jax.model.pretrained import hub
+from lbm_jax.policy import export
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.policy.fetching import open_bundle
 from tests.support import toys
@@ -30,6 +32,9 @@ def exported(toy_run, t5_folder, tmp_path_factory):
     policy, encoder = shutil.copytree(toy_run / "policy", folder / "policy"), shutil.copytree(t5_folder, folder / "t5")
     manifest = json.loads((policy / "policy.json").read_text())
     manifest["text_encoder"]["name"] = manifest["model"]["text"]["encoder"] = str(encoder)
+    settings = json.loads((encoder / "config.json").read_text())
+    (encoder / "config.json").write_text(json.dumps(settings | {"_name_or_path": str(encoder)}))
+    manifest["text_encoder"]["revision"] = hub.digest(encoder, "text")
     (policy / "policy.json").write_text(json.dumps(manifest))
     assert main(["export", str(policy), f"--out={folder / 'à livrer'}"]) == 0
     shutil.rmtree(encoder)
@@ -41,13 +46,42 @@ def chunk(run):
     return policy.infer(policy.example_observation("arm"), "arm")["actions"]
 
 
-def test_an_export_and_a_fine_tune_of_it_need_nothing_else(exported, toy_run, tmp_path):
+def test_an_export_and_a_fine_tune_of_it_need_nothing_else_and_name_no_path(exported, toy_run, tmp_path):
     np.testing.assert_array_equal(chunk(exported), chunk(toy_run))
     robot = toys.write_robot_file(tmp_path, toys.ARM)
     assert (
         main(["finetune", str(robot), f"--from={exported}", f"--workdir={tmp_path / 'run'}", "--config.steps=0"]) == 0
     )
     assert load_bundle(tmp_path / "run").text_encoder().pretrained.folder == tmp_path / "run/policy/text_encoder"
+    assert main(["export", str(tmp_path / "run"), f"--out={tmp_path / 'again'}"]) == 0
+    for path in (*exported.rglob("*.*"), *(tmp_path / "again").rglob("*.*")):
+        assert bytes(tmp_path.parent) not in path.read_bytes(), path
+
+
+def test_of_two_exports_to_one_folder_the_slower_fails(exported, tmp_path, monkeypatch, capsys):
+    command = ["export", str(exported), f"--out={tmp_path / 'out'}"]
+
+    def overtaken(folder, bundle):
+        monkeypatch.undo()
+        assert main(command) == 0
+        export.save_bundle(folder, bundle)
+
+    monkeypatch.setattr(export, "save_bundle", overtaken)
+    assert main(command) == 2
+    assert "Something else wrote to" in capsys.readouterr().err
+    assert os.listdir(tmp_path) == ["out"]
+
+
+def test_the_next_export_removes_what_a_killed_one_left(exported, tmp_path):
+    killed = (
+        "import os, pathlib, sys; from lbm_jax.files import atomic\n"
+        "with atomic.creating_folder(pathlib.Path(sys.argv[1])) as folder:\n"
+        "    (folder / 'weights').touch(); os._exit(9)"
+    )
+    assert subprocess.run([sys.executable, "-c", killed, tmp_path / "first"]).returncode == 9
+    assert list(tmp_path.glob(".*/weights"))
+    assert main(["export", str(exported), f"--out={tmp_path / 'second'}"]) == 0
+    assert os.listdir(tmp_path) == ["second"]
 
 
 def test_an_export_replaces_nothing_and_is_refused_once_damaged(exported, toy_run, tmp_path):
