@@ -53,9 +53,9 @@ class RequestLog:
         for field in self._robot.state:
             step[f"observation/state/{field.name}"] = np.array(observation["state"][field.name], np.float32, ndmin=1)
         for camera in self._robot.cameras:
-            picture, side = observation["images"].get(camera), self._settings.image_size
-            usable = isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.shape[2:] == (3,)
-            seen = resize(picture, self._settings) if usable and picture.size else np.zeros((side, side, 3), np.uint8)
+            image = observation["images"].get(camera)
+            side = self._settings.image_size
+            seen = np.zeros((side, side, 3), np.uint8) if image is None else resize(image, self._settings)
             step[f"observation/images/{camera}"] = np.array(seen)  # A view would keep the whole message.
         return step
 

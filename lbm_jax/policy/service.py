@@ -1,5 +1,6 @@
 """One robot of a policy, as a function from a request's bytes to its answer."""
 
+import itertools
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from lbm_jax.policy import key_map
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.policy.inference import Policy
 from lbm_jax.policy.robot_file import load_robot, with_robot
+from lbm_jax.robot import letterbox
 
 # Takes an observation, its chunk, and the request's seed, committed steps and milliseconds.
 Record = Callable[[Mapping[str, Any], np.ndarray, Mapping[str, float]], None]
@@ -37,6 +39,9 @@ class Service:
         self.description, self._max_tokens = self._policy.describe(embodiment), bundle.manifest.model.text.max_tokens
         self._fields = Robot.of(self.description)
         self.robot = bundle.manifest.layout.embodiment(self.description["embodiment"])
+        self._bars = bundle.manifest.bars.get(self.robot.name, {})
+        # For requests that have no seed. With a fixed one, a robot that is stuck would get the same chunk for ever.
+        self._seeds = itertools.count()
 
     def warm_up(self) -> None:
         """Compiles all that a request may need: the text encoder at each length, and a chunk with each history."""
@@ -51,11 +56,22 @@ class Service:
             raise LbmError("The message is no map. Send one with the keys images, state and prompt.")
         observation = key_map.adapt(message, self.robot, self._prompt)
         safety.check_rotations(self._fields, observation["state"])
-        seed, prefix, start = message.get("seed", 0), message.get("prefix"), time.perf_counter()
+        seed = next(self._seeds) if message.get("seed") is None else message["seed"]
+        prefix = message.get("prefix")
+        start = time.perf_counter()
         actions = self._policy.infer(observation, self.robot.name, seed, prefix=prefix)["actions"]
         timing = {"infer_ms": 1000 * (time.perf_counter() - start)}
         if not np.isfinite(actions).all():
             raise LbmError("The policy's chunk is not finite. Check the state's values and the policy's files.")
         if record:
-            record(observation, actions, timing | {"seed": seed, "committed": 0 if prefix is None else len(prefix)})
+            figures = timing | {"seed": seed, "committed": 0 if prefix is None else len(prefix)}
+            record(observation | {"images": self._as_seen(observation["images"])}, actions, figures)
         return wire.pack({"actions": actions, "server_timing": timing})
+
+    def _as_seen(self, images: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Gives the valid images the geometry that the model saw. Those of cameras that it ignored may be anything."""
+        return {
+            camera: letterbox.as_in_training(image, self._bars.get(camera))
+            for camera, image in images.items()
+            if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size
+        }

@@ -85,9 +85,18 @@ def test_flat_keys_one_vector_and_channels_first_are_adapted(raw, policy, rover)
     raw.send(
         wire.pack(
             {"observation/image": front, "images": {"cam_low": rear.transpose(2, 0, 1)}, "observation/state": state}
+            | {"seed": 0}
         )
     )
     np.testing.assert_array_equal(wire.unpack(raw.recv())["actions"], policy.infer(observation, "rover")["actions"])
+
+
+def test_requests_with_no_seed_get_different_noise(raw, policy):
+    chunks = []
+    for _ in range(2):
+        raw.send(wire.pack(policy.example_observation("rover")))
+        chunks.append(wire.unpack(raw.recv())["actions"])
+    assert not np.array_equal(*chunks)
 
 
 @pytest.mark.parametrize(
