@@ -9,6 +9,10 @@ class LbmError(ValueError):
     """Bad input. The message names the file, the key and the remedy; `lbm` prints it and exits with status 2."""
 
 
+class StateRefused(LbmError):
+    """A robot's state is far from all that its policy was trained on."""
+
+
 class StorageError(LbmError):
     """A disk or a bucket failed, whatever was being done with it."""
 

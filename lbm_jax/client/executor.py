@@ -74,6 +74,7 @@ class ChunkExecutor:
         seed: int = 0,
     ) -> None:
         self._policy, self._robot = policy, Robot.of(policy.describe(embodiment))
+        self._robot.check_motions()
         if not MIN_SPEED <= speed <= (most := min(MAX_SPEED, self._robot.chunk_steps)):
             raise LbmError(f"The speed is {speed}. Give a factor from {MIN_SPEED:g} to {most:g}.")
         for name, seconds, most in (
@@ -125,7 +126,7 @@ class ChunkExecutor:
             self._last, self.limited = self._hold(last, measured), []
         else:
             self._held, self.holding = None, None
-            self._last, self.limited = safety.limit(self._robot, action, last)
+            self._last, self.limited = safety.limit(self._robot, action, last, self._speed)
         return self._last.copy()
 
     def upcoming(self, steps: int) -> Float[np.ndarray, "steps action"]:
@@ -159,6 +160,7 @@ class ChunkExecutor:
 
     def _infer(self, observation: Mapping[str, Any], prefix: np.ndarray | None, seed: int) -> Any:
         safety.check_rotations(self._robot, observation["state"])
+        safety.check_ranges(self._robot.state.values(), observation)
         return self._policy.infer(observation, self._robot.name, seed, prefix=prefix)["actions"]
 
     def _left(self) -> int:
@@ -191,11 +193,11 @@ class ChunkExecutor:
         self, prefix: Float[np.ndarray, "steps action"], last: Float[np.ndarray, " action"]
     ) -> Float[np.ndarray, "steps action"]:
         """What the robot will really do."""
-        if not any(part.limits for part in self._robot.parts):
+        if not any(part.limits or part.default_limits for part in self._robot.parts):
             return prefix
         done, changed = [last], False
         for action in retime(self._robot, np.vstack([last, prefix]), self._speed, 1):
-            limited, fields = safety.limit(self._robot, action, done[-1])
+            limited, fields = safety.limit(self._robot, action, done[-1], self._speed)
             done, changed = [*done, limited], changed or bool(fields)
         return retime(self._robot, np.array(done), 1 / self._speed, 1, len(prefix)) if changed else prefix
 

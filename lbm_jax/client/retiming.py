@@ -32,11 +32,16 @@ def _retime(
 ) -> Float[np.ndarray, "count size"]:
     if part.rotation and part.is_step:
         return _compose(part, part.rotation, values, edges)
-    if part.is_step or part.kind == "velocity":  # The same way in less time: steps add up, and velocities scale.
-        return np.diff(_sample(np.cumsum([np.zeros_like(values[0]), *values], axis=0), edges, None), axis=0)
     if part.kind == "gripper":
         return _events(values, edges)
-    return _sample(values, np.maximum(edges[1:] - 1, 0), part.rotation)  # A target is for the end of its step.
+    retimed = _sample(values, np.maximum(edges[1:] - 1, 0), part.rotation)  # A target is for the end of its step.
+    if (adding := part.moving_as("step", "velocity")).any():
+        # The robot goes the same way in less time: steps add up, and velocities scale.
+        path = np.cumsum([np.zeros_like(values[0]), *values], axis=0)
+        retimed[:, adding] = np.diff(_sample(path[:, adding], edges, None), axis=0)
+    for column in np.flatnonzero(part.moving_as("switch", "flag")):
+        retimed[:, [column]] = _events(values[:, [column]], edges)
+    return retimed
 
 
 def _sample(

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lbm_jax.errors import LbmError
 from lbm_jax.robot import geometry
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
+    from jaxtyping import Bool, Float
+
+_MOTION_OF_KIND = {"delta_pose": "step", "velocity": "velocity", "gripper": "switch"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,11 +27,17 @@ class Part:
     measured_by: str | None  # The state field that it drives.
     in_own_frame: bool
     limits: Mapping[str, Any]
+    default_limits: Mapping[str, Any]  # From the training data, at its pace.
+    motions: tuple[str | None, ...]  # How each column moves the robot. None is unknown.
+    rest: Float[np.ndarray, " size"]  # The value at which each column moves nothing, or NaN if it has none.
 
     @property
     def is_step(self) -> bool:
         """Whether successive values add up."""
-        return self.kind == "delta_pose" or (self.hold == "zero" and self.kind in ("joints", "vector"))
+        return bool(self.moving_as("step").all())
+
+    def moving_as(self, *motions: str | None) -> Bool[np.ndarray, " size"]:
+        return np.array([each in motions for each in self.motions])
 
     def no_motion(self) -> Float[np.ndarray, " size"]:
         return geometry.no_motion(self.columns.stop - self.columns.start, self.rotation)
@@ -45,19 +54,56 @@ class Robot:
 
     @classmethod
     def of(cls, description: Mapping[str, Any]) -> Robot:
-        state, parts, start = {field["name"]: field for field in description["state"]}, [], 0
+        state = {field["name"]: field for field in description["state"]}
+        parts: list[Part] = []
         for field in description["action"]:
-            hold = "zero" if field["kind"] in ("velocity", "delta_pose") else field["hold"]
-            driven = None if hold == "zero" else _driven(field, state)
-            columns, own = slice(start, start := start + field["size"]), field.get("frame") in ("hand", "tool")
-            details = field.get("rotation"), hold, driven, own, field.get("limits", {})
-            parts.append(Part(field["name"], field["kind"], columns, *details))
+            parts.append(_part(field, parts[-1].columns.stop if parts else 0, state))
         sizes = description["rate_hz"], description["chunk_steps"], tuple(description["history_steps"])
         return cls(description["embodiment"], *sizes, tuple(parts), state)
 
     @property
     def width(self) -> int:
         return self.parts[-1].columns.stop
+
+    def check_motions(self) -> None:
+        """Raises unless it is known how to hold each column still."""
+        for part in self.parts:
+            if unknown := np.flatnonzero(part.moving_as(None)).tolist():
+                which = "" if len(unknown) == len(part.motions) else f" in its values {unknown}"
+                raise LbmError(
+                    f"The policy does not know how {self.name}'s action '{part.name}' moves the robot{which}, so it "
+                    "could not hold it still. In the robot's file, give that field a `motion`: target, step, velocity, "
+                    "switch or flag, or a list with one for each value. Then name the file in `lbm serve --robot FILE` "
+                    "or `Policy.load(run, robot=FILE)`. It needs no new training."
+                )
+
+
+def _part(field: Mapping[str, Any], start: int, state: Mapping[str, Mapping[str, Any]]) -> Part:
+    hold = "zero" if field["kind"] in ("velocity", "delta_pose") else field["hold"]
+    is_plain = field["kind"] in ("joints", "vector")
+    # A description that is written by hand, or by an earlier server, has only the kind and the hold.
+    usual = _MOTION_OF_KIND.get(field["kind"], "step" if is_plain and hold == "zero" else "target")
+    motions = tuple(field.get("motion") or [usual] * field["size"])
+    rest = np.full(field["size"], np.nan)
+    if "rest" in field:
+        rest = np.array(field["rest"], np.float64)
+    elif is_plain:
+        rest[[each in ("step", "velocity", "flag") for each in motions]] = 0
+    elif hold == "zero":
+        rest = geometry.no_motion(field["size"], field.get("rotation"))
+    return Part(
+        name=field["name"],
+        kind=field["kind"],
+        columns=slice(start, start + field["size"]),
+        rotation=field.get("rotation"),
+        hold=hold,
+        measured_by=None if hold == "zero" else _driven(field, state),
+        in_own_frame=field.get("frame") in ("hand", "tool"),
+        limits=field.get("limits", {}),
+        default_limits=field.get("default_limits", {}),
+        motions=motions,
+        rest=rest,
+    )
 
 
 def _driven(field: Mapping[str, Any], state: Mapping[str, Mapping[str, Any]]) -> str | None:

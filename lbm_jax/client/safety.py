@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lbm_jax.client.robot import Part, Robot
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import LbmError, StateRefused
 from lbm_jax.robot import geometry
 
 if TYPE_CHECKING:
@@ -31,39 +32,71 @@ def check_rotations(robot: Robot, state: Any) -> None:
 
 def read(robot: Robot, state: Any, name: str) -> Float[np.ndarray, " size"] | None:
     """None if it is missing or malformed. The policy says so."""
+    return _numbers(robot.state[name], state)
+
+
+def _numbers(field: Mapping[str, Any], state: Any) -> Float[np.ndarray, " size"] | None:
     try:
-        values = np.array(state[name], np.float64, ndmin=1)
+        values = np.array(state[field["name"]], np.float64, ndmin=1)
     except (LookupError, TypeError, ValueError):
         return None
-    return values if values.shape == (robot.state[name]["size"],) and np.isfinite(values).all() else None
+    return values if values.shape == (field["size"],) and np.isfinite(values).all() else None
+
+
+def check_ranges(fields: Iterable[Mapping[str, Any]], observation: Mapping[str, Any]) -> None:
+    """Refuses a state, now or in the history, that is far from the training data. `fields` are the described ones."""
+    frames = {"observation": observation}
+    frames |= {f"observation['history'][{n}]": each for n, each in enumerate(observation.get("history") or ())}
+    for field in fields:
+        for name, frame in frames.items():
+            values = _numbers(field, frame.get("state"))
+            if values is not None and (problem := _out_of_range(field, values)):
+                units = f", which are {field['units']}" if field.get("units") else ""
+                raise StateRefused(
+                    f"{name}['state']['{field['name']}'] is far from the training data: {problem}. Check its units"
+                    f"{units}. If it is right, give that state field `limits` in the robot's file, and pass the file "
+                    "as --robot or robot=."
+                )
+
+
+def _out_of_range(field: Mapping[str, Any], values: Float[np.ndarray, " size"]) -> str | None:
+    if not (accepted := field.get("accepted")):
+        return None
+    low, high = accepted["low"], accepted["high"]
+    for column in np.flatnonzero((values < low) | (values > high)):
+        return f"value {column} is {values[column]:.6g}, and {low[column]:.3g} to {high[column]:.3g} is accepted"
+    if (size := np.abs(values[: 3 if field.get("rotation") else None]).max()) < accepted.get("least_size", 0):
+        return f"its largest value is only {size:.3g}"
+    return None
 
 
 def resting(robot: Robot, state: Any, first: Float[np.ndarray, " action"]) -> Float[np.ndarray, " action"]:
     """What stands in for the last command before there is one. Where the state does not say, the `first` action."""
     action = first.copy()
     for part in robot.parts:
-        if part.hold == "zero":
-            action[part.columns] = part.no_motion()
-        elif (measured := _measured(robot, part, state)) is not None:
+        if (measured := _measured(robot, part, state)) is not None:
             action[part.columns] = measured
-        elif part.limits.keys() & {"step", "turn"}:
+        elif np.isnan(part.rest).any() and part.limits.keys() & {"step", "turn"}:
             logging.getLogger("lbm_jax").warning("The state has no '%s' to limit its first action by.", part.name)
+        action[part.columns] = np.where(np.isnan(part.rest), action[part.columns], part.rest)
     return action
 
 
 def hold_still(robot: Robot, last: Float[np.ndarray, " action"], state: Any) -> Float[np.ndarray, " action"]:
     action = last.copy()
     for part in robot.parts:
-        if part.hold == "zero":
-            action[part.columns] = part.no_motion()
-        elif part.hold != "last" and (measured := _measured(robot, part, state)) is not None:
-            action[part.columns] = measured
+        held = last[part.columns]
+        if part.hold != "last" and (measured := _measured(robot, part, state)) is not None:
+            held = np.where(part.moving_as("switch") & (part.kind != "gripper"), held, measured)
+        action[part.columns] = np.where(np.isnan(part.rest), held, part.rest)
     return action
 
 
 def _measured(robot: Robot, part: Part, state: Any) -> Float[np.ndarray, " size"] | None:
-    """In the action's convention."""
+    """In the action's convention. A state that the policy would refuse is no place to hold the robot at."""
     if not part.measured_by or (values := read(robot, state, part.measured_by)) is None:
+        return None
+    if _out_of_range(robot.state[part.measured_by], values):
         return None
     if not (part.rotation and (own := robot.state[part.measured_by].get("rotation"))):
         return values
@@ -71,24 +104,36 @@ def _measured(robot: Robot, part: Part, state: Any) -> Float[np.ndarray, " size"
 
 
 def limit(
-    robot: Robot, action: Float[np.ndarray, " action"], last: Float[np.ndarray, " action"]
+    robot: Robot, action: Float[np.ndarray, " action"], last: Float[np.ndarray, " action"], speed: float = 1
 ) -> tuple[Float[np.ndarray, " action"], list[str]]:
-    """Also returns the fields that it changed."""
-    limited, changed = action.copy(), []
+    """Applies the default limits and then the declared ones. Also returns the fields that it changed."""
+    limited = action.copy()
     for part in robot.parts:
-        if part.limits:
-            limited[part.columns] = _limit(part, action[part.columns], last[part.columns])
-            changed += [part.name] * (not np.array_equal(limited[part.columns], action[part.columns]))
-    return limited, changed
+        for limits in filter(None, (_default_limits(part, last[part.columns], speed), part.limits)):
+            limited[part.columns] = _limit(part, limits, limited[part.columns], last[part.columns])
+    return limited, [part.name for part in robot.parts if (limited[part.columns] != action[part.columns]).any()]
+
+
+def _default_limits(part: Part, last: Float[np.ndarray, " size"], speed: float) -> dict[str, Any]:
+    """They grow with the speed, and stop a robot that is outside their range from going further without pulling it."""
+    plain = slice(3 if part.rotation else None)
+    factor = max(speed, 1)
+    adds_up = part.moving_as("step", "velocity")[plain]
+    limits = {key: np.array(value) for key, value in part.default_limits.items()}
+    for key, widest in (("low", np.minimum), ("high", np.maximum)):
+        if key in limits:
+            limits[key] = np.where(adds_up, factor * limits[key], widest(limits[key], last[plain]))
+    return limits | {key: factor * limits[key] for key in limits.keys() & {"step", "turn"}}
 
 
 def _limit(
-    part: Part, wanted: Float[np.ndarray, " size"], last: Float[np.ndarray, " size"]
+    part: Part, limits: Mapping[str, Any], wanted: Float[np.ndarray, " size"], last: Float[np.ndarray, " size"]
 ) -> Float[np.ndarray, " size"]:
     """The range comes first, so that a robot that is outside it does not jump back in."""
-    limits, values, plain = part.limits, wanted.copy(), slice(3 if part.rotation else None)
+    values = wanted.copy()
+    plain = slice(3 if part.rotation else None)
     values[plain] = np.clip(values[plain], limits.get("low", -np.inf), limits.get("high", np.inf))
-    last = part.no_motion() if part.is_step else last  # A step is itself the change.
+    last = np.where(part.moving_as("step"), part.no_motion(), last)  # A step is itself the change.
     change = values[plain] - last[plain]
     distance = np.linalg.norm(change) if part.rotation else np.abs(change)
     if np.any(over := distance > (step := limits.get("step", np.inf))):

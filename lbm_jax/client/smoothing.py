@@ -18,16 +18,17 @@ def smooth(
 ) -> Float[np.ndarray, "steps action"]:
     """The nearest path with little acceleration (Whittaker's smoother) that keeps the first `fixed` actions.
 
-    Features shorter than about `seconds` go. Grippers, steps and velocities stay as they are.
+    Features shorter than about `seconds` go. Only targets are smoothed.
     """
     bends = np.diff(np.eye(len(actions)), 2, axis=0)
     stiffness = (seconds * robot.rate_hz) ** 4 * bends.T @ bends
     system, smoothed = np.eye(len(actions) - fixed) + stiffness[fixed:, fixed:], actions.copy()
     for part in robot.parts:
-        if not seconds or part.is_step or part.kind in ("gripper", "velocity"):
+        columns = part.columns.start + np.flatnonzero(part.moving_as("target"))
+        if not seconds or not len(columns):
             continue
-        values = actions[:, part.columns].astype(np.float64)
+        values = actions[:, columns].astype(np.float64)
         values = geometry.convert_pose(values, part.rotation, "rows") if part.rotation else values
         free = np.linalg.solve(system, values[fixed:] - stiffness[fixed:, :fixed] @ values[:fixed])
-        smoothed[fixed:, part.columns] = geometry.from_rows(free, part.rotation) if part.rotation else free
+        smoothed[fixed:, columns] = geometry.from_rows(free, part.rotation) if part.rotation else free
     return smoothed

@@ -1,6 +1,7 @@
 """An opened source: its frames at random, in the embodiment's own terms."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -11,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from lbm_jax.data import mapping
 from lbm_jax.data.access import Access
 from lbm_jax.data.columns import Columns, apply_transform
+from lbm_jax.data.envelopes import measure_envelope
 from lbm_jax.data.fetching import StoredPicture
 from lbm_jax.data.filters import Filters
 from lbm_jax.data.index import Index
@@ -27,6 +29,7 @@ from lbm_jax.files.documents import Key
 from lbm_jax.progress import notice
 from lbm_jax.robot import representation
 from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.robot.envelope import Envelope
 
 _RATE_TOLERANCE = 0.02
 
@@ -161,6 +164,11 @@ class Source:
             kept = self.episode_count("training") + (0 if spec.held_out_split else self.episode_count("held_out"))
             _compare(path, "kept_episodes", spec.expect.kept_episodes, kept)
 
+    @functools.cached_property
+    def envelope(self) -> Envelope:
+        """What the robot did in the training episodes."""
+        return measure_envelope(self)
+
     def digest(self) -> str:
         """Of the data and of what was decided about it. It is the same for every copy."""
         review = self.review.digest()
@@ -193,7 +201,7 @@ class Source:
             following = self._finite(episodes, self.action.read(self.columns, np.minimum(after, last[:, None])))
             actions = representation.interpolate_actions(self.embodiment, actions, following, times % 1)
         if not recorded.all():
-            actions = representation.hold_after_end(self.embodiment, actions, recorded, last_state)
+            actions = representation.hold_after_end(self.embodiment, actions, recorded, last_state, self.envelope)
         return Chunks(state, actions, recorded)
 
     def last_command(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch action"]:
@@ -204,7 +212,7 @@ class Source:
 
     def holding_still(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch action"]:
         state = self.state.read(self.columns, frames)
-        return representation.hold_still(self.embodiment, self.last_command(frames), state)
+        return representation.hold_still(self.embodiment, self.last_command(frames), state, self.envelope)
 
     def history(self, frames: Int[np.ndarray, " batch"], steps: Sequence[int]) -> History:
         """The frames that lie so many of the embodiment's steps back."""

@@ -23,7 +23,7 @@ from lbm_jax.policy.bundle import Manifest
 from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.policy.inference import Policy
 from lbm_jax.policy.robot_file import load_robot, with_robot
-from lbm_jax.progress import progress_bar
+from lbm_jax.progress import notice, progress_bar
 
 _EPISODES_PER_WORKER = 12  # Fewer do not repay starting a process.
 
@@ -114,6 +114,8 @@ def play(
             rollouts.append(rollout)
             update(len(rollouts))
     rollouts.sort(key=lambda rollout: rollout.episode)
+    if refusals := [rollout.refusal for rollout in rollouts if rollout.refusal]:
+        notice(f"{len(refusals)} of {len(rollouts)} episodes failed on a refused state. The first: {refusals[0]}")
     return Case(embodiment=name, stand_in=setting.stand_in, task=setting.task, stages=stages, rollouts=tuple(rollouts))
 
 

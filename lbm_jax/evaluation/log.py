@@ -13,7 +13,7 @@ from lbm_jax.files.documents import Document, Schema, load_json
 
 LOG_FILE = "eval.json"
 
-Failure = Literal["timeout", "fall", "dropped", "other_goal", "unstable", "ended"]
+Failure = Literal["timeout", "fall", "dropped", "other_goal", "unstable", "ended", "refused"]
 _Inside = Annotated[str, pydantic.StringConstraints(pattern=r"^(trajectories|videos)/\w[\w.-]*$")]
 
 
@@ -41,6 +41,7 @@ class Rollout(Schema):
     stages: pydantic.NonNegativeInt  # How many of the case's it reached.
     failure: Failure | None = None
     score: float | None = None  # The best reward of any step, in a Gymnasium environment.
+    refusal: str | None = None  # Why the policy refused a state, if that ended it.
     seconds: float
     followed: bool  # At the goal that the policy was told, which a swap makes another.
     moved_original: bool

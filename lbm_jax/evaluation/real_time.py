@@ -32,13 +32,13 @@ class SimulatedExecutor(ChunkExecutor):
 
     def seam_accelerations(self) -> dict[str, list[float]]:
         """For each field but the grippers, the largest second difference from each seam's start to its end."""
-        actions, found = np.array(self.wanted, np.float64), {}
+        actions = np.reshape(self.wanted, (-1, self._robot.width)).astype(np.float64)
+        found = {}
         seams = [(start, end) for start, end in self.seams if start >= 2 and end < len(actions) - 1]
         for part in (part for part in self._robot.parts if part.kind != "gripper"):
             values = actions[:, part.columns]
-            moves = {
-                part.name: values if part.is_step or part.kind == "velocity" else np.diff(values, axis=0, prepend=0)
-            }
+            changes = np.diff(values, axis=0, prepend=0) * ~part.moving_as("switch", "flag")
+            moves = {part.name: np.where(part.moving_as("step", "velocity"), values, changes)}
             if part.rotation and not part.is_step:
                 turns = geometry.to_matrix(values[:, 3:], part.rotation)
                 turned = geometry.from_matrix(turns @ np.roll(turns, 1, axis=0).swapaxes(1, 2), "rotvec")

@@ -54,6 +54,8 @@ def replay(
             scene.step(preview)
             states.append(scene.snapshot())
         rollout = scene.outcome()
+    if logged.refusal:  # It was the policy's, and no policy runs here.
+        rollout = rollout.model_copy(update={"failure": logged.failure, "refusal": logged.refusal})
     if np.shape(states) != trajectory.states.shape:
         raise LbmError(f"{folder}: the scene of {case.task} has changed since. Replay it with the code that logged it.")
     if film:

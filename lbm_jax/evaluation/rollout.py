@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
-from lbm_jax.errors import LbmError
+from lbm_jax.client.safety import check_ranges
+from lbm_jax.errors import LbmError, StateRefused
 from lbm_jax.evaluation.log import Protocol, Rollout
 from lbm_jax.evaluation.real_time import SimulatedExecutor
 from lbm_jax.evaluation.scene import Scene
@@ -45,17 +46,24 @@ class Trajectory:
 
 
 def roll_out(policy: Driver, name: str, scene: Scene, protocol: Protocol, episode: int) -> tuple[Rollout, Trajectory]:
-    """`name` is the policy's for the robot. It ends when a goal is reached, the robot falls, or time is up."""
+    """`name` is the policy's for the robot. It ends when a goal is reached, the robot falls, or time is up.
+
+    A state that the policy refuses ends it too. In real time only the first does: later the robot holds still.
+    """
     rng, executor, actions, states = scene.start(episode), None, [], []
     if protocol.in_real_time:
         timing: Any = {"speed": protocol.speed, "latency": protocol.latency or 0, "naive": protocol.naive}
         executor = SimulatedExecutor(policy, name, seed=int(rng.integers(2**31)), **timing)
     chunks = _in_real_time(executor, scene) if executor else _waiting(policy, name, scene, rng, protocol)
-    while not scene.is_over():
-        actions.append(fill_preview(next(chunks), scene.preview_steps).astype(np.float32))
-        scene.step(actions[-1])
-        states.append(scene.snapshot())
-    outcome = scene.outcome()
+    refused = {}
+    try:
+        while not scene.is_over():
+            actions.append(fill_preview(next(chunks), scene.preview_steps).astype(np.float32))
+            scene.step(actions[-1])
+            states.append(scene.snapshot())
+    except StateRefused as error:
+        refused = {"failure": "refused", "refusal": str(error)}
+    outcome = scene.outcome().model_copy(update=refused)
     if executor:
         timing = {"held_steps": executor.held_steps, "seam_accelerations": executor.seam_accelerations()}
         outcome = Rollout(**dict(outcome) | timing)
@@ -66,11 +74,15 @@ def _waiting(
     policy: Driver, name: str, scene: Scene, rng: np.random.Generator, protocol: Protocol
 ) -> Iterator[np.ndarray]:
     """Executes the start of each chunk, and the world waits for the next."""
-    steps, seen, history = 0, {}, policy.describe(name)["history_steps"]
+    described = policy.describe(name)
+    history = described["history_steps"]
+    steps = 0
+    seen = {}
     while True:
         seen[steps] = {"images": scene.images(), "state": scene.state()}
         earlier = {"history": [seen[steps - back] for back in history if back <= steps]} if history else {}
         observation = seen[steps] | {"prompt": scene.prompt()} | earlier
+        check_ranges(described.get("state", ()), observation)  # Here it fails one episode, and not a whole batch.
         chunk = policy.infer(observation, name, int(rng.integers(2**31)))["actions"]
         executed = protocol.execute_steps or max(1, len(chunk) // 2)
         if executed > len(chunk):

@@ -42,6 +42,8 @@ def write(path: Path, clips: Iterable[Clip]) -> None:
 def frames(clip: Clip) -> Iterator[Image.Image]:
     with contextlib.closing(clip.make_scene()) as scene:
         scene.start(clip.episode)
+        if not len(clip.trajectory.actions):  # Its first state was refused.
+            yield _compose(scene)
         shown = 0
         for step, preview in enumerate(clip.trajectory.actions, 1):
             scene.step(preview)

@@ -21,6 +21,7 @@ from lbm_jax.model.pretrained import hub
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.model.weights import Skeleton, Weights
 from lbm_jax.robot.codec import Codec, CodecSettings
+from lbm_jax.robot.envelope import Envelope
 from lbm_jax.robot.layout import Layout
 from lbm_jax.robot.letterbox import Bars
 from lbm_jax.robot.statistics import Statistics
@@ -78,6 +79,7 @@ class Manifest(Document):
     inherited: tuple[TrainedSource, ...] = ()  # The sources of the policies that it was fine-tuned from.
     base_embodiments: tuple[str, ...] | None = None  # What `tuning.base` drove. The first release did not record it.
     bars: dict[str, dict[str, Bars]] = pydantic.Field({})  # By embodiment and camera, where training had any.
+    envelopes: dict[str, Envelope] = pydantic.Field({})  # By embodiment. The first release did not record them.
 
     @property
     def embodiments(self) -> list[str]:
@@ -179,6 +181,8 @@ def load_bundle(path: Path) -> Bundle:
         raise _incomplete(folder / WEIGHTS_FILE, f"has no '{misfit}' of the shape that {MANIFEST_FILE} implies")
     statistics = {}
     for embodiment in manifest.layout.embodiments:
+        if (envelope := manifest.envelopes.get(embodiment.name)) and not envelope.fits(embodiment):
+            raise _incomplete(folder / MANIFEST_FILE, f"has an envelope that does not fit '{embodiment.name}'")
         state, action = (sum(field.encoded_size for field in part) for part in (embodiment.state, embodiment.action))
         shapes = {"state": (state,), "action": (embodiment.chunk_steps(manifest.codec.horizon), action)}
         for part, shape in shapes.items():

@@ -10,13 +10,15 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from lbm_jax.client.safety import check_ranges
 from lbm_jax.errors import LbmError
 from lbm_jax.model.compile_cache import keep_compiled_code
 from lbm_jax.policy import observation as checks
 from lbm_jax.policy.bundle import Bundle
-from lbm_jax.policy.description import describe
+from lbm_jax.policy.description import describe, describe_state
 from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.policy.parts import Parts
+from lbm_jax.policy.robot_file import load_robot, with_robot
 from lbm_jax.robot import geometry, letterbox
 from lbm_jax.robot.batch import Observation, Proprioception, Text
 from lbm_jax.robot.embodiment import Embodiment
@@ -47,14 +49,28 @@ class Policy:
         self._manifest, self._codec, parts = bundle.manifest, bundle.codec, parts or Parts()
         self._embed, self._sample = parts.embedder(bundle), parts.sampler(bundle, euler_steps)
         self._embodiments = self._codec.layout.names if any_robot else self._manifest.embodiments
+        self._accepted = {
+            robot.name: describe_state(self._manifest, self._codec, robot) for robot in self._codec.layout.embodiments
+        }
 
     @classmethod
-    def load(cls, run: str | os.PathLike[str], *, euler_steps: int | None = None) -> Self:
+    def load(
+        cls, run: str | os.PathLike[str], *, euler_steps: int | None = None, robot: str | os.PathLike[str] | None = None
+    ) -> Self:
         """`run` is a run or a policy: a folder, `gs://...`, `s3://...` or `hf://OWNER/NAME[@REVISION]`.
 
-        `euler_steps` replaces the policy's own number.
+        `euler_steps` replaces the policy's own number. `robot` is a robot's file, whose `limits` and `motion` apply.
         """
-        return cls(open_bundle(run), euler_steps)
+        bundle = open_bundle(run)
+        if robot is not None:
+            bundle = with_robot(bundle, load_robot(os.fspath(robot), None), os.fspath(robot))
+        return cls(bundle, euler_steps)
+
+    def accepting_any_state(self) -> Self:
+        """A copy that refuses no state for its range. It is for recorded frames, whose actions move no robot."""
+        lenient = copy.copy(self)
+        lenient._accepted = {name: [] for name in self._accepted}
+        return lenient
 
     @property
     def embodiments(self) -> list[str]:
@@ -131,6 +147,8 @@ class Policy:
             raise LbmError(f"seed is {seed!r}. Give a whole number that is not negative.")
         frames = checks.read_frames(observation, codec.settings.history).items()
         states = np.stack([checks.read_state(name, frame, spec) for name, frame in frames])
+        now, *history = (frame for _, frame in frames)
+        check_ranges(self._accepted[spec.name], {"state": now.get("state"), "history": history})
         pictures = [checks.read_images(name, frame, spec, self._camera_sets(spec)) for name, frame in frames]
         bars = self._manifest.bars.get(spec.name, {})
         for images in pictures:

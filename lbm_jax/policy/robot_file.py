@@ -25,7 +25,8 @@ def with_robot(bundle: Bundle, robot: Embodiment, file: str | None) -> Bundle:
     layout = bundle.manifest.layout
     if robot.name not in layout.names or not robot.is_same(layout.embodiment(robot.name)):
         raise LbmError(
-            f"--robot: the policy has no '{robot.name}' as in {file}. Only limits, client and gymnasium may differ."
+            f"--robot: the policy has no '{robot.name}' as in {file}. "
+            "Only limits, motion, client and gymnasium may differ."
         )
     robots = tuple(robot if each.name == robot.name else each for each in layout.embodiments)
     layout = layout.model_copy(update={"embodiments": robots})

@@ -24,6 +24,7 @@ NOT_TRAINED_ON: dict[str, Any] = {
     "description": True,
     "client": True,
     "gymnasium": True,
+    "state": {"__all__": {"limits"}},
     "action": {"__all__": {"limits", "motion"}},
 }
 
@@ -61,6 +62,15 @@ Rate = Annotated[
 ]
 
 
+class Limits(Schema):
+    """What the executor lets through, or the states that a policy accepts. For a pose, of its position."""
+
+    low: float | tuple[float, ...] | None = None
+    high: float | tuple[float, ...] | None = None
+    step: pydantic.PositiveFloat | None = None  # The largest change from one action to the next.
+    turn: pydantic.PositiveFloat | None = None  # The same for a rotation, in radians.
+
+
 class Field(Schema):
     """A named run of columns in the state."""
 
@@ -75,6 +85,7 @@ class Field(Schema):
     open: float | None = None
     closed: float | None = None
     slot: Name | None = None
+    limits: Limits | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -105,6 +116,19 @@ class Field(Schema):
             raise ValueError(f"a {self.kind} field is not a gripper. Remove 'open' and 'closed'")
         return self
 
+    @pydantic.model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        limits, size = self.limits or Limits(), 3 if self.rotation else self.size
+        low, high = (-np.inf if limits.low is None else limits.low), (np.inf if limits.high is None else limits.high)
+        for key, bound in (("low", low), ("high", high)):
+            if isinstance(bound, tuple) and len(bound) != size:
+                raise KeyProblem("limits", key, problem=f"it has {len(bound)} values. Give one, or {size}")
+        if np.greater(low, high).any():
+            raise KeyProblem("limits", "low", problem="it is above 'high'. Exchange them")
+        if limits.turn and not self.rotation:
+            raise KeyProblem("limits", "turn", problem=f"a {self.kind} field has no rotation. Use 'step'")
+        return self
+
     @property
     def stroke(self) -> float:
         """Of a gripper, from closed to open."""
@@ -114,15 +138,6 @@ class Field(Schema):
     def encoded_size(self) -> int:
         """The model sees every pose as xyz and two matrix rows, whatever the robot's own convention."""
         return 9 if self.kind == "pose" else self.size
-
-
-class Limits(Schema):
-    """What the executor lets through. A pose's range and step are those of its position."""
-
-    low: float | tuple[float, ...] | None = None
-    high: float | tuple[float, ...] | None = None
-    step: pydantic.PositiveFloat | None = None  # The largest change from one action to the next.
-    turn: pydantic.PositiveFloat | None = None  # The same for a rotation, in radians.
 
 
 class ClientKeys(Schema):
@@ -139,7 +154,6 @@ class ActionField(Field):
     relative_to: Name | None = None
     hold: Name | None = None
     motion: Motion | tuple[Motion, ...] | None = None
-    limits: Limits | None = None
 
     @pydantic.model_validator(mode="after")
     def _check_motion(self) -> Self:
@@ -149,23 +163,23 @@ class ActionField(Field):
             raise KeyProblem("motion", problem=f"it has {len(self.motion)} values. Give one, or {self.size}")
         return self
 
-    @pydantic.model_validator(mode="after")
-    def _check_limits(self) -> Self:
-        limits, size = self.limits or Limits(), 3 if self.rotation else self.size
-        low, high = (-np.inf if limits.low is None else limits.low), (np.inf if limits.high is None else limits.high)
-        for key, bound in (("low", low), ("high", high)):
-            if isinstance(bound, tuple) and len(bound) != size:
-                raise KeyProblem("limits", key, problem=f"it has {len(bound)} values. Give one, or {size}")
-        if np.greater(low, high).any():
-            raise KeyProblem("limits", "low", problem="it is above 'high'. Exchange them")
-        if limits.turn and not self.rotation:
-            raise KeyProblem("limits", "turn", problem=f"a {self.kind} field has no rotation. Use 'step'")
-        return self
-
     @property
     def holds_by(self) -> str:
         """How the field holds still: `zero`, `last` (repeat the last command), or a state field's name."""
-        return self.hold or ("zero" if self.kind in ("delta_pose", "velocity") else "last")
+        adds_up = self.kind in ("delta_pose", "velocity") or self.motion in ("step", "velocity")
+        return self.hold or ("zero" if adds_up else "last")
+
+    @property
+    def declared_motions(self) -> list[Motion | None]:
+        """How each column moves the robot, as far as the field says. A vector with no more to it does not say."""
+        if self.motion:
+            return list(self.motion) if isinstance(self.motion, tuple) else [self.motion] * self.size
+        of_kind: dict[Kind, Motion] = {"delta_pose": "step", "velocity": "velocity", "gripper": "switch"}
+        if self.hold == "zero" and self.kind in ("joints", "vector"):
+            return ["step"] * self.size
+        if self.kind == "vector" and not (self.hold or self.relative_to):
+            return [None] * self.size
+        return [of_kind.get(self.kind, "target")] * self.size
 
 
 class Embodiment(Document):
@@ -197,6 +211,9 @@ class Embodiment(Document):
                         raise KeyProblem(owner, key, name, problem=problem)
         if self.gymnasium and (missing := [name for name in state if name not in self.gymnasium.state]):
             raise KeyProblem("gymnasium", "state", problem=f"'{missing[0]}' is missing. Add its key or slice")
+        for each in self.state:
+            if each.limits and (each.limits.step or each.limits.turn):
+                raise KeyProblem("state", each.name, "limits", problem="a state has only 'low' and 'high'. Use those")
         for field in self.action:
             if field.relative_to:
                 self._check_anchor(field, field.relative_to)
@@ -247,7 +264,9 @@ class Embodiment(Document):
             "rate_hz": self.rate_hz,
             "state": [field.model_dump(mode="json", exclude_none=True) for field in self.state],
             "action": [
-                each.model_dump(mode="json", exclude_none=True) | {"hold": each.holds_by} for each in self.action
+                each.model_dump(mode="json", exclude_none=True)
+                | {"hold": each.holds_by, "motion": each.declared_motions}
+                for each in self.action
             ],
         }
 

@@ -85,6 +85,7 @@ class _Evidence:
         self._runs = np.cumsum(np.diff(runs, prepend=runs[:1]) != 0)
         self._half = self._runs % 2 == 1 if self._runs[-1] else np.arange(len(runs)) >= len(runs) // 2
         self.drives = [_Drive()] * actions.shape[1]
+        self._chance = 4 / np.sqrt(len(runs))  # A correlation that so few frames may reach in both halves by luck.
         self._followed: dict[int, int] = {}
         self._by_changes = self._by_positions = np.zeros(actions.shape[1])
         if state.shape[1] and len(now := self._frames(0, 1)) >= _MIN_PAIRS:
@@ -115,7 +116,7 @@ class _Evidence:
             return Reading(None if may_drive else "switch")
         if column in self._followed:
             return self._read_followed(column)
-        if drive.repeated > 0.55 or self._by_changes[column] > 0.4:
+        if drive.repeated > max(0.55, self._chance) or self._by_changes[column] > 0.4:
             return Reading("step")
         if self._is_flag(values):
             return Reading("flag", rest=float(np.median(values)))

@@ -5,6 +5,7 @@ from jaxtyping import Bool, Float
 
 from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import Embodiment, Field
+from lbm_jax.robot.envelope import Envelope, motions_of, rests_of
 
 
 def represent_state(
@@ -50,21 +51,29 @@ def hold_after_end(
     actions: Float[np.ndarray, "batch time action"],
     recorded: Bool[np.ndarray, "batch time"],
     last_state: Float[np.ndarray, "batch state"],
+    envelope: Envelope | None = None,
 ) -> Float[np.ndarray, "batch time action"]:
     """Replaces the steps past an episode's end by holding still. Each row starts with a recorded step."""
-    hold = hold_still(embodiment, actions[np.arange(len(actions)), recorded.sum(axis=1) - 1], last_state)
+    hold = hold_still(embodiment, actions[np.arange(len(actions)), recorded.sum(axis=1) - 1], last_state, envelope)
     return np.where(recorded[..., None], actions, hold[:, None])
 
 
 def hold_still(
-    embodiment: Embodiment, last_action: Float[np.ndarray, "batch action"], state: Float[np.ndarray, "batch state"]
+    embodiment: Embodiment,
+    last_action: Float[np.ndarray, "batch action"],
+    state: Float[np.ndarray, "batch state"],
+    envelope: Envelope | None = None,
 ) -> Float[np.ndarray, "batch action"]:
-    hold, columns = last_action.copy(), embodiment.action_columns
+    """The action that moves nothing. `envelope` says how the columns move where the embodiment does not."""
+    hold = last_action.copy()
     for field in embodiment.action:
-        if field.holds_by == "zero":
-            hold[:, columns[field.name]] = geometry.no_motion(field.size, field.rotation)
-        elif field.holds_by != "last":
-            hold[:, columns[field.name]] = state[:, embodiment.state_columns[field.holds_by]]
+        columns = embodiment.action_columns[field.name]
+        moves = envelope.action[field.name] if envelope else None
+        if field.holds_by not in ("zero", "last"):
+            kept = [each == "switch" and field.kind != "gripper" for each in motions_of(field, moves)]
+            hold[:, columns] = np.where(kept, hold[:, columns], state[:, embodiment.state_columns[field.holds_by]])
+        rests = rests_of(field, moves)
+        hold[:, columns] = np.where(np.isnan(rests), hold[:, columns], rests)
     return hold
 
 
@@ -74,13 +83,13 @@ def interpolate_actions(
     after: Float[np.ndarray, "batch time action"],
     fraction: Float[np.ndarray, " time"],
 ) -> Float[np.ndarray, "batch time action"]:
-    """For actions that are not steps. Rotations take the shortest way, and a gripper keeps its earlier command."""
+    """For actions that are not steps. Rotations take the shortest way, and a switch keeps its earlier command."""
     share = fraction[:, None].astype(before.dtype)
     between = before + share * (after - before)
     for field in embodiment.action:
         columns = embodiment.action_columns[field.name]
-        if field.kind == "gripper":
-            between[..., columns] = before[..., columns]
+        if any(jumps := [each in ("switch", "flag") for each in field.declared_motions]):
+            between[..., columns] = np.where(jumps, before[..., columns], between[..., columns])
         elif field.rotation:
             ends = before[..., columns], after[..., columns]
             between[..., columns] = geometry.interpolate_poses(*ends, share, field.rotation)

@@ -21,6 +21,7 @@ from lbm_jax.model.pretrained.text_encoder import TextEncoder
 from lbm_jax.policy.bundle import Bundle, Manifest, TextEncoderReference, TrainedSource
 from lbm_jax.progress import notice
 from lbm_jax.robot.codec import Codec, CodecSettings
+from lbm_jax.robot.envelope import Envelope
 from lbm_jax.robot.letterbox import Bars, find_bars
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.finetuning.tuning import Tuning
@@ -170,8 +171,17 @@ def _describe(
         mixture=config.mixture,
         sources=tuple(sources),
         step=0,
+        envelopes=_envelopes(mixture),
         bars={name: _find_bars(mixture, name) for name in names if name in {each.embodiment for each in sources}},
     )
+
+
+def _envelopes(mixture: Mixture) -> dict[str, Envelope]:
+    found: dict[str, Envelope] = {}
+    for source in mixture.sources:
+        name = source.embodiment.name
+        found[name] = found[name].merged(source.envelope) if name in found else source.envelope
+    return found
 
 
 def _find_bars(mixture: Mixture, embodiment: str) -> dict[str, Bars]:

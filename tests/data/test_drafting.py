@@ -6,20 +6,11 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from lbm_jax import EpisodeWriter, LbmError
+from lbm_jax import LbmError
 from lbm_jax.cli.main import main
 from lbm_jax.data.frames import open_source
 from lbm_jax.robot.embodiment import load_embodiment
-
-
-def write(folder, episodes, rate_hz=None, **names):
-    with EpisodeWriter(folder) as writer:
-        for episode in episodes:
-            writer.add(episode)
-    columns = {key.replace("state", "observation/state"): each for key, each in names.items()}
-    note = {"format": "x", "origin": "x", "images": "png", "rate_hz": rate_hz, "column_names": columns}
-    (folder / "lbm_import.json").write_text(json.dumps(note))
-    return folder
+from tests.support.recordings import trailing, wander, write_numbers
 
 
 def draft(dataset, out, *flags):
@@ -38,17 +29,7 @@ def numbers_of(folder, out):
     keys = {"action": "action", "observation/state": "observation.state"}
     episodes = [{key: np.array(table[name].to_pylist()) for key, name in keys.items()} for table in tables]
     names = {key.split("/")[-1]: np.ravel(info["features"][name]["names"]).tolist() for key, name in keys.items()}
-    return write(out, episodes, info["fps"], **names)
-
-
-def wander(rng, columns, steps=60):
-    """Smooth paths that differ in every episode."""
-    time = np.arange(steps)[:, None, None]
-    return np.sin(time * rng.uniform(0.05, 0.3, (columns, 3)) + rng.uniform(0, 7, (columns, 3))).mean(axis=-1)
-
-
-def trailing(targets):
-    return np.vstack([targets[:1], targets[:-1]])
+    return write_numbers(out, episodes, info["fps"], **names)
 
 
 def test_a_humanoids_named_joints_become_arms_and_hands_and_a_hold_keeps_the_grasp(rlds_root, tmp_path):
@@ -95,12 +76,12 @@ def test_bridge_takes_its_fields_and_rate_from_the_built_in_source_even_in_a_ren
 def test_a_rate_that_nothing_gives_is_required(tmp_path, capsys):
     rng = np.random.default_rng(0)
     episodes = [{"action": (path := wander(rng, 2)), "observation/state": trailing(path)} for _ in range(3)]
-    folder = write(tmp_path / "bridge_dataset", episodes)  # A built-in source has the name, and other features.
+    folder = write_numbers(tmp_path / "bridge_dataset", episodes)  # A built-in source has the name, and other features.
     with pytest.raises(LbmError, match=r"robot.yaml, line \d+: embodiment.rate_hz: it is empty. Put in the steps"):
         draft(folder, tmp_path / "robot.yaml")
     assert "fill in rate_hz" in capsys.readouterr().out
     assert draft(folder, tmp_path / "given.yaml", "--rate=12.5").embodiment.rate_hz == 12.5
-    noted = write(tmp_path / "noted", episodes, 30)
+    noted = write_numbers(tmp_path / "noted", episodes, 30)
     for dataset, rate in ((folder, "0"), (folder, "nan"), (noted, "10")):
         assert main(["init", str(dataset), f"--out={tmp_path / 'none.yaml'}", f"--rate={rate}"]) == 2
 
@@ -112,7 +93,7 @@ def test_a_target_is_relative_to_just_the_columns_that_follow_it(tmp_path, extra
     episodes = [
         {"action": each[:, :2], "observation/state": trailing(each[:, :5]), extra: each[:, 5:]} for each in paths
     ]
-    robot = draft(write(tmp_path / "pusher", episodes, 10), tmp_path / "robot.yaml").embodiment
+    robot = draft(write_numbers(tmp_path / "pusher", episodes, 10), tmp_path / "robot.yaml").embodiment
     assert summary(robot.action) == [("action", "vector", 2, "state", "state")]
     assert sorted(each.size for each in robot.state) == sorted(sizes)
 
@@ -136,7 +117,9 @@ SO100 = ["shoulder_pan.pos", "shoulder_lift.pos", "elbow_flex.pos", "wrist_flex.
 def test_the_usual_names_give_fields(tmp_path, names, fields):
     rng = np.random.default_rng(0)
     episodes = [{"action": (path := wander(rng, len(names))), "observation/state": trailing(path)} for _ in range(3)]
-    robot = draft(write(tmp_path / "arm", episodes, 30, action=names, state=names), tmp_path / "robot.yaml").embodiment
+    robot = draft(
+        write_numbers(tmp_path / "arm", episodes, 30, action=names, state=names), tmp_path / "robot.yaml"
+    ).embodiment
     for part in (robot.state, robot.action):
         assert " ".join(f"{each.name}:{each.kind}" for each in part) == fields
     assert all(each.relative_to == each.name for each in robot.action if each.kind != "gripper")

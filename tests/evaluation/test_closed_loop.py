@@ -125,6 +125,23 @@ def test_an_action_that_is_no_number_ends_the_episode(toy_run, tmp_path, lbm, mo
     assert [each["failures"] for each in results] == [{"unstable": 2}] * 2
 
 
+@pytest.mark.parametrize("flags", [[], ["--latency=0.3"]])
+def test_a_refused_state_fails_its_episode_and_no_other(toy_run, tmp_path, lbm, monkeypatch, flags):
+    state = GymnasiumScene.state
+
+    def in_millimetres(scene):
+        return {name: values * (1000 if scene._episode == 0 else 1) for name, values in state(scene).items()}
+
+    monkeypatch.setattr(GymnasiumScene, "state", in_millimetres)
+    robot = robot_file(tmp_path)
+    (result,) = lbm("eval", toy_run, robot, "--task=none", "--episodes=3", "--workers=1", "--out=log", *flags)[
+        "results"
+    ]
+    assert result["failures"] == {"refused": 1, "timeout": 2}
+    assert "['hand'] is far from the training data" in read_log(tmp_path / "log").cases[0].rollouts[0].refusal
+    assert lbm("replay", "log", robot, "--episode=0")["reproduced"]
+
+
 def test_a_dead_worker_ends_the_evaluation(toy_run, tmp_path, lbm):
     robot = robot_file(tmp_path, kwargs={"dies": True})
     assert "worker died" in lbm("eval", toy_run, robot, "--episodes=2", "--workers=2", "--out=log", status=1)

@@ -68,6 +68,7 @@ def test_adding_a_wide_robot_with_new_cameras_changes_no_other(untrained, old_ac
         np.testing.assert_allclose(found, old_actions[name], atol=1e-6, rtol=0)
     policy = Policy.load(untrained)
     assert policy.embodiments == ["arm", "rover", "octopus"]
+    assert all(policy.describe(name)["action"][0]["default_limits"] for name in policy.embodiments)
     assert policy.infer(policy.example_observation())["actions"].shape == (6, 100)
 
 

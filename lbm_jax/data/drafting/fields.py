@@ -266,7 +266,7 @@ def _identify_action(
         field = field if field["kind"] == "pose" else field | {"motion": "target"}
         shown = "targets"
     elif reading.motion == "constant":
-        field = field if field["kind"] == "pose" else plain
+        field = field if field["kind"] == "pose" else plain | {"motion": "constant"}
         shown = "it never changes"
     else:
         field = plain

@@ -57,8 +57,11 @@ class Tuning:
         )
         # With another image size or history, the same weights give the other robots other actions.
         same_inputs = self.start and trained.codec == before.codec
+        earlier = before.envelopes if self.start else {}
+        widened = {name: each.merged(earlier[name]) for name, each in trained.envelopes.items() if name in earlier}
         return trained.model_copy(
             update={
+                "envelopes": earlier | trained.envelopes | widened,
                 "text_encoder": before.text_encoder,
                 "default_embodiment": trained.sources[0].embodiment,
                 "tuning": reference,

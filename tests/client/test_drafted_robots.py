@@ -1,0 +1,164 @@
+"""Made-up robots with every kind of action, from their recordings through `lbm init` to the executor."""
+
+import dataclasses
+import tempfile
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from lbm_jax import LbmError
+from lbm_jax.data.drafting.draft import write_draft
+from lbm_jax.data.frames import open_source
+from lbm_jax.evaluation.real_time import SimulatedExecutor
+from lbm_jax.policy.description import describe_actions
+from tests.support import toys
+from tests.support.recordings import wander, write_numbers
+
+RATE_HZ = 10
+STEPS = 80
+# Each kind's column names in the action and in the state.
+KINDS = {
+    "target": (["left_shoulder", "left_elbow"],) * 2,
+    "pose": (["x", "y", "z", "roll", "pitch", "yaw"],) * 2,
+    "step": (["right_shoulder", "right_elbow"],) * 2,
+    "pose_step": (
+        [f"right_{each}" for each in ("dx", "dy", "dz", "droll", "dpitch", "dyaw")],
+        [f"right_{each}" for each in ("x", "y", "z", "roll", "pitch", "yaw")],
+    ),
+    "velocity": (["base_vx", "base_vy"], ["base_x", "base_y"]),
+    "gripper": (["gripper"],) * 2,
+    "flag": (["shutter"], ["photos"]),
+    "constant": (["neck"],) * 2,
+}
+
+
+@dataclasses.dataclass
+class Limb:
+    """Some columns of a robot, and the physics that they drive."""
+
+    kind: str
+    place: np.ndarray
+
+    def commands(self, rng):
+        size = len(self.place)
+        time = np.arange(STEPS)[:, None]
+        if self.kind == "gripper":
+            return 1.0 * (np.abs(time - rng.integers(25, 35)) > 15) * 2 - 1
+        if self.kind == "flag":
+            return 1.0 * (time % 9 == rng.integers(9))
+        if self.kind == "constant":
+            return np.full((STEPS, 1), 0.7)
+        return {"target": 1, "pose": 0.5, "velocity": 1}.get(self.kind, 0.05) * wander(rng, size, STEPS)
+
+    def do(self, command):
+        if self.kind in ("step", "pose_step", "velocity"):
+            self.place = self.place + command / (RATE_HZ if self.kind == "velocity" else 1)
+        else:
+            self.place = self.place + np.round(command) if self.kind == "flag" else command
+
+
+class Robot:
+    def __init__(self, kinds, rng):
+        self.limbs = [Limb(kind, np.zeros(len(KINDS[kind][0]))) for kind in kinds]
+        plans = [limb.commands(rng) for limb in self.limbs]
+        self.plan = np.hstack(plans)
+        for limb, plan in zip(self.limbs, plans, strict=True):
+            limb.place = plan[0] if limb.kind in ("target", "pose", "gripper", "constant") else limb.place + 0.3
+        self.steps = 0
+
+    @property
+    def place(self):
+        return np.concatenate([limb.place for limb in self.limbs])
+
+    def do(self, action):
+        ends = np.cumsum([len(limb.place) for limb in self.limbs])
+        for limb, command in zip(self.limbs, np.split(action, ends[:-1]), strict=True):
+            limb.do(command)
+
+
+def drafted(folder, kinds, form, seed):
+    """A source of `named` or `unnamed` columns as `lbm init` drafts it, or of one `plain` vector."""
+    episodes = []
+    for episode in range(6):
+        robot = Robot(kinds, np.random.default_rng([seed, episode]))
+        places = [(robot.place, robot.do(action))[0] for action in robot.plan]
+        episodes.append({"action": robot.plan, "observation/state": np.array(places)})
+    names = {part: [name for kind in kinds for name in KINDS[kind][n]] for n, part in enumerate(("action", "state"))}
+    write_numbers(folder / "data", episodes, RATE_HZ, **names if form == "named" else {})
+    if form in ("named", "unnamed"):
+        write_draft(folder / "data", folder / "robot.yaml")
+    else:
+        field = {"name": "all", "kind": "vector", "size": len(names["action"])}
+        action = field | ({"hold": "zero"} if form == "hold: zero" else {})
+        robot = {"name": "plain", "rate_hz": RATE_HZ, "state": [field], "action": [action]}
+        keys = {"dataset": "./data", "state": "observation/state", "action": "action"}
+        toys.write_yaml(folder / "robot.yaml", {"embodiment": robot} | keys)
+    return open_source(folder / "robot.yaml")
+
+
+def drive(source, robot, steps, *, speed=1, fails_after=STEPS):
+    """Its policy plays the robot's plan. Returns the robot's place after each step, and whether it was held."""
+    described = source.embodiment.describe() | {"chunk_steps": 16, "history_steps": []}
+    described["action"] = describe_actions(source.embodiment, source.envelope)
+
+    def infer(observation, name, seed, prefix):
+        if robot.steps > fails_after:
+            raise LbmError("the server is gone")
+        return {"actions": robot.plan[round(robot.steps * speed) :][:16]}
+
+    policy = types.SimpleNamespace(describe=lambda name: described, infer=infer)
+    executor = SimulatedExecutor(policy, "", speed=speed, latency=0, naive=False, seed=0)
+    places, held = [], []
+    for robot.steps in range(steps):
+        state = {name: robot.place[columns] for name, columns in source.embodiment.state_columns.items()}
+        robot.do(executor.step({"state": state}))
+        assert not executor.limited
+        places.append(robot.place)
+        held.append(bool(executor.holding))
+    return np.array(places), np.array(held)
+
+
+@settings(max_examples=25)
+@given(
+    kinds=st.lists(st.sampled_from(list(KINDS)), min_size=1, unique=True),
+    form=st.sampled_from(["named", "unnamed", "plain"]),
+    seed=st.integers(0, 1000),
+    fails_after=st.integers(0, 40),
+)
+@example(list(KINDS), "named", 0, 20)
+@example(list(KINDS), "unnamed", 0, 20)
+@example(list(KINDS), "plain", 0, 20)
+@example(["pose_step", "gripper"], "hold: zero", 0, 20)
+def test_a_hold_moves_nothing(kinds, form, seed, fails_after):
+    with tempfile.TemporaryDirectory() as folder:
+        source = drafted(Path(folder), kinds, form, seed)
+        robot = Robot(kinds, np.random.default_rng([seed, 1]))
+        places, held = drive(source, robot, 60, fails_after=fails_after)
+        before = held.argmax() - 1
+        assert 0 < before < 50
+        assert np.abs(places[before:] - places[before]).max() < 1e-5
+
+        # Training holds still after an episode's end in the same way.
+        robot = Robot(kinds, np.random.default_rng([seed, 0]))
+        chunk = source.chunks(np.array([0]), STEPS + 5).actions[0]
+        places = np.array([(robot.do(action), robot.place)[1] for action in chunk])
+        assert np.abs(places[STEPS:] - places[STEPS]).max() < 1e-5
+
+
+@pytest.mark.parametrize("form", ["named", "unnamed", "plain"])
+@pytest.mark.parametrize("speed", [1, 2])
+def test_any_speed_and_the_smoothing_keep_each_step_flag_and_grip(tmp_path, form, speed):
+    kinds = ["flag", "gripper", "step", "velocity", "target"]
+    source = drafted(tmp_path, kinds, form, 0)
+    robot, expected = (Robot(kinds, np.random.default_rng([0, 1])) for _ in range(2))
+    places, held = drive(source, robot, 60 // speed, speed=speed)
+    for action in expected.plan[:60]:
+        expected.do(action)
+    assert not held.any()
+    assert set(places[:, 1]) == {-1, 1}
+    np.testing.assert_allclose(robot.place[:6], expected.place[:6], atol=1e-5)
+    np.testing.assert_allclose(robot.place[6:], expected.place[6:], atol=0.02)
