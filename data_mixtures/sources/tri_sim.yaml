@@ -4,7 +4,7 @@ checked: documentation
 embodiment: ramen
 dataset: tri_sim
 rate_hz: 10
-# The four that both stations have. A camera that a station lacks is imported as black.
+# The four that both stations have. A camera that a station lacks is imported as black, which training takes for absent.
 cameras:
   scene_left: observation/scene_left
   scene_right: observation/scene_right

@@ -24,7 +24,7 @@ class Access:
     drop: frozenset[str] = frozenset()  # Sources and nested mixtures.
     drop_missing: bool = False
     unreviewed: bool = False  # Apply no review, to show what it is about.
-    stored: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)  # The sources of a resumed run.
+    stored: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)  # The keys that a run had.
 
     def only(self, sources: Collection[str]) -> "Access":
         """For a mixture of just these, all of which are needed."""
@@ -38,7 +38,8 @@ class Access:
             return spec
         is_built_in = builtin.reference("source", path) == path.stem
         kept = {*SOURCE_KEYS, *_SAMPLING_KEYS} if is_built_in else set(SOURCE_KEYS) - spec.model_fields_set
-        return validate(path, SourceSpec, dict(spec) | {key: self.stored[path.stem].get(key) for key in kept})
+        stored = {key: value for key, value in self.stored[path.stem].items() if key in kept}
+        return validate(path, SourceSpec, dict(spec) | stored)
 
     def flags(self) -> list[str]:
         """As a command takes it, from any working directory."""

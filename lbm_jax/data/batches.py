@@ -170,12 +170,12 @@ class Batches:
         remembers: Bool[np.ndarray, " batch"],
     ) -> tuple[Proprioception, list[list[dict[str, StoredPicture]]]]:
         """Each sample's states and pictures: now, and then ever earlier."""
-        name, pictures = source.embodiment.name, [[now] for now in source.pictures(frames)]
+        name, pictures = source.embodiment.name, [[now] for now in source.real_images(frames)]
         if self._frames == 1:
             return self._codec.encode_state(name, state[:, None]), pictures
         history = source.history(frames, self._codec.history_steps(name))
         known = history.known & remembers[:, None]
-        for (row, age), seen in zip(np.ndindex(known.shape), source.pictures(history.frames.ravel()), strict=True):
+        for (row, age), seen in zip(np.ndindex(known.shape), source.real_images(history.frames.ravel()), strict=True):
             pictures[row].append(seen if known[row, age] else {})
         states = np.concatenate([state[:, None], history.states], axis=1)
         return self._codec.encode_state(name, states, np.pad(known, ((0, 0), (1, 0)), constant_values=True)), pictures

@@ -42,12 +42,17 @@ class Filters:
         key = [self._columns.key, self._spec.model_dump(include=keys), self._excluded, self._spec.drop_idle and motion]
         return key + self.review.cuts
 
+    @property
+    def excluded_numbers(self) -> list[int]:
+        return [int(entry) for entry in self._excluded if _is_number(entry)]
+
     def not_excluded(self) -> Bool[np.ndarray, " episodes"]:
         index, split = self._index, self._index.split
         episodes = np.arange(len(index.episode_starts) - 1)
-        numbers = [int(entry) for entry in self._excluded if _is_number(entry)]
-        if beyond := [number for number in numbers if number >= split.listed]:
-            raise LbmError(f"{self._path}: exclude: the episodes are 0 to {split.listed - 1}. Remove {beyond[0]}.")
+        numbers = self.excluded_numbers
+        count = split.listed + split.awaited
+        if beyond := [number for number in numbers if number >= count]:
+            raise LbmError(f"{self._path}: exclude: the episodes are 0 to {count - 1}. Remove {beyond[0]}.")
         excluded = index.in_split(episodes, self._spec.split) & np.isin(index.episode_numbers(episodes), numbers)
         names = {entry for entry in self._excluded if not _is_number(entry)}
         unknown = set(names)
@@ -56,7 +61,7 @@ class Filters:
                 texts = index.texts(key)
                 excluded |= np.array([text in names for text in texts])[index.column(key)]
                 unknown -= set(texts)
-        if unknown and not split.missing:
+        if unknown and not (split.missing or split.awaited):
             raise LbmError(
                 f"{self._path}: exclude: no episode has the text '{min(unknown)}'. Give its number, or the whole of "
                 "one of its own text features, such as its file path."

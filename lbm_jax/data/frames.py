@@ -18,11 +18,12 @@ from lbm_jax.data.filters import Filters
 from lbm_jax.data.index import Index
 from lbm_jax.data.language import Instructions, with_coded_text
 from lbm_jax.data.metadata import Feature, Split, read_dataset
-from lbm_jax.data.provenance import read_import_note, read_recording
+from lbm_jax.data.placeholders import Placeholders
+from lbm_jax.data.provenance import origin_ids, read_import_note, read_recording
 from lbm_jax.data.repairs import repaired, summarise_repairs
 from lbm_jax.data.review import Review
 from lbm_jax.data.review_file import Decision, applied_decisions, review_path
-from lbm_jax.data.selection import Selection, Subset, is_held_out
+from lbm_jax.data.selection import Selection, Subset
 from lbm_jax.data.source import SourceSpec
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files.documents import Key
@@ -32,6 +33,8 @@ from lbm_jax.robot.embodiment import Embodiment
 from lbm_jax.robot.envelope import Envelope
 
 _RATE_TOLERANCE = 0.02
+_NAMED_EPISODES = 8
+_CAMERA_SAMPLE = 20_000
 
 
 class Chunks(NamedTuple):
@@ -74,6 +77,8 @@ class PlannedSource:
         _compare(path, "episodes", spec.expect.episodes, sum(each.listed for each in dataset.splits.values()))
         if split.missing:
             notice(f"{path.stem}: using {len(split.shards)} of the {len(split.shards) + len(split.missing)} shards.")
+        if split.awaited:
+            notice(f"{path.stem}: using {split.listed} of the import's {split.listed + split.awaited} episodes.")
         if not split.shards:
             raise LbmError(f"{path}: split: '{spec.split}' of {split.folder} has no episodes here. Name another split.")
         if spec.held_out_split:
@@ -158,11 +163,36 @@ class Source:
                 f"Warning: {path}: {self.repairs.example}. Such wild values ({self.repairs.total:,} in all) are "
                 "replaced by the reading before them. If they are real, set keep_wild_values: true."
             )
-        if not self.frame_count("held_out") and (is_held_out(self.index, spec) & ~self.review.accepted()).any():
+        if not self.frame_count("held_out") and (self.selection.sides.held_out & ~self.review.accepted()).any():
             notice(f"Warning: {path}: held_out: the review leaves no held-out episode. To evaluate, hold out more.")
-        if not (planned.split.missing or self.review.cuts):
+        if copies := int(self.selection.sides.unused.sum()):
+            notice(f"{self.name}: '{spec.split}' and '{spec.held_out_split}' overlap, so {copies:,} copies are unused.")
+        if not (planned.split.missing or planned.split.awaited or self.review.cuts or copies):
             kept = self.episode_count("training") + (0 if spec.held_out_split else self.episode_count("held_out"))
             _compare(path, "kept_episodes", spec.expect.kept_episodes, kept)
+        if (excluded := self.filters.excluded_numbers) and self._origin_ids:
+            notice(f"{self.name}: exclude leaves out {self.name_episodes(excluded)}.")
+
+    @functools.cached_property
+    def _origin_ids(self) -> list[str]:
+        return origin_ids(self.index.split.folder, self.spec.split)
+
+    def origin_id(self, number: int) -> str | None:
+        """Returns what an import's origin calls an episode of the source's split, unless the numbers are the same."""
+        return self._origin_ids[number] if number < len(self._origin_ids) else None
+
+    def name_episodes(self, numbers: Sequence[int]) -> str:
+        """Words episodes of the source's split for a message, each with its origin's id."""
+        ids = {number: self.origin_id(number) for number in numbers[:_NAMED_EPISODES]}
+        names = [f"{number} (origin {each})" if each else str(number) for number, each in ids.items()]
+        more = f" and {len(numbers) - _NAMED_EPISODES:,} more" if len(numbers) > _NAMED_EPISODES else ""
+        return f"episode{'s' * (len(numbers) > 1)} {', '.join(names)}{more}"
+
+    def name_episode(self, episode: int) -> str:
+        """Words an episode of the index, which may be in the held-out split."""
+        number = int(self.index.episode_numbers(np.array(episode)))
+        split = self.index.split.shards[int(self.index.shard_of(np.array(episode)))].split
+        return self.name_episodes([number]) if split == self.spec.split else f"episode {number} of the split '{split}'"
 
     @functools.cached_property
     def envelope(self) -> Envelope:
@@ -231,6 +261,26 @@ class Source:
         }
         return [{camera: each[row] for camera, each in cameras.items()} for row in range(len(frames))]
 
+    @functools.cached_property
+    def placeholders(self) -> Placeholders:
+        cameras = self.spec.cameras if self.spec.mask_black else {}
+        return Placeholders(self.index, {camera: stored.key for camera, stored in cameras.items()})
+
+    def real_images(self, frames: Int[np.ndarray, " batch"]) -> list[dict[str, StoredPicture]]:
+        """Returns each frame's images as the model gets them: without the placeholders of absent cameras."""
+        images = self.pictures(frames)
+        for camera in self.placeholders.cameras:
+            for row in np.flatnonzero(self.placeholders.absent(camera, frames)):
+                del images[row][camera]
+        return images
+
+    def camera_sets(self) -> tuple[tuple[str, ...], ...]:
+        """Lists the sets of cameras that training frames commonly have."""
+        if not self.placeholders.cameras:
+            return (tuple(self.spec.cameras),)
+        frames = self.selection.draw("training", _CAMERA_SAMPLE, np.random.default_rng(0), None)
+        return self.placeholders.camera_sets(frames)
+
     def name_frame(self, frame: int) -> dict[str, str | int]:
         """As `exclude` and `open_dataset` count episodes."""
         episode = self.index.episode_of(np.array(frame))
@@ -241,14 +291,9 @@ class Source:
         self, episodes: Int[np.ndarray, " batch"], values: Float[np.ndarray, "batch steps size"]
     ) -> Float[np.ndarray, "batch steps size"]:
         if not (finite := np.isfinite(values).all(axis=(1, 2))).all():
-            episode = episodes[~finite][0]
-            number, split = (
-                self.index.episode_numbers(episode),
-                self.index.split.shards[self.index.shard_of(episode)].split,
-            )
             raise LbmError(
-                f"{self.path}: episode {number} of {self.index.split.folder} has NaN or infinity in its state or "
-                f"action (split '{split}'). Add it to 'exclude'; `lbm data check` lists all such episodes."
+                f"{self.path}: {self.name_episode(episodes[~finite][0])} of {self.index.split.folder} has NaN or "
+                "infinity in its state or action. Add it to 'exclude'; `lbm data check` lists all such episodes."
             )
         return values
 

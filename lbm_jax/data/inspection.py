@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from lbm_jax.data import indexing
-from lbm_jax.data.metadata import Feature, Split, missing_shards, read_dataset
+from lbm_jax.data.metadata import Feature, Split, incompleteness, read_dataset
 from lbm_jax.data.review_file import own_decisions
 from lbm_jax.errors import LbmError
 from lbm_jax.files.paths import Location
@@ -16,7 +16,7 @@ def inspect_dataset(path: Location, *, partial: bool = False, quick: bool = Fals
     """Reading the shards also indexes them, so training will not read them again. `quick` reads none."""
     dataset = read_dataset(path)
     splits = dataset.splits.values()
-    errors = [missing_shards(split) for split in splits if split.missing and not partial]
+    errors = [] if partial else list(filter(None, map(incompleteness, splits)))
     if not quick and not errors:
         errors = [error for split in splits for error in indexing.index_shards(split)]
     if errors:

@@ -14,6 +14,7 @@ from google.protobuf import json_format
 from tensorflow_datasets.core import naming
 from tensorflow_datasets.core.proto import dataset_info_pb2
 
+from lbm_jax.data.provenance import IMPORT_FILE, IMPORT_SPLIT, RESIZE_FILE, read_import_note
 from lbm_jax.data.records import Record, RecordFile, damaged
 from lbm_jax.data.tfrecord import TfRecordFile
 from lbm_jax.errors import LbmError, suggest
@@ -92,6 +93,7 @@ class Split:
     episode_features: dict[str, Feature]
     listed: int = 0  # Episodes, with those of the missing shards.
     missing: tuple[Location, ...] = ()
+    awaited: int = 0  # Episodes that an import set out to write, and has not.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,16 +109,26 @@ class Dataset:
     def split(self, name: str, *, partial: bool = False) -> Split:
         if name not in self.splits:
             raise LbmError(f"{self.folder / INFO_FILE} has no split '{name}'. {suggest(name, self.splits)}")
-        if self.splits[name].missing and not partial:
-            raise missing_shards(self.splits[name])
+        if not partial and (error := incompleteness(self.splits[name])):
+            raise error
         return self.splits[name]
 
 
-def missing_shards(split: Split) -> LbmError:
-    others = f", with {len(split.missing) - 1} more" if split.missing[1:] else ""
-    return LbmError(
-        f"The shard {split.missing[0]} is missing{others}. Download it, or pass --partial to use those present."
-    )
+def incompleteness(split: Split) -> LbmError | None:
+    """Returns the error for a split that a download, an import or a resize has not finished."""
+    if split.missing:
+        others = f", with {len(split.missing) - 1} more" if split.missing[1:] else ""
+        is_copy = storage.has_file(split.folder, RESIZE_FILE)
+        remedy = "Finish this copy by repeating its `lbm data resize`" if is_copy else "Download it"
+        return LbmError(
+            f"The shard {split.missing[0]} is missing{others}. {remedy}, or pass --partial to use those present."
+        )
+    if split.awaited:
+        return LbmError(
+            f"{split.folder} is an unfinished import, with {split.listed} of {split.listed + split.awaited} episodes. "
+            "Repeat its `lbm data import` to finish it, or pass --partial to use those present."
+        )
+    return None
 
 
 def find_version_folder(path: Location, preferred: str | None = None) -> tuple[Location, storage.Listing]:
@@ -128,6 +140,8 @@ def find_version_folder(path: Location, preferred: str | None = None) -> tuple[L
         return path, listing
     found = {name: storage.list_folder(path / name) for name in sorted(listing.folders) if not name.startswith(".")}
     versions = {name: inner for name, inner in found.items() if inner and INFO_FILE in inner.files}
+    if not versions and IMPORT_FILE in listing.files:
+        raise LbmError(f"{path} is an unfinished import, with no episodes. Repeat its `lbm data import` to finish it.")
     if not versions:
         raise LbmError(f"{path} has no {INFO_FILE}. Give the folder of an RLDS dataset.")
     if preferred not in versions and len(versions) > 1:
@@ -147,6 +161,7 @@ def read_dataset(path: Location, preferred_version: str | None = None) -> Datase
         raise LbmError(
             f"{folder / INFO_FILE} is not TFDS metadata: {cause:.200}. Restore it from its origin."
         ) from None
+    note = read_import_note(folder) if IMPORT_FILE in listing.files else None
     splits = {}
     for split in info.splits:
         # The files decide: a dataset may come in both formats, and copies of the metadata often name the other one.
@@ -162,7 +177,8 @@ def read_dataset(path: Location, preferred_version: str | None = None) -> Datase
             if name in listing.files
         )
         missing = tuple(folder / name for name, _, _ in listed if name not in listing.files)
-        splits[split.name] = Split(folder, shards, *features, firsts[-1], missing)
+        awaited = max(0, len(note.episodes) - firsts[-1]) if note and split.name == IMPORT_SPLIT else 0
+        splits[split.name] = Split(folder, shards, *features, firsts[-1], missing, awaited)
     return Dataset(folder, info.version, splits)
 
 

@@ -14,6 +14,7 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # The end of the header: eight bits, RGB, and not interlaced.
 _MAX_QUICK_PIXELS = 2**26  # Larger pictures go to Pillow, which has a limit.
+_BLACK = 2  # Video codecs may round black to a level or two above zero.
 
 
 def is_jpeg(content: bytes) -> bool:
@@ -59,6 +60,11 @@ def decode_stored_image(content: bytes, channels: int, dtype: str) -> Shaped[np.
     if dtype == "uint16":
         return np.asarray(Image.open(io.BytesIO(content), formats=("PNG",)), np.uint16)[..., None]
     return decode_picture(content, channels)
+
+
+def is_placeholder(image: UInt8[np.ndarray, "height width 3"]) -> bool:
+    """Tells whether it is all black, which is how datasets and clients fill in for an absent camera."""
+    return bool(image.max() <= _BLACK)
 
 
 def shrunk_size(height: int, width: int, size: int) -> tuple[int, int]:

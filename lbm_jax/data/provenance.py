@@ -12,6 +12,7 @@ from lbm_jax.files.paths import Location
 
 RECORDING_FILE, IMPORT_FILE, TELEOP_FILE = "lbm_recording.json", "lbm_import.json", "lbm_teleop.json"
 RESIZE_FILE = "lbm_resize.json"  # Marks a resized copy, which keeps its origin's notes.
+IMPORT_SPLIT = "train"
 
 Note = TypeVar("Note", bound=Document)
 
@@ -52,6 +53,13 @@ def read_recording(folder: Location) -> Recording | None:
 def read_import_note(folder: Location) -> ImportNote | None:
     """None for a dataset that `lbm data import` did not write."""
     return _read(folder, IMPORT_FILE, ImportNote)
+
+
+def origin_ids(folder: Location, split: str) -> list[str]:
+    """Lists what the origin of an import calls each episode. It is empty where those are the episodes' numbers."""
+    note = read_import_note(folder) if split == IMPORT_SPLIT else None
+    ids = list(note.episodes) if note else []
+    return [] if all(each == str(number) for number, each in enumerate(ids)) else ids
 
 
 def is_teleoperated(folder: Location) -> bool:

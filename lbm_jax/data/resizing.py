@@ -50,11 +50,13 @@ def resize_dataset(path: Location, out: Path, size: int, quality: int, *, partia
                     f"--out: {dataset.folder} has changed, and no longer has {name}, so the copy of that shard may "
                     "be out of date. Name a new folder."
                 )
+        pending = [each for each in shards if done.get(each.path.name) != each.stamp or not _copy(each, out).exists()]
+        for shard in pending:  # If this run stops, an outdated copy must not pass for a finished one.
+            _copy(shard, out).unlink(missing_ok=True)
         atomic.write_json(out / FEATURES_FILE, _features(dataset.folder, splits[0], size))
         _write_info(dataset, out)
         _copy_notes(dataset.folder, out)
         copy_review(dataset, out)
-        pending = [each for each in shards if done.get(each.path.name) != each.stamp or not _copy(each, out).exists()]
         workers = min(usable_cores(), len(pending), sum(each.stamp.size for each in pending) // _BYTES_PER_WORKER)
         copy = functools.partial(_resize_shard, dataclasses.replace(splits[0], shards=()), out, size, quality)
         finished = len(shards) - len(pending)

@@ -1,6 +1,7 @@
 """The frames that a source may draw, on each side of its held-out split, as cached runs of consecutive frames."""
 
 import collections
+import hashlib
 from collections.abc import Iterator
 from typing import Literal, get_args
 
@@ -8,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from lbm_jax.data.filters import BLOCK_FRAMES, Filters
+from lbm_jax.data.holdout import Sides, choose_sides
 from lbm_jax.data.index import Index
 from lbm_jax.data.source import EarlyFrames, SourceSpec
 from lbm_jax.data.table import Rows, Table
@@ -22,8 +24,9 @@ class Selection:
 
     def __init__(self, index: Index, spec: SourceSpec, filters: Filters) -> None:
         numbering = [(shard.split, shard.first) for shard in index.split.shards]
-        key = [_VERSION, filters.key, numbering, spec.model_dump(include={"split", "held_out", "held_out_split"})]
-        self._table = Table.cached("selection", key, lambda: _select(index, spec, filters))
+        self.sides = choose_sides(index, spec)
+        key = [_VERSION, filters.key, numbering, spec.split, hashlib.sha256(np.packbits(self.sides)).hexdigest()]
+        self._table = Table.cached("selection", key, lambda: _select(index, spec, filters, self.sides))
         self._weights: Table | None = None  # Apart, since the statistics do not depend on them.
         if spec.frame_weights:
             key = [_VERSION, self.key, spec.model_dump(include={"frame_weights"})]
@@ -87,11 +90,13 @@ class Selection:
                 yield {f"{subset}/positions": first + lasts + 1, f"{subset}/mass": mass}
 
 
-def _select(index: Index, spec: SourceSpec, filters: Filters) -> Iterator[Rows]:
-    starts, held_out = index.episode_starts, is_held_out(index, spec)
+def _select(index: Index, spec: SourceSpec, filters: Filters, sides: Sides) -> Iterator[Rows]:
+    starts = index.episode_starts
+    held_out = sides.held_out
     lengths = np.diff(starts)
     kept = lengths > 0
-    for name, passes in (("exclude", filters.not_excluded()), ("keep_episodes", filters.kept_episodes())):
+    whole = {"duplicates": ~sides.unused, "exclude": filters.not_excluded(), "keep_episodes": filters.kept_episodes()}
+    for name, passes in whole.items():
         yield {f"dropped/{name}": lengths[kept & ~passes].sum(keepdims=True)}
         kept &= passes
     firsts, lasts = filters.review.bounds(np.arange(len(lengths)))
@@ -126,17 +131,6 @@ def _select(index: Index, spec: SourceSpec, filters: Filters) -> Iterator[Rows]:
                 f"{subset}/episodes": episodes[side][last_runs],
                 f"{subset}/episode_positions": positions[last_runs],
             }
-
-
-def is_held_out(index: Index, spec: SourceSpec) -> Bool[np.ndarray, " episodes"]:
-    """Decided before any filter, so that no episode changes sides when a filter does, or when the dataset grows."""
-    recorded = np.diff(index.episode_starts) > 0
-    episodes = np.arange(len(recorded))
-    if spec.held_out_split:
-        return ~index.in_split(episodes, spec.split)
-    places = index.episode_numbers(episodes) - np.cumsum(~recorded)
-    before, after = (np.ceil(count * spec.held_out - 1e-9) for count in (places, places + 1))
-    return (after > before) & (recorded.sum() > 1)  # Evenly spaced, starting with the first.
 
 
 def _runs(

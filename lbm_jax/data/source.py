@@ -147,11 +147,13 @@ class SourceSpec(Document):
     dataset: str
     expect: Expected = Expected()
     split: str = "train"
-    held_out: float = pydantic.Field(default=0.05, ge=0, le=0.5)
+    held_out: float | None = pydantic.Field(default=None, ge=0, le=0.5)  # By default, it depends on the size.
     held_out_split: str | None = None  # In place of a share of `split`.
+    group_duplicates: bool = True
     rate_hz: Rate | None = None  # Where it differs from the embodiment's.
     transform: str | None = pydantic.Field(default=None, pattern=r"^.+:\w+$")
     cameras: dict[str, Keyed[CameraMapping]] = pydantic.Field({})
+    mask_black: bool = True
     state: Mappings = pydantic.Field({})
     action: Mappings
     language: Some[str] = ()

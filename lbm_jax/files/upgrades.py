@@ -45,6 +45,8 @@ ADDED_KEYS: dict[str, Any] = {
     # A resume keeps the stored value of these, unless the user's own file states another.
     "source.held_out": 0.05,
     "source.keep_wild_values": True,
+    "source.group_duplicates": False,
+    "source.mask_black": False,
 }
 
 # Keys that nothing reads any more. They are dropped from what is stored.

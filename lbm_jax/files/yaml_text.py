@@ -101,6 +101,7 @@ def dump_line(value: Any) -> str:
     yaml.default_flow_style = True
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.width = 2**30
+    yaml.brace_single_entry_mapping_in_flow_sequence = True
     text = io.StringIO()
     yaml.dump([value], text)
     return text.getvalue().strip()[1:-1]

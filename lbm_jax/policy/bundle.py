@@ -47,6 +47,9 @@ class TrainedSource(Schema):
     frames: int
     cameras: tuple[str, ...]
     simulated: Recording | None
+    camera_sets: tuple[tuple[str, ...], ...] = ()  # Those that its frames have, unless every frame has all `cameras`.
+    placeholders: tuple[str, ...] = ()  # The cameras whose all-black images training took for absent.
+    source_keys: dict[str, Any] = pydantic.Field({})  # Those whose defaults may change, such as `held_out`.
 
     def probability_at(self, step: int) -> float:
         phases = {0: self.probability} | self.schedule

@@ -150,6 +150,8 @@ class Policy:
         now, *history = (frame for _, frame in frames)
         check_ranges(self._accepted[spec.name], {"state": now.get("state"), "history": history})
         pictures = [checks.read_images(name, frame, spec, self._camera_sets(spec)) for name, frame in frames]
+        optional = {camera for source in self._manifest.sources_of(spec.name) for camera in source.placeholders}
+        pictures = [checks.without_placeholders(images, optional) for images in pictures]
         bars = self._manifest.bars.get(spec.name, {})
         for images in pictures:
             images |= {camera: letterbox.as_in_training(image, bars.get(camera)) for camera, image in images.items()}
@@ -178,4 +180,5 @@ class Policy:
         return self._codec.layout.embodiment(name)
 
     def _camera_sets(self, embodiment: Embodiment) -> list[tuple[str, ...]]:
-        return [source.cameras for source in self._manifest.sources_of(embodiment.name)]
+        sources = self._manifest.sources_of(embodiment.name)
+        return [cameras for source in sources for cameras in source.camera_sets or [source.cameras]]

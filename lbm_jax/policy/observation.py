@@ -1,11 +1,12 @@
 """Checks what a robot sends, so that a mistake is refused by name and never reaches the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from lbm_jax.data.pictures import is_placeholder
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.robot.codec import Picture
 from lbm_jax.robot.embodiment import Embodiment
@@ -58,6 +59,11 @@ def read_images(
                 f"{name}['images']['{camera}'] is {picture.dtype} {picture.shape}. Give uint8 RGB, [height, width, 3]."
             )
     return pictures
+
+
+def without_placeholders(images: Mapping[str, Picture], optional: Collection[str]) -> dict[str, Picture]:
+    """Drops the all-black images of the `optional` cameras, as training did."""
+    return {camera: image for camera, image in images.items() if not (camera in optional and is_placeholder(image))}
 
 
 def read_prompt(observation: Mapping[str, Any]) -> str:

@@ -5,6 +5,7 @@ import dataclasses
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
@@ -13,8 +14,10 @@ from jaxtyping import Float
 from lbm_jax.data.access import Access
 from lbm_jax.data.batches import Batches
 from lbm_jax.data.fetching import Pictures
+from lbm_jax.data.frames import Source
 from lbm_jax.data.mixture import Mixture, open_mixture
 from lbm_jax.data.normalisation import extend_codec
+from lbm_jax.files.upgrades import SOURCE_KEYS
 from lbm_jax.model.encoders.choice import ImageEncoderReference, describe_checkpoint
 from lbm_jax.model.pretrained import hub
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
@@ -154,8 +157,9 @@ def _describe(
             schedule=dict(zip(mixture.phase_starts[1:], phases[1:], strict=True)),
             episodes=source.episode_count("training"),
             frames=source.frame_count("training"),
-            cameras=tuple(source.spec.cameras),
             simulated=source.recording,
+            source_keys=source.spec.model_dump(include=set(SOURCE_KEYS)),
+            **_describe_cameras(source),
         )
         for source, phases in zip(mixture.sources, mixture.phases.T, strict=True)
     ]
@@ -184,13 +188,22 @@ def _envelopes(mixture: Mixture) -> dict[str, Envelope]:
     return found
 
 
+def _describe_cameras(source: Source) -> dict[str, Any]:
+    sets = source.camera_sets()
+    return {
+        "cameras": tuple(camera for camera in source.spec.cameras if any(camera in each for each in sets)),
+        "camera_sets": sets if len(sets) > 1 else (),
+        "placeholders": source.placeholders.cameras,
+    }
+
+
 def _find_bars(mixture: Mixture, embodiment: str) -> dict[str, Bars]:
     """Finds the cameras whose images have black bars in every source of the robot."""
     images = collections.defaultdict(list)
     for source in mixture.sources:
         if source.embodiment.name == embodiment:
             frames = source.draw("training", _FRAMES_FOR_BARS, np.random.default_rng(0))
-            for sample in Pictures(source.pictures(frames)):
+            for sample in Pictures(source.real_images(frames)):
                 for camera, image in sample.items():
                     images[camera].append(image)
     return {camera: bars for camera, each in images.items() if (bars := find_bars(each))}

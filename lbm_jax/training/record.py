@@ -139,6 +139,7 @@ def _differences(first: RunRecord, second: RunRecord, ignored: dict[str, Any], w
     ignored = ignored | dict.fromkeys(_HISTORY, True) | {"mappings": {"__all__": SOURCE_MAY_CHANGE}}
     ignored["layout"] = dict.fromkeys(("state_slots", "action_slots", "cameras"), True)  # They follow from the robots.
     ignored["layout"]["embodiments"] = {"__all__": NOT_TRAINED_ON}
+    ignored["sources"] = {"__all__": {"source_keys"}}  # The mappings have them too.
     ignored["codec"] = True  # It follows from the model.
     ignored["tuning"] = {"base", "robot"}  # Files may move.
     old, new = (record.model_dump(mode="json", exclude=ignored) for record in (first, second))

@@ -13,6 +13,7 @@ from lbm_jax.data.audit.report import find_faults
 from lbm_jax.data.audit.sample import sampled_steps
 from lbm_jax.data.audit.survey import Survey
 from lbm_jax.data.frames import open_source
+from lbm_jax.files import pages
 from tests.support import toys
 
 STEPS = 60
@@ -232,3 +233,21 @@ def test_the_page_shows_text_as_text_and_strict_fails(tmp_path, capsys):
     page = (tmp_path / "audit.html").read_text()
     assert "&lt;script&gt;alert(1)" in page
     assert "<script" not in page
+
+
+def test_the_plots_name_every_column(tmp_path, capsys, monkeypatch):
+    """The wide field has names in the origin. The others follow from their kinds."""
+    joints = [f"$joint_{number}$" for number in range(20)]
+    episodes = [each | {"wide": np.tile(each[STATE][:, :4], 5)} for each in clean_episodes()]
+    path = write(tmp_path, episodes)
+    note = {"format": "lerobot", "origin": "", "images": "auto", "column_names": {"wide": joints}}
+    (tmp_path / "data/lbm_import.json").write_text(json.dumps(note))
+    with (tmp_path / "robot.yaml").open("a") as file:
+        file.write("  - {name: wide, kind: joints, size: 19}\n")
+    path.write_text(SOURCE.replace("language:", "  wide: {key: wide, slice: [1, 20]}\nlanguage:"))
+    drawn = []
+    monkeypatch.setattr(pages, "png", lambda figure: drawn.extend(figure.axes) or b"")
+    check(capsys, path, "--out", tmp_path / "audit.html")
+    names = [text.get_text() for axes in drawn if axes.get_legend() for text in axes.get_legend().get_texts()]
+    assert names == ["x", "y", "z", "roll", "pitch", "yaw", "grip", *(each.replace("$", r"\$") for each in joints[1:])]
+    assert "$joint_19$: " in (tmp_path / "audit.html").read_text()

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from lbm_jax import open_dataset
+from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
 from lbm_jax.data.metadata import read_dataset
 from lbm_jax.data.provenance import read_recording
@@ -58,3 +58,13 @@ def test_a_copy_does_not_mix_two_versions_of_its_origin(tmp_path, capsys):
     (origin / "toy-train.tfrecord-00001").replace(origin / "toy-train.tfrecord-00000")
     assert resize(origin, out, "--partial") == 2
     assert "may be out of date" in capsys.readouterr().err
+
+
+def test_a_copy_that_stopped_while_it_caught_up_is_refused(tmp_path):
+    origin = toys.write_dataset(tmp_path / "origin", toys.random_episodes(toys.ARM))
+    assert resize(origin, tmp_path / "small") == 0
+    shard = origin / "toy-train.tfrecord-00001"
+    shard.write_bytes(shard.read_bytes()[:-9])
+    assert resize(origin, tmp_path / "small") == 2
+    with pytest.raises(LbmError, match="repeating its `lbm data resize`"):
+        open_dataset(tmp_path / "small")

@@ -49,12 +49,14 @@ def camera_faults(source: Source, repeating: Mapping[str, Sequence[int]]) -> Ite
             listed = numbers(source, np.array(sorted(found)))
             what = "is black" if kind == "black_camera" else "stays the same while the robot moves"
             if camera in working:
-                advice, fix = "Leave them out:", findings.exclude(source, listed)
+                advice, fix = "leave them out:", findings.exclude(source, listed)
             else:
                 also = "" if isinstance(source.spec.embodiment, str) else ", and remove it from the embodiment's too"
-                advice, fix = f"Go without this camera{also}:", findings.set_key(source, "cameras", working)
+                advice, fix = f"go without this camera{also}:", findings.set_key(source, "cameras", working)
+            if kind == "black_camera" and camera in source.placeholders.cameras:
+                advice = f"Training takes an all-black image for an absent camera. If the camera failed, {advice}"
             where = findings.name_episodes(source, listed)
-            yield Finding(kind, f"cameras.{camera} {what} in {where}.", advice, fix, listed)
+            yield Finding(kind, f"cameras.{camera} {what} in {where}.", advice[0].upper() + advice[1:], fix, listed)
 
 
 def _thumbnails(source: Source, key: str, frames: Int[np.ndarray, " frames"]) -> UInt8[np.ndarray, "frames 32 32 3"]:

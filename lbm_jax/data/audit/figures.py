@@ -1,16 +1,33 @@
-"""The report's pictures, as PNG."""
+"""The report's images, as PNG."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 from matplotlib.figure import Figure
 
+from lbm_jax.data.audit.labels import column_labels
 from lbm_jax.data.audit.sample import Steps, counterpart, spread
 from lbm_jax.data.fetching import Pictures
 from lbm_jax.data.frames import Source
 from lbm_jax.data.pictures import encode_png
 from lbm_jax.files import pages
 from lbm_jax.robot.codec import CodecSettings, resize
+from lbm_jax.robot.embodiment import Field
 
-_SAMPLES, _EPISODES, _ROWS, _LEGEND = 8, 3, 16, 8
+_SAMPLES = 8
+_EPISODES = 3
+_ROWS = 16  # In one plot.
+_LINES = 8  # In one row. More would repeat colours, and outgrow the legend.
+_LABEL_CHARACTERS = 36
+
+
+class _Row(NamedTuple):
+    field: Field
+    columns: Int[np.ndarray, " lines"]
+    labels: list[str]
 
 
 def contact_sheet(source: Source, settings: CodecSettings) -> list[dict[str, object]]:
@@ -21,28 +38,33 @@ def contact_sheet(source: Source, settings: CodecSettings) -> list[dict[str, obj
     return [
         {
             **source.name_frame(frame),
+            "episode": source.name_episode(int(source.index.episode_of(frame))),
             "instruction": table.texts[row],
             "pictures": {camera: encode_png(resize(picture, settings)) for camera, picture in pictures.items()},
         }
-        for frame, row, pictures in zip(frames, instructions, Pictures(source.pictures(frames)), strict=True)
+        for frame, row, pictures in zip(frames, instructions, Pictures(source.real_images(frames)), strict=True)
     ]
 
 
-def action_plot(source: Source, steps: Steps) -> bytes:
-    """A few episodes side by side. The state is dotted where it is the same quantity."""
-    embodiment, episodes = source.embodiment, spread(np.unique(steps.episodes), _EPISODES)
-    rows = [
-        (field, label, columns)
-        for field in embodiment.action
-        for label, columns in (
-            ((" xyz", slice(3)), (f" {field.rotation}", slice(3, None))) if field.rotation else (("", slice(None)),)
-        )
-    ][:_ROWS]
+def action_plots(source: Source, steps: Steps) -> list[bytes]:
+    """Plots every action column in a few episodes side by side. The state is dotted where it is the same quantity."""
+    labels = column_labels(source, "action")
+    rows = []
+    for field in source.embodiment.action:
+        columns = np.arange(field.size)
+        groups = np.split(columns, [3]) if field.rotation else np.array_split(columns, math.ceil(field.size / _LINES))
+        rows += [_Row(field, group, [labels[field.name][column] for column in group]) for group in groups]
+    return [_plot(source, steps, rows[first : first + _ROWS]) for first in range(0, len(rows), _ROWS)]
+
+
+def _plot(source: Source, steps: Steps, rows: Sequence[_Row]) -> bytes:
+    episodes = spread(np.unique(steps.episodes), _EPISODES)
     height = 0.7 + 1.25 * len(rows)
     figure = Figure(figsize=(12, height))
+    longest = min(_LABEL_CHARACTERS, max(len(label) for row in rows for label in row.labels))
     margins = {
         "left": 0.06,
-        "right": 0.93,
+        "right": 0.95 - 0.0055 * longest,
         "top": 1 - 0.3 / height,
         "bottom": 0.5 / height,
         "wspace": 0.04,
@@ -52,19 +74,26 @@ def action_plot(source: Source, steps: Steps) -> bytes:
     for column, episode in enumerate(episodes):
         shown = steps.where(steps.episodes == episode)
         seconds = np.arange(len(shown.frames)) / source.rate_hz
-        for axes, (field, label, columns) in zip(grid[:, column], rows, strict=True):
+        for axes, (field, columns, labels) in zip(grid[:, column], rows, strict=True):
             lines = axes.plot(seconds, shown.of_action(field)[:, columns], linewidth=1.2)
-            state = counterpart(embodiment, field)
-            if state and state.kind == field.kind and (label == " xyz" or state.rotation == field.rotation):
+            state = counterpart(source.embodiment, field)
+            if state and state.kind == field.kind and (columns[0] == 0 or state.rotation == field.rotation):
                 axes.set_prop_cycle(None)
                 axes.plot(seconds, shown.of_state(state)[:, columns], ":", linewidth=1.2)
-            axes.set_title(field.name + label, fontsize=9, loc="left", pad=2)
+            part = "" if not field.rotation else " xyz" if columns[0] == 0 else f" {field.rotation}"
+            axes.set_title(field.name + part, fontsize=9, loc="left", pad=2)
             axes.tick_params(labelsize=8)
             axes.ticklabel_format(useOffset=False)
-            if column == len(episodes) - 1 and 1 < len(lines) <= _LEGEND:
-                names = map(str, range(field.size)[columns])
+            if column == len(episodes) - 1:
+                names = [_literal(label, _LABEL_CHARACTERS) for label in labels]
                 axes.legend(
                     lines, names, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1.1), frameon=False, labelspacing=0.1
                 )
-        grid[-1, column].set_xlabel(f"Seconds of episode {source.index.episode_numbers(episode)}", fontsize=9)
+        grid[-1, column].set_xlabel(_literal(f"Seconds of {source.name_episode(episode)}", 54), fontsize=8)
     return pages.png(figure)
+
+
+def _literal(text: str, length: int) -> str:
+    """Cuts out the middle of a long text, since names differ at their ends, and keeps `$` from starting a formula."""
+    short = text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"
+    return short.replace("$", r"\$")

@@ -57,9 +57,14 @@ class Finding:
 class SourceFinding:
     source: str
     finding: Finding
+    origin_ids: tuple[str, ...]  # One for each of the finding's episodes.
+
+    @classmethod
+    def of(cls, source: Source, finding: Finding) -> "SourceFinding":
+        return cls(source.name, finding, tuple(source.origin_id(each) or str(each) for each in finding.episodes))
 
     def as_json(self) -> dict[str, Any]:
-        return {"source": self.source, **dataclasses.asdict(self.finding)}
+        return {"source": self.source, **dataclasses.asdict(self.finding), "origin_ids": self.origin_ids}
 
     def __str__(self) -> str:
         fix = self.finding.fix
@@ -77,7 +82,7 @@ def set_key(source: Source, key: str, value: Any) -> Fix:
 
 
 def name_episodes(source: Source, numbers: Sequence[int]) -> str:
-    return some(numbers, "episode") if numbers else f"the split '{source.spec.held_out_split}'"
+    return source.name_episodes(numbers) if numbers else f"the split '{source.spec.held_out_split}'"
 
 
 def exclude(source: Source, numbers: Sequence[int]) -> Fix:

@@ -1,7 +1,7 @@
 """Runs every check on every source, and writes one page that needs no other file."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from lbm_jax.data.audit import conventions, figures
 from lbm_jax.data.audit.cameras import camera_faults
 from lbm_jax.data.audit.duplicates import duplicates
 from lbm_jax.data.audit.findings import Finding, SourceFinding, merge_fixes
+from lbm_jax.data.audit.labels import column_labels
 from lbm_jax.data.audit.sample import SAMPLE_EPISODES, Steps, sampled_steps
 from lbm_jax.data.audit.survey import Survey
 from lbm_jax.data.frames import Source
@@ -17,6 +18,7 @@ from lbm_jax.data.targets import open_target
 from lbm_jax.files import pages
 from lbm_jax.progress import progress_bar
 from lbm_jax.robot.codec import CodecSettings
+from lbm_jax.robot.layout import Part
 
 _LISTED_INSTRUCTIONS = 10
 
@@ -29,7 +31,7 @@ def check(target: str, access: Access, out: Path, settings: CodecSettings) -> li
             sections.append(_section(source, settings))
             update(len(sections))
     pages.write(out, __package__, target=target, sections=sections, settings=settings, sample=SAMPLE_EPISODES)
-    return [SourceFinding(each["source"].name, found) for each in sections for found in each["findings"]]
+    return [SourceFinding.of(each["source"], found) for each in sections for found in each["findings"]]
 
 
 def find_faults(source: Source, survey: Survey, steps: Steps) -> list[Finding]:
@@ -50,14 +52,16 @@ def _section(source: Source, settings: CodecSettings) -> dict[str, Any]:
     columns = {f"state.{name}": place for name, place in embodiment.state_columns.items()}
     for name, place in embodiment.action_columns.items():
         columns[f"action.{name}"] = slice(embodiment.state_size + place.start, embodiment.state_size + place.stop)
+    labels = {f"{part}.{name}": each for part in get_args(Part) for name, each in column_labels(source, part).items()}
     common = 1 + np.argsort(-survey.text_frames[1:], kind="stable")[: np.count_nonzero(survey.text_frames[1:])]
     return {
         "source": source,
         "findings": find_faults(source, survey, steps),
         "samples": figures.contact_sheet(source, settings),
-        "plot": figures.action_plot(source, steps) if len(steps.frames) else None,
+        "plots": figures.action_plots(source, steps) if len(steps.frames) else [],
         "ranges": {
-            name: list(zip(survey.lowest[place], survey.highest[place], strict=True)) for name, place in columns.items()
+            name: list(zip(labels[name], survey.lowest[place], survey.highest[place], strict=True))
+            for name, place in columns.items()
         },
         "instruction_count": len(common),
         "instructions": {survey.texts[row]: int(survey.text_frames[row]) for row in common[:_LISTED_INSTRUCTIONS]},

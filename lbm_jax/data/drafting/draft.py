@@ -62,7 +62,9 @@ def write_draft(place: Location, out: Path, *, rate_hz: float | None = None, par
     if rate_hz and recorded and not _is_same_rate(rate_hz, recorded):
         raise LbmError(f"--rate: {dataset.folder} was recorded at {recorded:g} Hz, not {rate_hz:g}. Remove the flag.")
     data = [f"dataset: {on_one_line(_from_file(place, out))}", f"split: {on_one_line(name)}"]
-    data.append("held_out: 0.05  # The share of the episodes that is kept for evaluation: at least one of two or more.")
+    data.append(
+        "# held_out: 0.2  # The share kept for evaluation. By default a fifth of up to 90 episodes, less of more."
+    )
     for other in (each for each in dataset.splits if each != name):
         data.append(f"# held_out_split: {on_one_line(other)}  # In place of that share.")
     if known := stand_in_source(dataset.folder) or _built_in_source(place, split, rate_hz or recorded):

@@ -21,7 +21,7 @@ class Appender:
         self._folder, self._split, self._closing = folder, split, closing
         self._writer: DatasetWriter | None = None
         if info := read_info(folder):
-            stored = read_dataset(folder).split(info.splits[0].name)
+            stored = read_dataset(folder).split(info.splits[0].name, partial=True)
             self._start(
                 {key: each for key, each in stored.step_features.items() if key not in FLAGS}, stored.episode_features
             )

@@ -21,7 +21,7 @@ from lbm_jax.data.importers.origin import (
     OriginEpisode,
     natural_order,
 )
-from lbm_jax.data.provenance import IMPORT_FILE, ImportNote, check_out, read_import_note
+from lbm_jax.data.provenance import IMPORT_FILE, IMPORT_SPLIT, ImportNote, check_out, read_import_note
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.files import atomic
 from lbm_jax.parallel import ordered_map, usable_cores
@@ -73,7 +73,7 @@ def import_dataset(
         episodes={},
     )
     check_out(out, IMPORT_FILE)
-    with appending(out) as appender:
+    with appending(out, IMPORT_SPLIT) as appender:
         done = _already_imported(out, note, origin, appender.episodes)
         rest = [episode for episode in origin.episodes if episode.id not in done]
         planned = done | {episode.id: episode.steps for episode in rest}
