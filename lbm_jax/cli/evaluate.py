@@ -12,11 +12,13 @@ from lbm_jax.errors import LbmError
 
 _PROTOCOL = "swap_instruction", "unseen_wording", "speed", "latency", "naive", "execute_steps", "disturb", "shift"
 _CLOSED_LOOP_ONLY = "task", "robot", "episodes", "video", "no_videos", "workers", "batch_size", *_PROTOCOL
-_OFFLINE_ONLY = "source", "samples", "data_root", "dataset", "drop", "drop_missing", "partial"
+_OFFLINE_ONLY = "source", "samples", "draws", "data_root", "dataset", "drop", "drop_missing", "partial"
+_MAX_DRAWS = 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=f"{options.RUN_HELP}. Or a server: ws://HOST:PORT")
+    options.add_step(parser)
     parser.add_argument("--embodiment", metavar="E", help="default: every robot in the run's own data")
     parser.add_argument(
         "--seed", type=options.whole_number, default=0, metavar="S", help="of scenes and noise (default: 0)"
@@ -48,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--offline", action="store_true", help="compare predicted with recorded actions")
     group.add_argument("--source", metavar="SOURCE", help="a source or a mixture (default: the run's own)")
     group.add_argument("--samples", type=options.count, metavar="N", help="frames of each source (default: 200)")
+    group.add_argument("--draws", type=options.count, metavar="N", help="chunks to take the median of (default: 16)")
     options.add_access(parser)
 
 
@@ -56,10 +59,12 @@ def run(arguments: argparse.Namespace) -> None:
         if getattr(arguments, key):
             remedy = "does not go with --offline. Remove one" if arguments.offline else "needs --offline. Add that"
             raise LbmError(f"--{key.replace('_', '-')} {remedy}.")
-    (_offline if arguments.offline else _closed_loop)(arguments)
+    from lbm_jax.policy.fetching import at_step
+
+    (_offline if arguments.offline else _closed_loop)(at_step(arguments.run, arguments.step), arguments)
 
 
-def _closed_loop(arguments: argparse.Namespace) -> None:
+def _closed_loop(policy: str, arguments: argparse.Namespace) -> None:
     from lbm_jax.evaluation.closed_loop import Effort, evaluate
     from lbm_jax.evaluation.log import Protocol, usual_folder
     from lbm_jax.evaluation.results import results_table
@@ -71,7 +76,7 @@ def _closed_loop(arguments: argparse.Namespace) -> None:
         )
     out = arguments.out or usual_folder(arguments.run)
     results = evaluate(
-        arguments.run,
+        policy,
         protocol,
         Effort(arguments.episodes or 50, arguments.batch_size or Effort.batch_size, arguments.workers),
         embodiment=arguments.embodiment,
@@ -89,17 +94,20 @@ def _closed_loop(arguments: argparse.Namespace) -> None:
         print(f"Log: {out or 'none, since no folder here may be written to. Name one with --out'}")
 
 
-def _offline(arguments: argparse.Namespace) -> None:
+def _offline(policy: str, arguments: argparse.Namespace) -> None:
     from lbm_jax.evaluation.offline.report import evaluate_offline
 
+    if arguments.draws and not 2 <= arguments.draws <= _MAX_DRAWS:
+        raise LbmError(f"--draws is {arguments.draws}. Give 2 to {_MAX_DRAWS}: they are sampled in one batch.")
     out = arguments.out or Path("offline.html")
     scores = evaluate_offline(
-        arguments.run,
+        policy,
         options.access(arguments),
         out,
         target=arguments.source,
         embodiment=arguments.embodiment,
         samples=arguments.samples or 200,
+        draws=arguments.draws or 16,
         seed=arguments.seed,
         euler_steps=arguments.euler_steps,
     )

@@ -7,12 +7,13 @@ from lbm_jax.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
+    options.add_step(parser)
     parser.add_argument("--out", type=options.path, required=True, metavar="DIR", help="a new folder")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from lbm_jax.policy.export import export
+    from lbm_jax.policy.fetching import at_step
 
-    print(
-        f"{arguments.out} holds the policy and its text encoder, {export(arguments.run, arguments.out) / 1e6:,.0f} MB."
-    )
+    size = export(at_step(arguments.run, arguments.step), arguments.out)
+    print(f"{arguments.out} holds the policy and its text encoder, {size / 1e6:,.0f} MB.")

@@ -15,6 +15,7 @@ _CHOICES = "mode", "freeze", "lora_rank", "co_train"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("robot", metavar="ROBOT", help="a file from `lbm init`, or any other source")
     parser.add_argument("--from", dest="base", required=True, metavar="RUN", help=options.RUN_HELP)
+    options.add_step(parser)
     group = parser.add_argument_group("what is trained", "These replace the keys of the file's `finetune`.")
     group.add_argument("--mode", choices=("full", "head", "lora"), help="default: full")
     group.add_argument("--freeze", action="append", metavar="PATTERN", help="such as words, or 'dit/*/modulate'")
@@ -37,8 +38,9 @@ def run(arguments: argparse.Namespace) -> None:
     with running.joined(arguments):
         from lbm_jax.training.finetuning.request import open_request
 
+        base = _find_base(arguments)
         config, tuning = open_request(
-            arguments.robot, arguments.base, arguments.workdir, choices, arguments.overrides, scratch=arguments.scratch
+            arguments.robot, base, arguments.workdir, choices, arguments.overrides, scratch=arguments.scratch
         )
         if not arguments.dry_run:
             running.train(arguments, config, tuning)
@@ -47,6 +49,20 @@ def run(arguments: argparse.Namespace) -> None:
 
         report = dry_run(config, tuning, options.access(arguments))
     print(json.dumps(report)) if arguments.json else _print(report)
+
+
+def _find_base(arguments: argparse.Namespace) -> str:
+    """Returns the policy of --from and --step. A resume keeps its own, though that run may have dropped it since."""
+    from lbm_jax.policy import fetching
+    from lbm_jax.training.record import read_record
+    from lbm_jax.training.run_folder import RunFolder
+
+    before = read_record(RunFolder(arguments.workdir)) if arguments.workdir and arguments.step else None
+    if before and before.tuning and before.tuning.base_digest:
+        run, _, step = before.tuning.base.rpartition(f"/{fetching.KEPT_FOLDER}/")
+        if run == fetching.address(arguments.base).rstrip("/") and str(arguments.step) in ("best", step):
+            return before.tuning.base
+    return fetching.at_step(arguments.base, arguments.step)
 
 
 def _print(report: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lbm_jax.data.access import Access
 from lbm_jax.errors import LbmError
@@ -54,6 +54,18 @@ def between(low: float, high: float) -> Callable[[str], float]:
         raise argparse.ArgumentTypeError(f"give a number from {low:g} to {high:g}, not '{text}'")
 
     return number
+
+
+def add_step(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--step", type=_step, metavar="N", help="a kept checkpoint of RUN, or best (default: the last)")
+
+
+def _step(text: str) -> int | Literal["best"]:
+    if text == "best":
+        return "best"
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"give the number of a kept step, or best, not '{text}'")
+    return int(text)
 
 
 def add_disturb(parser: argparse._ActionsContainer) -> None:

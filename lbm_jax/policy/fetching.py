@@ -2,18 +2,33 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
 from lbm_jax.errors import LbmError
-from lbm_jax.files import atomic, buckets, cache
+from lbm_jax.files import atomic, buckets, cache, storage
 from lbm_jax.files.buckets import BucketPath
-from lbm_jax.files.paths import location
+from lbm_jax.files.documents import Document, load_json
+from lbm_jax.files.paths import Location, location
 from lbm_jax.model.pretrained import hub
 from lbm_jax.policy import bundle
 from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TEXT_FOLDER, Bundle
 
+KEPT_FOLDER = "kept_policies"  # In a run: a policy folder for each kept step, and `BEST_FILE`.
+BEST_FILE = "best.json"
+
+Step = int | Literal["best"]
+
 # A bare OWNER/NAME is always a path. Otherwise a mistyped `runs/demo` could put a stranger's policy on a robot.
 _HUB = "hf://"
 _FILES = MANIFEST_FILE, bundle.WEIGHTS_FILE, bundle.STATISTICS_FILE
+
+
+class Best(Document):
+    """A run's best step so far, and the held-out measure that chose it."""
+
+    step: int
+    measure: str
+    value: float
 
 
 def open_bundle(run: str | os.PathLike[str]) -> Bundle:
@@ -22,6 +37,46 @@ def open_bundle(run: str | os.PathLike[str]) -> Bundle:
         return bundle.load_bundle(_from_hub(text))
     place = location(text)
     return bundle.load_bundle(place if isinstance(place, Path) else _from_bucket(place))
+
+
+def at_step(run: str, step: Step | None) -> str:
+    """Returns where a run keeps the policy of that step. With no step, that is the run itself."""
+    if step is None:
+        return run
+    if run.startswith((_HUB, "ws://", "wss://")):
+        raise LbmError(f"--step: {run} has only one policy. Remove the flag, or name a run's folder.")
+    place = location(run)
+    kept = kept_steps(place)
+    best = read_best(place)
+    if step == "best" and best:
+        step = best.step
+    if step in kept:
+        return f"{run.rstrip('/')}/{KEPT_FOLDER}/{step}"
+    folder = next((each for each in (place, place / POLICY_FOLDER) if storage.has_file(each, MANIFEST_FILE)), None)
+    if not folder:
+        raise bundle.no_policy(run)
+    last = load_json(folder / MANIFEST_FILE, bundle.Manifest).step
+    if step == last:
+        return run
+    listed = ", ".join(f"{each}{' (best)' * bool(best and each == best.step)}" for each in sorted({*kept, last}))
+    if step == "best":
+        raise LbmError(
+            f"--step: {run} has recorded no best step, which takes held-out episodes. Choose from: {listed}."
+        )
+    raise LbmError(
+        f"--step: {run} keeps no policy of step {step}. Choose from: {listed}. --config.keep_every keeps more."
+    )
+
+
+def kept_steps(run: Location) -> list[int]:
+    """Lists the steps whose policies are whole. The manifest is written last, and removed first."""
+    listing = storage.list_folder(run / KEPT_FOLDER)
+    names = filter(str.isdecimal, listing.folders if listing else ())
+    return sorted(int(name) for name in names if storage.has_file(run / KEPT_FOLDER / name, MANIFEST_FILE))
+
+
+def read_best(run: Location) -> Best | None:
+    return load_json(run / KEPT_FOLDER / BEST_FILE, Best) if storage.has_file(run / KEPT_FOLDER, BEST_FILE) else None
 
 
 def address(run: str) -> str:

@@ -161,3 +161,4 @@ def _remove_checkpoints(runs: list[RunFolder]) -> None:
     for run in runs:
         for step in run.saved_steps():
             run.remove_checkpoint(step)
+        run.remove_policies()

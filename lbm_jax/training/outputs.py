@@ -2,15 +2,19 @@
 
 import concurrent.futures
 import contextlib
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
 from lbm_jax.errors import Diverged
+from lbm_jax.files import atomic
 from lbm_jax.model.weights import Weights
-from lbm_jax.policy.bundle import POLICY_FOLDER, Bundle, save_bundle
-from lbm_jax.training import hosts, metrics, sharding
+from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, Bundle, save_bundle
+from lbm_jax.policy.fetching import BEST_FILE, KEPT_FOLDER, Best, kept_steps
+from lbm_jax.progress import notice
+from lbm_jax.training import diagnostics, hosts, metrics, sharding, validation
 from lbm_jax.training.checkpoints import Checkpoints
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.metrics import METRICS_FILE, SKIPPED_FILE, TENSORBOARD_FOLDER, Log
@@ -27,15 +31,22 @@ class Outputs:
     """Every process makes every call."""
 
     def __init__(
-        self, run: RunFolder, record: RunRecord, prepared: Prepared, checkpoints: Checkpoints, logs: list[Log]
+        self,
+        run: RunFolder,
+        record: RunRecord,
+        prepared: Prepared,
+        checkpoints: Checkpoints,
+        logs: list[Log],
+        start: int,
     ) -> None:
-        self._run, self._record, self._prepared, self._checkpoints, self._logs = (
-            run,
-            record,
-            prepared,
-            checkpoints,
-            logs,
-        )
+        self._run = run
+        self._record = record
+        self._prepared = prepared
+        self._checkpoints = checkpoints
+        self._logs = logs
+        self._warnings = diagnostics.Warnings(record, prepared.mixture.sources, start)
+        self._best: Best | None = None
+        self._saved = start
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
         self._pending: list[concurrent.futures.Future[None]] = []
         self._uploaded = time.monotonic()
@@ -43,6 +54,10 @@ class Outputs:
     def log(self, step: int, values: Mapping[str, float]) -> None:
         for log in self._logs:
             log(step, values)
+        if hosts.is_lead():
+            self._warnings.check_waiting(step, values)
+            if validation.LOSS in values:
+                self._warnings.check_overfitting(diagnostics.read_validations(self._run.local / METRICS_FILE))
         if self._run.bucket and not self._pending and time.monotonic() > self._uploaded + _UPLOAD_SECONDS:
             self._uploaded = time.monotonic()
             self._later(self.push_logs)
@@ -59,14 +74,22 @@ class Outputs:
         self._later(lambda: self._checkpoints.finish(step))
         self.save_policy(step, policy)
         if hosts.is_lead():
-            self._later(lambda: self._checkpoints.prune(self._record, [each.step for each in self._record.changes]))
+            self._later(self._prune)
 
     def save_policy(self, step: int, weights: Weights) -> None:
+        self._saved = step
         manifest = self._prepared.manifest.model_copy(update={"step": step})
         bundle = Bundle(manifest, self._prepared.codec, sharding.to_host(weights), self._prepared.text_folder)
         if hosts.is_lead():
             self._later(lambda: save_bundle(self._run.local / POLICY_FOLDER, bundle))
             self._later(lambda: self._run.push(POLICY_FOLDER))
+            if step:
+                self._later(lambda: self._keep_policy(step, bundle))
+
+    def report_best(self) -> None:
+        """Names the best step at the end of a run, unless it is the last."""
+        if (best := self._best) and best.step != self._saved == self._record.steps:
+            notice(f"Step {best.step} had the lowest {best.measure}. To use it, pass `--step best`.")
 
     def push_logs(self) -> None:
         if hosts.is_lead():
@@ -80,6 +103,28 @@ class Outputs:
     def wait(self) -> None:
         while self._pending:
             self._pending.pop(0).result()
+
+    def _keep_policy(self, step: int, bundle: Bundle) -> None:
+        """Writes the step's own policy folder, and notes which is now the best."""
+        run = self._run
+        kept = kept_steps(run.place)
+        if step not in kept:  # A resume that allows changes must not replace the policy from before them.
+            name = f"{KEPT_FOLDER}/{step}"
+            save_bundle(run.local / name, bundle)
+            run.push(name, only=lambda path: path.name != MANIFEST_FILE)
+            run.push(f"{name}/{MANIFEST_FILE}")
+            if run.bucket:
+                shutil.rmtree(run.local / name)
+        # The metrics are the only state, so a resume, which drops their lost lines, finds the same best.
+        validations = diagnostics.read_validations(run.local / METRICS_FILE)
+        self._best = diagnostics.find_best(validations, self._record, {*kept, step})
+        if self._best:
+            atomic.write_json(run.local / KEPT_FOLDER / BEST_FILE, self._best.model_dump(mode="json"))
+            run.push(f"{KEPT_FOLDER}/{BEST_FILE}")
+
+    def _prune(self) -> None:
+        self._checkpoints.prune(self._record, [each.step for each in self._record.changes])
+        self._run.remove_policies(but=[*self._run.saved_steps(), *([self._best.step] if self._best else [])])
 
     def _later(self, work: Callable[[], None]) -> None:
         before = self._pending[-1:]
@@ -97,7 +142,7 @@ def open_outputs(
     run: RunFolder, record: RunRecord, prepared: Prepared, checkpoints: Checkpoints, start: int
 ) -> Iterator[Outputs]:
     logs: list[Log] = []
-    outputs = Outputs(run, record, prepared, checkpoints, logs)
+    outputs = Outputs(run, record, prepared, checkpoints, logs, start)
     try:
         with contextlib.ExitStack() as stack:
             if hosts.is_lead():
@@ -120,3 +165,4 @@ def open_outputs(
         raise
     outputs.wait()
     outputs.push_logs()
+    outputs.report_best()

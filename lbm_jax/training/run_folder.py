@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import filelock
@@ -11,6 +11,8 @@ from lbm_jax.errors import LbmError
 from lbm_jax.files import buckets, cache, lease, storage
 from lbm_jax.files.buckets import BucketPath
 from lbm_jax.files.paths import Location
+from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER
+from lbm_jax.policy.fetching import KEPT_FOLDER, kept_steps
 
 CHECKPOINTS_FOLDER = "checkpoints"
 COMMIT_FILE = "commit_success.txt"  # Orbax's mark of a whole checkpoint.
@@ -66,27 +68,29 @@ class RunFolder:
         return listing is not None and (last in listing.files or last in listing.folders)
 
     def saved_steps(self) -> list[int]:
-        names = filter(str.isdecimal, self._checkpoint_folders())
+        names = filter(str.isdecimal, self._folders_in(CHECKPOINTS_FOLDER))
         return sorted(int(name) for name in names if self.has(f"{CHECKPOINTS_FOLDER}/{name}/{COMMIT_FILE}"))
 
     def remove_checkpoint(self, name: int | str) -> None:
-        """The mark goes first, so that a removal that is cut short leaves nothing that looks whole."""
-        folder = self.place / f"{CHECKPOINTS_FOLDER}/{name}"
-        if isinstance(folder, BucketPath):
-            buckets.delete([folder / COMMIT_FILE])
-            buckets.delete(folder / each for each in buckets.walk(folder))
-        else:
-            (folder / COMMIT_FILE).unlink(missing_ok=True)
-            shutil.rmtree(folder)
+        _remove(self.place / f"{CHECKPOINTS_FOLDER}/{name}", COMMIT_FILE)
+
+    def remove_policies(self, but: Collection[int] = ()) -> None:
+        """Removes the kept policies of all other steps."""
+        for name in filter(str.isdecimal, self._folders_in(KEPT_FOLDER)):
+            if int(name) not in but:
+                _remove(self.place / f"{KEPT_FOLDER}/{name}", MANIFEST_FILE)
 
     def remove_unfinished(self) -> None:
         """What killed jobs left. Call it with the lock, before any process writes."""
-        saved = set(map(str, self.saved_steps()))
-        for name in self._checkpoint_folders():
-            if name.partition(_UNFINISHED)[0].isdecimal() and name not in saved:
+        saved = self.saved_steps()
+        for name in self._folders_in(CHECKPOINTS_FOLDER):
+            if name.partition(_UNFINISHED)[0].isdecimal() and name not in map(str, saved):
                 self.remove_checkpoint(name)
-        for scratch in (*self.local.glob(".*.partial"), *self.local.glob("policy/.*.partial")):
-            scratch.unlink()
+        # The steps after the last checkpoint will be trained again.
+        self.remove_policies(but=[step for step in kept_steps(self.place) if step <= max(saved, default=0)])
+        for folder in (self.local, self.local / POLICY_FOLDER, self.local / KEPT_FOLDER):
+            for scratch in folder.glob(".*.partial"):
+                scratch.unlink()
 
     def pull(self, name: str) -> None:
         """Copies a file or a folder from the bucket, if it is there."""
@@ -115,9 +119,19 @@ class RunFolder:
                 for folder in folders:
                     folder.rmdir()
 
-    def _checkpoint_folders(self) -> list[str]:
-        listing = storage.list_folder(self.place / CHECKPOINTS_FOLDER)
+    def _folders_in(self, name: str) -> list[str]:
+        listing = storage.list_folder(self.place / name)
         return listing.folders if listing else []
+
+
+def _remove(folder: Location, mark: str) -> None:
+    """Removes the mark first, so that a removal that is cut short leaves nothing that looks whole."""
+    if isinstance(folder, BucketPath):
+        buckets.delete([folder / mark])
+        buckets.delete(folder / each for each in buckets.walk(folder))
+    else:
+        (folder / mark).unlink(missing_ok=True)
+        shutil.rmtree(folder)
 
 
 def _content(path: Path) -> Path | bytes:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from lbm_jax.robot import representation
-from lbm_jax.robot.accuracy import mean_distances
+from lbm_jax.robot.accuracy import mean_distances, median_chunks, overall_weights
 from lbm_jax.robot.embodiment import Embodiment
 
 JOINTS = {"name": "arm", "kind": "joints", "size": 2, "units": "rad"}
@@ -41,3 +41,22 @@ def test_the_angle_is_scipys_and_relative_joints_round_trip(seed):
     represented = representation.represent_actions(ROBOT, first, state)
     np.testing.assert_allclose(represented[0, 0, 9:11], first[0, 0, 6:8] - state[0])
     np.testing.assert_allclose(representation.restore_actions(ROBOT, represented, state), first, atol=1e-9)
+
+
+def test_the_median_of_rotations_has_no_seam():
+    chunks = np.zeros((3, 1, 1, 9))
+    chunks[:, 0, 0, 5] = np.radians([170, 179, -170])
+    chunks[:, 0, 0, 8] = [1, 2, 90]
+    median = median_chunks(ROBOT, chunks, np.ones((1, 2)))[0, 0]
+    assert (np.degrees(median[5]), median[8]) == pytest.approx((179, 2), abs=0.1)
+
+
+def test_the_overall_error_has_no_units_and_does_not_magnify_a_still_arm():
+    pump = {"name": "pump", "kind": "vector", "size": 1}
+    fields = [JOINTS, JOINTS | {"name": "still"}, pump, {"name": "base", "kind": "velocity", "size": 1}]
+    robot = Embodiment.model_validate({"name": "robot", "rate_hz": 10, "action": fields})
+    actions = np.array([[-1], [1]]) * [1, 1, 1e-3, 1e-3, 500, 0]
+    weights = overall_weights(robot, actions)
+    spreads = mean_distances(robot, actions[None], np.zeros((1, 1, 6)), np.ones((1, 2), bool))
+    shares = [weights[part] * spread for part, spread in spreads.items()]
+    assert shares == pytest.approx([0.8, 0, 0.2, 0], abs=1e-3)

@@ -57,7 +57,7 @@ class Entry:
 
 
 class Spellings:
-    """Gives each name its first spelling, so that `OLD` and `old` are one policy, as in a spreadsheet's own formulas."""
+    """Gives each name its first spelling, so that `OLD` and `old` are one policy, as in a spreadsheet."""
 
     def __init__(self) -> None:
         self._seen: dict[tuple[str, str], dict[str, None]] = {}  # By column and folded name, in order.

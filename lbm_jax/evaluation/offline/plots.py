@@ -20,7 +20,7 @@ def episode_plot(replay: Replay, episode: int) -> bytes:
     frames = frames[source.selection.has(frames)][: max(1, round(_SECONDS * rate))]
     recorded, seconds = source.chunks(frames, 1).actions[:, 0], (frames - start) / rate
     asked = frames[:: -(-len(frames) // _CHUNKS)]
-    chunks = np.array([replay.predict(frame, replay.observe(frame)) for frame in asked.tolist()])
+    chunks = np.array([replay.sample(frame, replay.observe(frame))[0] for frame in asked.tolist()])
     times = (asked[:, None] - start) / rate + np.arange(chunks.shape[1]) / robot.rate_hz
 
     labels = [f"{field.name}[{number}]" for field in robot.action for number in range(field.size)]

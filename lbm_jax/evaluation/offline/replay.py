@@ -14,16 +14,18 @@ from lbm_jax.policy.inference import Policy
 class Replay:
     """A frame has the same instruction and the same noise whenever it is asked for."""
 
-    def __init__(self, policy: Policy, source: Source, seed: int) -> None:
+    def __init__(self, policy: Policy, source: Source, seed: int, draws: int = 1) -> None:
         self.source, self._policy, self._seed = source, policy, seed
+        self.draws = draws
         self._instructions = source.instructions()
         self._texts = self._instructions.texts
+        self.history_steps = policy.history_steps(source.embodiment.name)
 
     def observe(self, frame: int) -> dict[str, Any]:
         source, frames = self.source, np.array([frame])
         states = list(source.chunks(frames, 1).state)
-        if steps := self._policy.history_steps(source.embodiment.name):
-            earlier, their_states, known = (each[0] for each in source.history(frames, steps))
+        if self.history_steps:
+            earlier, their_states, known = (each[0] for each in source.history(frames, self.history_steps))
             count = int(np.cumprod(known).sum())
             frames, states = np.append(frames, earlier[:count]), [*states, *their_states[:count]]
         columns = source.embodiment.state_columns
@@ -40,19 +42,26 @@ class Replay:
         rows = np.setdiff1d(others, own)  # Both have row 0, which is no text.
         return self._texts[self._rng(frame).choice(rows)] if len(rows) else None
 
-    def predict(self, frame: int, observation: Mapping[str, Any], draw: int = 0) -> Float[np.ndarray, "steps action"]:
-        seed = int(self._rng(frame).integers(2**31)) + draw
-        return self._policy.infer(observation, self.source.embodiment.name, seed)["actions"]
+    def predict(self, frame: int, observation: Mapping[str, Any]) -> Float[np.ndarray, "steps action"]:
+        return self._policy.infer(observation, self.source.embodiment.name, self._first_seed(frame))["actions"]
+
+    def sample(self, frame: int, observation: Mapping[str, Any]) -> Float[np.ndarray, "draws steps action"]:
+        """Samples several chunks in one batch. The first has the noise of `predict`."""
+        seeds = [self._first_seed(frame) + draw for draw in range(self.draws)]
+        return self._policy.infer_batch([observation] * self.draws, self.source.embodiment.name, seeds)["actions"]
+
+    def _first_seed(self, frame: int) -> int:
+        return int(self._rng(frame).integers(2**31))
 
     def _rng(self, frame: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, frame])
 
 
-def with_camera_of(observation: Mapping[str, Any], other: Mapping[str, Any], camera: str) -> dict[str, Any]:
-    """The history gets that picture too, or it would give the true one away."""
-
-    def swapped(frame: Mapping[str, Any]) -> dict[str, Any]:
-        return {**frame, "images": frame["images"] | {camera: other["images"][camera]}}
-
-    history: Sequence[Mapping[str, Any]] = observation["history"]
-    return swapped(observation) | {"history": list(map(swapped, history))}
+def with_images_of(observation: Mapping[str, Any], other: Mapping[str, Any], cameras: Sequence[str]) -> dict[str, Any]:
+    """Swaps those cameras' images for the other's. The history's too, or it would give the true ones away."""
+    donors = [other, *other["history"]]
+    frames = []
+    for age, frame in enumerate([observation, *observation["history"]]):
+        images = donors[min(age, len(donors) - 1)]["images"]
+        frames.append({**frame, "images": frame["images"] | {camera: images[camera] for camera in cameras}})
+    return frames[0] | {"history": frames[1:]}

@@ -25,6 +25,7 @@ def evaluate_offline(
     target: str | None,
     embodiment: str | None,
     samples: int,
+    draws: int,
     seed: int,
     euler_steps: int | None,
 ) -> list[Score]:
@@ -35,9 +36,11 @@ def evaluate_offline(
     policy, scores, pictures, done = Policy(bundle, euler_steps), [], [], itertools.count(1)
     with progress_bar("Evaluating", sum(min(samples, each.frame_count("held_out")) for each in sources)) as update:
         for source in sources:
-            replay = Replay(policy, source, seed)
+            replay = Replay(policy, source, seed, draws)
             scores.append(Score.of(replay, samples, lambda: update(next(done))))
             pictures.append(plots.episode_plot(replay, int(source.selection.episodes("held_out")[0])))
+    for warning in (each for score in scores for each in score.warnings):
+        notice(f"Warning: {warning}")
     pages.write(out, __package__, run=run, sections=list(zip(scores, pictures, strict=True)), panels=plots.MAX_PANELS)
     return scores
 
