@@ -57,7 +57,7 @@ class Batches:
         capacities = [sampling.image_capacity(phase, self._cameras, size, shards) for phase in mixture.phases]
         if len(room):
             capacities.append(sampling.image_capacity(np.array(room), self._cameras, size, shards))
-        self._capacity = self._frames * max(capacities)
+        self._capacity = codec.settings.image_frames * max(capacities)
 
     def training(self, step: int, pixels: np.ndarray | None = None) -> Batch:
         rng = np.random.default_rng([self._seed, 0, step])
@@ -67,7 +67,7 @@ class Batches:
         """Held-out frames of one source, the same whatever the seed and the weights, for one of a step's `passes`."""
         alone = np.eye(len(self._mixture.sources))[source]
         # One shape for all the sources.
-        capacity = max(1, self._frames * self._cameras.max() * self._size // self._shards)
+        capacity = max(1, self._codec.settings.image_frames * self._cameras.max() * self._size // self._shards)
         return self._build(alone, "held_out", passes, capacity, np.random.default_rng([0, 1, number]))
 
     def stream(self, start: int, stop: int, workers: int) -> Generator[Batch, None, None]:
@@ -175,8 +175,10 @@ class Batches:
             return self._codec.encode_state(name, state[:, None]), pictures
         history = source.history(frames, self._codec.history_steps(name))
         known = history.known & remembers[:, None]
-        for (row, age), seen in zip(np.ndindex(known.shape), source.real_images(history.frames.ravel()), strict=True):
-            pictures[row].append(seen if known[row, age] else {})
+        shown = known & self._codec.settings.history_images
+        earlier = iter(source.real_images(history.frames[shown]))
+        for row, age in np.ndindex(shown.shape):
+            pictures[row].append(next(earlier) if shown[row, age] else {})
         states = np.concatenate([state[:, None], history.states], axis=1)
         return self._codec.encode_state(name, states, np.pad(known, ((0, 0), (1, 0)), constant_values=True)), pictures
 

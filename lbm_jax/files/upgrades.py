@@ -30,6 +30,7 @@ ADDED_KEYS: dict[str, Any] = {
     "model.own_heads": True,
     "model.history": 0,
     "model.history_seconds": 0.1,
+    "model.history_images": True,
     "model.remat": "none",
     "model.cudnn": True,
     "model.image.encoder": "",
@@ -42,6 +43,7 @@ ADDED_KEYS: dict[str, Any] = {
     "codec.image_filter": "bilinear",
     "codec.history": 0,
     "codec.history_seconds": 0.1,
+    "codec.history_images": True,
     # A resume keeps the stored value of these, unless the user's own file states another.
     "source.held_out": 0.05,
     "source.keep_wild_values": True,

@@ -56,6 +56,7 @@ class ModelConfig(Schema):
     own_heads: bool = True  # Each embodiment adds its own residual to the shared head.
     history: int = pydantic.Field(default=0, ge=0, le=16)
     history_seconds: PositiveFloat = 0.1
+    history_images: bool = True  # False takes only the earlier states.
     dtype: Literal["float32", "bfloat16", "auto"] = "float32"
     scan: bool = False
     remat: Literal["none", "products", "full"] = "none"
@@ -74,6 +75,7 @@ class ModelConfig(Schema):
             fast_resize=True,
             history=self.history,
             history_seconds=self.history_seconds,
+            history_images=self.history_images,
         )
 
     @pydantic.model_validator(mode="after")

@@ -133,7 +133,7 @@ class Policy:
         room, frames = max(1, *map(len, self._camera_sets(spec))), 1 + codec.settings.history
         pictures = [each for row in rows for each in (row.pictures + [{}] * frames)[:frames]]
         # A robot that sends no history does not pay for it, and a batch keeps one shape whatever is in it.
-        capacity = room * (1 if count == len(rows[0].pictures) == 1 else count * frames)
+        capacity = room * (1 if count == len(rows[0].pictures) == 1 else count * codec.settings.image_frames)
         images = codec.encode_images(pictures, shards=1, capacity=capacity, cameras=room)
         encoded = self._sample(Observation(inputs[0], images), *inputs[1:])
         actions = codec.decode_actions(spec.name, np.asarray(encoded), state)
@@ -149,7 +149,8 @@ class Policy:
         states = np.stack([checks.read_state(name, frame, spec) for name, frame in frames])
         now, *history = (frame for _, frame in frames)
         check_ranges(self._accepted[spec.name], {"state": now.get("state"), "history": history})
-        pictures = [checks.read_images(name, frame, spec, self._camera_sets(spec)) for name, frame in frames]
+        shown = list(frames)[: codec.settings.image_frames]
+        pictures = [checks.read_images(name, frame, spec, self._camera_sets(spec)) for name, frame in shown]
         optional = {camera for source in self._manifest.sources_of(spec.name) for camera in source.placeholders}
         pictures = [checks.without_placeholders(images, optional) for images in pictures]
         bars = self._manifest.bars.get(spec.name, {})

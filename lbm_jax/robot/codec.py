@@ -29,6 +29,12 @@ class CodecSettings(Schema):
     image_filter: Literal["bilinear", "bicubic"] = "bilinear"
     history: int = pydantic.Field(default=0, ge=0)  # Earlier observations.
     history_seconds: float = pydantic.Field(default=0.1, gt=0)  # Between them.
+    history_images: bool = True
+
+    @property
+    def image_frames(self) -> int:
+        """Counts the observations whose images the model sees: now, and any earlier ones."""
+        return 1 + self.history * self.history_images
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,6 +37,18 @@ def test_earlier_frames_lie_at_the_robots_spacing_within_their_episode(toy_mixtu
                 np.testing.assert_array_equal(body.state[row, age], alone.state[0, 0])
 
 
+def test_a_history_of_states_alone_loads_no_earlier_image(toy_mixture):
+    mixture = open_mixture(str(toy_mixture))
+    settings = SETTINGS, SETTINGS.model_copy(update={"history_images": False})
+    full, lean = (Batches(mixture, fit_codec(mixture, each), size=32, seed=0).training(0) for each in settings)
+    np.testing.assert_equal(lean.observation.body, full.observation.body)
+    images = lean.observation.images
+    assert 3 * images.pixels.size == full.observation.images.pixels.size
+    assert (images.place[:, 1:] < 0).all()
+    now = full.observation.images.pixels[0, full.observation.images.place[:, 0, 0]]
+    np.testing.assert_array_equal(images.pixels[0, images.place[:, 0, 0]], now)
+
+
 def test_training_sometimes_drops_the_history_and_validation_never(toy_mixture):
     mixture = open_mixture(str(toy_mixture))
     kept, dropping = (

@@ -45,7 +45,7 @@ class Workload:
     @property
     def images_per_pass(self) -> int:
         capacity = self.outline.image_capacity(self.config.batch_size, self.chips * self.passes)
-        return (1 + self.config.model.history) * capacity
+        return self.config.model.codec_settings.image_frames * capacity
 
     def inputs(self, shards: int, sharding: Any = None) -> Inputs:
         """Of so many passes, with instructions of the greatest length."""
@@ -83,7 +83,8 @@ class Workload:
         return count_bytes(self.inputs(self.passes))
 
     def images_per_step(self) -> float:
-        frames = 1 + self.config.model.history * (1 - self.config.flow.history_dropout)
+        earlier = self.config.model.codec_settings.image_frames - 1
+        frames = 1 + earlier * (1 - self.config.flow.history_dropout)
         return self.config.batch_size * frames * self.outline.mean_cameras(self.config.steps)
 
     def flops_per_step(self) -> float:
