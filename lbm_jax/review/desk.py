@@ -140,6 +140,7 @@ class Desk:
         decision = decisions.get(identity) or Decision(split=split, episode=number, steps=int(self._lengths[place]))
         return {
             "place": place,
+            "origin": self._source.origin_id(number) if self._in_split[place] else None,
             "instruction": self._playback.first_instruction(place),
             "failed": self._playback.has_failed(place),
             "findings": [

@@ -51,7 +51,8 @@ def score(run: Location, objective: Objective, targets: list[Source], seed: int,
             played = play(policy, simulated(case, protocol), protocol, Effort(objective.episodes, workers=1))
             values.append(statistics.fmean(rollout.succeeded for rollout in played.rollouts))
         else:
-            values.append(_action_error(Replay(policy, source, seed), bundle.codec, objective.samples, seed))
+            replay = Replay(policy.accepting_any_state(), source, seed)
+            values.append(_action_error(replay, bundle.codec, objective.samples, seed))
     return statistics.fmean(values)
 
 

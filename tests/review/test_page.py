@@ -15,6 +15,7 @@ from lbm_jax.data.access import Access
 from lbm_jax.data.batches import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import fit_codec
+from lbm_jax.data.provenance import IMPORT_FILE, ImportNote
 from lbm_jax.files import site
 from lbm_jax.review import desk, server
 from lbm_jax.robot.codec import CodecSettings
@@ -163,6 +164,14 @@ def test_letters_typed_in_a_field_or_after_an_instruction_decide_nothing(page, p
     page.keyboard.type("exit")
     step_on(page, 3)
     assert saved(path) == {0: {"instructions"}}
+
+
+def test_an_episode_is_shown_with_its_origins_id(chromium, path):
+    note = ImportNote(origin="logs", format="hdf5", episodes={f"demo_{2 * n}": steps for n, steps in enumerate(toys.LENGTHS)})
+    (path.parent / "arm data" / IMPORT_FILE).write_text(note.model_dump_json())
+    with reviewing(path) as url, browser.opened(chromium, url) as page:
+        page.locator("#episodes button", has_text="1 (origin demo_2)").click()
+        expect(page.locator("#title")).to_have_text("Episode 1 (origin demo_2)")
 
 
 def test_remove_deletes_one_instruction(page):

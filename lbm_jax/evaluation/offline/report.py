@@ -1,5 +1,6 @@
 """Scores each source that has held-out episodes, and writes one page that needs no other file."""
 
+import dataclasses
 import itertools
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from lbm_jax.evaluation.offline import plots
 from lbm_jax.evaluation.offline.replay import Replay
 from lbm_jax.evaluation.offline.scores import Score
 from lbm_jax.files import pages
+from lbm_jax.files.upgrades import upgrade_part
 from lbm_jax.policy.bundle import Manifest
 from lbm_jax.policy.fetching import open_bundle
 from lbm_jax.policy.inference import Policy
@@ -33,7 +35,7 @@ def evaluate_offline(
     pages.check_name(out)
     bundle = open_bundle(run)
     sources = _choose(bundle.manifest, target, embodiment, access)
-    policy, scores, pictures, done = Policy(bundle, euler_steps), [], [], itertools.count(1)
+    policy, scores, pictures, done = Policy(bundle, euler_steps).accepting_any_state(), [], [], itertools.count(1)
     with progress_bar("Evaluating", sum(min(samples, each.frame_count("held_out")) for each in sources)) as update:
         for source in sources:
             replay = Replay(policy, source, seed, draws)
@@ -46,6 +48,9 @@ def evaluate_offline(
 
 
 def _choose(manifest: Manifest, target: str | None, embodiment: str | None, access: Access) -> list[Source]:
+    # The default split may have changed since training, and would then hold out episodes that the policy has seen.
+    stored = {each.name: upgrade_part(each.source_keys, "source") for each in (*manifest.inherited, *manifest.sources)}
+    access = dataclasses.replace(access, stored=stored)
     try:
         sources = open_target(target or (manifest.tuning.robot if manifest.tuning else manifest.mixture), access)
     except LbmError as error:

@@ -110,6 +110,7 @@ function move(by) {
 }
 
 const title = ({ split, episode }) => (split === source.split ? `${episode}` : `${episode} of ${split}`);
+const origin = (row) => (row.origin ? ` (origin ${row.origin})` : "");
 const range = (start, end) => `${start} to ${end - 1}`;
 
 function badges({ decision: { rejected, trim, instructions }, failed, findings }) {
@@ -129,7 +130,7 @@ function showRow(row, number) {
   button.tabIndex = row.place === episode?.place ? 0 : -1;
   button.replaceChildren(
     element("b", {}, title(row.decision)),
-    element("span", { className: "quiet" }, ` ${(row.decision.steps / source.rate).toFixed(1)} s`),
+    element("span", { className: "quiet" }, `${origin(row)} ${(row.decision.steps / source.rate).toFixed(1)} s`),
     ...badges(row),
     element("div", { className: "quiet" }, row.instruction),
   );
@@ -139,7 +140,7 @@ function showDecision() {
   const { decision, place } = episode;
   for (const row of list.rows) if (row.place === place) row.decision = decision;
   list.rows.forEach(showRow);
-  $("title").textContent = `Episode ${title(decision)}`;
+  $("title").textContent = `Episode ${title(decision)}${origin(episode)}`;
   $("badges").replaceChildren(...badges(episode));
   $("reject").firstChild.textContent = decision.rejected ? "Restore" : "Reject";
   const item = (label, text, change) => element("li", {},
