@@ -27,6 +27,7 @@ ADDED_KEYS: dict[str, Any] = {
     "augment.contrast": 0.0,
     "augment.saturation": 0.0,
     "augment.hue": 0.0,
+    "model.widen": False,
     "model.own_heads": True,
     "model.history": 0,
     "model.history_seconds": 0.1,

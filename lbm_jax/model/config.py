@@ -1,5 +1,6 @@
-"""The model's sizes. A saved policy holds them, so a default here must never change."""
+"""The model's sizes. A new key needs a line in `files/upgrades.py`."""
 
+import math
 from typing import Literal, Self
 
 import pydantic
@@ -7,6 +8,8 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from lbm_jax.files.documents import Schema
 from lbm_jax.robot.codec import CodecSettings
+
+_ALIGNMENT = 8  # cuDNN's attention needs heads of such a size, and matmuls like it.
 
 
 def _check_multiple(config: Schema, key: str, divisor: str) -> None:
@@ -53,6 +56,7 @@ class ModelConfig(Schema):
     mlp_ratio: PositiveInt = 2
     steps_per_token: PositiveInt = 8
     step_width: PositiveInt = 32
+    widen: bool = True  # `step_width` and `width` grow to the width of the robots' actions.
     own_heads: bool = True  # Each embodiment adds its own residual to the shared head.
     history: int = pydantic.Field(default=0, ge=0, le=16)
     history_seconds: PositiveFloat = 0.1
@@ -77,6 +81,15 @@ class ModelConfig(Schema):
             history_seconds=self.history_seconds,
             history_images=self.history_images,
         )
+
+    def spanning(self, columns: int, *, keep_width: bool = False) -> Self:
+        """Returns the sizes for actions of so many columns. Fewer features could not move them all independently."""
+
+        def widened(size: int, multiple: int) -> int:
+            return math.ceil(columns / multiple) * multiple if self.widen and size < columns else size
+
+        width = self.width if keep_width else widened(self.width, _ALIGNMENT * self.heads)
+        return self.model_copy(update={"width": width, "step_width": widened(self.step_width, _ALIGNMENT)})
 
     @pydantic.model_validator(mode="after")
     def _check_divisors(self) -> Self:

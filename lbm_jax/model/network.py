@@ -20,6 +20,8 @@ from lbm_jax.model.words import WordPooling, WordTokens
 from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
 from lbm_jax.robot.layout import Layout
 
+AGE_SCALE = 0.3  # Of the initial embedding of an earlier observation's age.
+
 _REFERENCE_RATE_HZ = 30.0
 _TIME_FREQUENCIES = 8
 
@@ -79,7 +81,7 @@ class Network(nnx.Module):
         self.modulate = nnx.Linear(width, 2 * width, kernel_init=nnx.initializers.zeros, dtype=dtype, rngs=rngs)
         self.action_out = OutputHead(layout.index_map("action"), config.step_width, config.own_heads, rngs=rngs)
         self.word_tokens = WordTokens(text_features, width, dtype, rngs=rngs) if config.text.token_level else None
-        self.ages = nnx.Param(0.3 * rngs.params.normal((config.history, width))) if config.history else None
+        self.ages = nnx.Param(AGE_SCALE * rngs.params.normal((config.history, width))) if config.history else None
 
     def image_multiply_adds(self) -> int:
         """Counts those that turn one image into its tokens."""

@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from lbm_jax.model.config import ModelConfig
+from lbm_jax.model.encoders.base import ImageEncoder
+from lbm_jax.model.network import AGE_SCALE
 from lbm_jax.model.weights import Weights
 from lbm_jax.robot.layout import Layout, Part
 
@@ -33,6 +36,41 @@ def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) ->
         move(f"{head}/shared", [(old_rows[old][was], new_rows[new][goes]) for old, was, new, goes in columns])
         move(f"{head}/residual", columns)
         move(f"{head}/residual_bias", columns if head == "action_out" else robots)
+    return weights
+
+
+def resized(trained: Weights, before: ModelConfig, now: ModelConfig, encoder: ImageEncoder) -> Weights:
+    """Adapts weights to another image size, history or step width. The step width alone changes no prediction."""
+    weights = dict(trained)
+    rng = np.random.default_rng(0)
+    if now.image.size != before.image.size:
+        own = {path.partition("/")[2]: each for path, each in trained.items() if encoder.owns(path)}
+        weights |= {
+            f"{encoder.scope}/{path}": each for path, each in encoder.resize_weights(own, now.image.size).items()
+        }
+    ages = weights.pop("ages", np.zeros((0, now.width), np.float32))[: now.history]
+    if now.history:
+        added = AGE_SCALE * rng.standard_normal((now.history - len(ages), now.width), np.float32)
+        weights["ages"] = np.concatenate([ages, added])
+    if now.step_width > before.step_width:
+        weights |= _with_step_features(trained, now.steps_per_token, now.step_width - before.step_width, rng)
+    return weights
+
+
+def _with_step_features(trained: Weights, steps: int, added: int, rng: np.random.Generator) -> Weights:
+    """The heads ignore the added features at first. The tokens mix them at random, so that the heads get gradients."""
+    heads = ("action_in/", "action_out/", "step_flags/")
+    weights = {
+        path: np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, added)])
+        for path, each in trained.items()
+        if path.startswith(heads) and path != "action_out/residual_bias"
+    }
+    for path, axis in (("token_in/kernel", 0), ("token_out/kernel", 1), ("token_out/bias", 0)):
+        by_feature = np.moveaxis(trained[path], axis, 0)
+        by_step = by_feature.reshape(steps, -1, *by_feature.shape[1:])
+        new = by_step.std() * rng.standard_normal((steps, added, *by_feature.shape[1:]), np.float32)
+        joined = np.concatenate([by_step, new], axis=1).reshape(-1, *by_feature.shape[1:])
+        weights[path] = np.ascontiguousarray(np.moveaxis(joined, 0, axis))
     return weights
 
 

@@ -18,13 +18,17 @@ from lbm_jax.data.frames import Source
 from lbm_jax.data.mixture import Mixture, open_mixture
 from lbm_jax.data.normalisation import extend_codec
 from lbm_jax.files.upgrades import SOURCE_KEYS
+from lbm_jax.model import transfer
+from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders.choice import ImageEncoderReference, describe_checkpoint
 from lbm_jax.model.pretrained import hub
 from lbm_jax.model.pretrained.text_encoder import TextEncoder
+from lbm_jax.model.weights import Weights
 from lbm_jax.policy.bundle import Bundle, Manifest, TextEncoderReference, TrainedSource
 from lbm_jax.progress import notice
 from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.envelope import Envelope
+from lbm_jax.robot.layout import Layout
 from lbm_jax.robot.letterbox import Bars, find_bars
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.finetuning.tuning import Tuning
@@ -50,6 +54,13 @@ class Prepared:
     @property
     def text_folder(self) -> Path | None:
         return self.encoder.pretrained.folder if self.manifest.text_encoder.contained else None
+
+    def starting_weights(self) -> Weights:
+        """Returns the base's weights at this run's sizes, or none if there is no base."""
+        if not self.base:
+            return {}
+        encoder = self.manifest.skeleton().module.image_encoder
+        return transfer.resized(self.base.weights, self.base.manifest.model, self.manifest.model, encoder)
 
     def name_sample(self, source: int, frame: int) -> dict[str, str | int]:
         return self.mixture.sources[source].name_frame(frame)
@@ -87,8 +98,10 @@ def prepare(
         notice(f"Each pass has only {rows} samples, since they must be equal. A rounder batch_size would be faster.")
     mixture, model = open_mixture(tuning.mixture(config) if tuning else config.mixture, access), config.model
     if tuning:
-        encoder, image = tuning.base.text_encoder(), tuning.base.manifest.image_encoder
-        settings = tuning.base.codec.settings
+        encoder = tuning.base.text_encoder()
+        image = tuning.base.manifest.image_encoder
+        inputs = model.codec_settings.model_dump(include={"image_size", "history", "history_seconds", "history_images"})
+        settings = tuning.base.codec.settings.model_copy(update=inputs)
     else:
         # A resumed run keeps its encoder's revision, even if the hub has moved on.
         revision = before.text_encoder.revision if before and before.model.text.encoder == model.text.encoder else None
@@ -106,7 +119,7 @@ def prepare(
         history_dropout=config.flow.history_dropout,
         room=room,
     )
-    manifest = _describe(config, mixture, codec, encoder, image)
+    manifest = _describe(config, _sizes(model, mixture, before, tuning), mixture, codec, encoder, image)
     if not tuning:
         return Prepared(mixture, codec, batches, encoder, manifest, ALL_TRAINED, None)
     manifest = tuning.describe(manifest)
@@ -145,8 +158,27 @@ def _image_encoder(config: TrainConfig, before: RunRecord | None) -> ImageEncode
     return describe_checkpoint(image) if image.encoder else None
 
 
+def _sizes(model: ModelConfig, mixture: Mixture, before: RunRecord | None, tuning: Tuning | None) -> ModelConfig:
+    """Widens the model for the robots that the run began with. A later change must not start its weights anew."""
+    layout = Layout.of(mixture.embodiments)
+    if before and not tuning:
+        layout = before.changes[0].layout if before.changes else before.layout
+    sizes = model.spanning(layout.width("action"), keep_width=bool(tuning and tuning.start))
+    if model.widen and sizes.width < layout.width("action"):
+        notice(
+            f"Warning: the policy has a width of {sizes.width}, and the action has {layout.width('action')} columns. "
+            "It cannot move them all independently. Start from a wider policy, or use --scratch."
+        )
+    return sizes
+
+
 def _describe(
-    config: TrainConfig, mixture: Mixture, codec: Codec, encoder: TextEncoder, image: ImageEncoderReference | None
+    config: TrainConfig,
+    model: ModelConfig,
+    mixture: Mixture,
+    codec: Codec,
+    encoder: TextEncoder,
+    image: ImageEncoderReference | None,
 ) -> Manifest:
     names, pretrained = codec.layout.names, encoder.pretrained
     sources = [
@@ -164,7 +196,7 @@ def _describe(
         for source, phases in zip(mixture.sources, mixture.phases.T, strict=True)
     ]
     return Manifest(
-        model=config.model,
+        model=model,
         layout=codec.layout,
         codec=codec.settings,
         text_encoder=TextEncoderReference(

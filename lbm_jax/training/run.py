@@ -156,7 +156,7 @@ def _run(
 
     with contextlib.ExitStack() as stack:
         beat = stack.enter_context(watchdog(config.stall_seconds))
-        state, frozen = starting_state(trainer, config, prepared.base, checkpoints, start)
+        state, frozen = starting_state(trainer, config, prepared, checkpoints, start)
         got_sigterm = stack.enter_context(hosts.watching_for_sigterm())
         outputs = stack.enter_context(open_outputs(run, config, prepared, checkpoints, start))
 

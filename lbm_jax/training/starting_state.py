@@ -8,28 +8,28 @@ import optax
 
 from lbm_jax.model import transfer
 from lbm_jax.model.weights import Weights
-from lbm_jax.policy.bundle import Bundle
 from lbm_jax.progress import notice
 from lbm_jax.training import sharding
 from lbm_jax.training.checkpoints import Checkpoints, Stored
+from lbm_jax.training.preparation import Prepared
 from lbm_jax.training.record import Change, RunRecord
 from lbm_jax.training.step import Dials, Trainer, TrainState
 
 
 def starting_state(
-    trainer: Trainer, record: RunRecord, base: Bundle | None, checkpoints: Checkpoints, step: int
+    trainer: Trainer, record: RunRecord, prepared: Prepared, checkpoints: Checkpoints, step: int
 ) -> tuple[TrainState, Weights]:
-    """With the frozen weights. `base` is the policy whose weights a fine-tune starts from."""
-    weights = _extended(trainer, base, record) if base else {} if step else _pretrained(record)
+    """Returns it with the frozen weights."""
+    if prepared.base:
+        trained = prepared.starting_weights()
+        fresh = jax.device_get(trainer.random_rows(record.seed))
+        weights = trained | transfer.carry_over(trained, prepared.base.manifest.layout, fresh, record.layout)
+    else:
+        weights = {} if step else _pretrained(record)
     frozen = sharding.from_host(trainer.partition.frozen(weights), trainer.abstract_frozen)
     if step:
         return _restored(trainer, record, checkpoints, step), frozen
     return trainer.initial_state(weights, Dials.of(record)), frozen
-
-
-def _extended(trainer: Trainer, base: Bundle, record: RunRecord) -> Weights:
-    fresh = jax.device_get(trainer.random_rows(record.seed))
-    return base.weights | transfer.carry_over(base.weights, base.manifest.layout, fresh, record.layout)
 
 
 def _restored(trainer: Trainer, record: RunRecord, checkpoints: Checkpoints, step: int) -> TrainState:

@@ -165,7 +165,15 @@ def test_a_policy_is_scored_on_the_split_that_it_was_trained_with(toy_run, tmp_p
     source = toys.write_source(tmp_path, toys.ARM, toys.random_episodes(toys.ARM, [6] * 10))
     run = shutil.copytree(toy_run / "policy", tmp_path / "policy")
     manifest = json.loads((run / "policy.json").read_text())
-    command = ["eval", str(run), "--offline", f"--source={source}", "--draws=2", f"--out={tmp_path / 'a.html'}", "--json"]
+    command = [
+        "eval",
+        str(run),
+        "--offline",
+        f"--source={source}",
+        "--draws=2",
+        f"--out={tmp_path / 'a.html'}",
+        "--json",
+    ]
     for keys, episodes in (({"held_out": None}, 2), ({}, 1)):  # The first release stored no keys, and held out 5%.
         manifest["sources"][0]["source_keys"] = keys
         (run / "policy.json").write_text(json.dumps(manifest))

@@ -167,7 +167,12 @@ def test_letters_typed_in_a_field_or_after_an_instruction_decide_nothing(page, p
 
 
 def test_an_episode_is_shown_with_its_origins_id(chromium, path):
-    note = ImportNote(origin="logs", format="hdf5", episodes={f"demo_{2 * n}": steps for n, steps in enumerate(toys.LENGTHS)})
+    note = ImportNote(
+        origin="logs",
+        format="hdf5",
+        images="jpeg",
+        episodes={f"demo_{2 * n}": steps for n, steps in enumerate(toys.LENGTHS)},
+    )
     (path.parent / "arm data" / IMPORT_FILE).write_text(note.model_dump_json())
     with reviewing(path) as url, browser.opened(chromium, url) as page:
         page.locator("#episodes button", has_text="1 (origin demo_2)").click()

@@ -72,6 +72,28 @@ def test_adding_a_wide_robot_with_new_cameras_changes_no_other(untrained, old_ac
     assert policy.infer(policy.example_observation())["actions"].shape == (6, 100)
 
 
+def test_no_width_is_narrower_than_the_action(robot, toy_run, untrained, toy_overrides, tmp_path):
+    assert load_bundle(toy_run).manifest.model.step_width < 100
+    assert load_bundle(untrained).manifest.model.step_width == 104
+    keys = toys.flags(toy_overrides | {"mixture": robot, "steps": 0})
+    assert main(["train", "tiny", f"--workdir={tmp_path}", *keys]) == 0
+    model = load_bundle(tmp_path).manifest.model
+    assert min(model.width, model.step_width) >= 100
+
+
+def test_the_image_size_and_the_history_may_change(toy_run, tmp_path):
+    robot = toys.write_robot_file(tmp_path, toys.ARM)
+    before = load_bundle(toy_run).manifest.model
+    changes = {"model.image.size": 2 * before.image.size, "model.history": before.history + 1}
+    assert finetune(robot, toy_run, tmp_path / "run", "--mode=head", **changes) == 0
+    policy = Policy.load(tmp_path / "run")
+    assert policy.embodiments == ["arm"]
+    assert policy.describe()["image_size"] == 2 * before.image.size
+    assert len(policy.history_steps()) == before.history + 1
+    assert np.isfinite(policy.infer(policy.example_observation())["actions"]).all()
+    assert stored_shapes(tmp_path / "run")["ages"] == (1, before.width)
+
+
 def test_training_the_head_changes_no_other_robot_and_stores_nothing_else(robot, toy_run, untrained, tmp_path):
     assert finetune(robot, toy_run, tmp_path, "--mode=head") == 0
     names = "arm", "rover", "octopus"

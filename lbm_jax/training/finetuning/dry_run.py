@@ -50,7 +50,7 @@ def _count(prepared: Prepared, path: str, size: int, trained: dict[str, int]) ->
     """LoRA's factors count as new, under the matrix that they change."""
     image = prepared.manifest.image_encoder
     pretrained = size if image and image.spec.owns(path) and prepared.manifest.model.image.pretrained else 0
-    loaded = prepared.base.weights[path].size if prepared.base else pretrained
+    loaded = min(size, np.size(prepared.base.weights.get(path, ()))) if prepared.base else pretrained
     factors = trained.get(f"{path}/down", 0) + trained.get(f"{path}/up", 0)
     changed = trained.get(path, 0)
     return {"loaded": loaded, "new": size - loaded + factors, "frozen": size - changed, "trained": changed + factors}

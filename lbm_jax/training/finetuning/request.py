@@ -12,6 +12,7 @@ from lbm_jax.files import builtin
 from lbm_jax.files.documents import Key, load_yaml, validate
 from lbm_jax.files.paths import Location
 from lbm_jax.model.config import ModelConfig
+from lbm_jax.model.encoders.choice import check_size
 from lbm_jax.policy import fetching
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key, stating
@@ -19,7 +20,9 @@ from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning, check_patte
 from lbm_jax.training.record import MODEL_MAY_CHANGE, read_record
 from lbm_jax.training.run_folder import RunFolder
 
-_FREE_MODEL_KEYS = sorted({*MODEL_MAY_CHANGE, "dtype"})
+_FREE_MODEL_KEYS = sorted(
+    {*MODEL_MAY_CHANGE, "dtype", "widen", "image.size", "history", "history_seconds", "history_images"}
+)
 
 # What differs from `tiny`, for a model that learned its own image encoder. It was chosen on the simulated `solo`.
 _SMALL: dict[str, Any] = {"steps": 2000}
@@ -73,7 +76,10 @@ def open_request(
     for key, value in overrides.items():
         _override(values, key, value, f"--config.{key}")
     stated = {*(".".join(keys) for keys, _ in leaves(spec.config)), *overrides}
-    return stating(TrainConfig.model_validate(values), stated), tuning
+    config = TrainConfig.model_validate(values)
+    if manifest.image_encoder:
+        check_size(config.model.image, manifest.image_encoder.spec)
+    return stating(config, stated), tuning
 
 
 def foreseen_config(robot: Path, pretraining: TrainConfig, changes: Mapping[str, Any], where: Key) -> TrainConfig:
@@ -95,7 +101,7 @@ def _open_base(address: str, workdir: Location | None) -> Bundle:
 def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:
     name, changes, rates = ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.encoder else ("tiny", _SMALL, _SMALL_RATES)
     changes = changes | {"optimizer.learning_rate": rates[mode], "optimizer.final_factor": 0, "held_out_errors": True}
-    return load_config(name, changes).model_dump() | {"mixture": mixture, "model": model.model_dump()}
+    return load_config(name, changes).model_dump() | {"mixture": mixture, "model": model.model_dump() | {"widen": True}}
 
 
 def _override_nested(values: dict[str, Any], changes: Mapping[str, Any], where: Key) -> None:

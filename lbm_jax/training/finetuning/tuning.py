@@ -79,6 +79,8 @@ class Tuning:
             partition = Partition(frozenset(frozen))
         else:
             own = transfer.own_rows(manifest.layout, manifest.sources[0].embodiment)
+            if added := range(self.base.manifest.model.history, manifest.model.history):
+                own["ages"] = tuple(added)
             rows = {path: own[path] for path in free if path in own}
             adapted = [path for path in free if spec.mode == "lora" and path.endswith("/kernel")]
             ranks = {path: min(spec.lora_rank, *shapes[path][-2:]) for path in adapted}

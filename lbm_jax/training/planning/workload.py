@@ -30,7 +30,8 @@ class Workload:
     @classmethod
     def of(cls, config: TrainConfig, chips: int, drop: frozenset[str] = frozenset()) -> Self:
         check_division(chips, config.fsdp, config.batch_size)
-        outline, model = Outline.of(config.mixture, drop), config.model
+        outline = Outline.of(config.mixture, drop)
+        model = config.model.spanning(outline.layout.width("action"))
         features = sizes.text_features(model.text)
         encoder = sizes.image_encoder(model.image)
         skeleton = Skeleton(lambda rngs: Network(model, outline.layout, features, encoder, rngs=rngs))
