@@ -4,12 +4,14 @@ import argparse
 import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from lbm_jax.data.access import Access
 from lbm_jax.errors import LbmError
 from lbm_jax.files.paths import Location, local_path, location
 from lbm_jax.files.yaml_text import number_or_text
+
+if TYPE_CHECKING:
+    from lbm_jax.data.access import Access
 
 RUN_HELP = "a run or a policy: a folder, gs://..., s3://... or hf://OWNER/NAME"
 
@@ -109,7 +111,9 @@ def add_access(parser: argparse.ArgumentParser) -> None:
     _add_partial(group)
 
 
-def access(arguments: argparse.Namespace) -> Access:
+def access(arguments: argparse.Namespace) -> "Access":
+    from lbm_jax.data.access import Access
+
     datasets = dict(arguments.dataset)
     return Access(arguments.data_root, datasets, arguments.partial, dropped(arguments), arguments.drop_missing)
 

@@ -25,7 +25,8 @@ class Selection:
     def __init__(self, index: Index, spec: SourceSpec, filters: Filters) -> None:
         numbering = [(shard.split, shard.first) for shard in index.split.shards]
         self.sides = choose_sides(index, spec)
-        key = [_VERSION, filters.key, numbering, spec.split, hashlib.sha256(np.packbits(self.sides)).hexdigest()]
+        sides = hashlib.sha256(np.packbits(self.sides).tobytes()).hexdigest()
+        key = [_VERSION, filters.key, numbering, spec.split, sides]
         self._table = Table.cached("selection", key, lambda: _select(index, spec, filters, self.sides))
         self._weights: Table | None = None  # Apart, since the statistics do not depend on them.
         if spec.frame_weights:

@@ -12,7 +12,7 @@ from lbm_jax.files import atomic
 LIST_FILE = ".checksums.json"
 ALWAYS_READ_BYTES = 4 * 2**20  # A larger file is read again only once its size or times have changed.
 
-_PIECE_BYTES = 2**20
+_PIECE_BYTES = 2**16
 
 
 class _Listed(NamedTuple):

@@ -195,7 +195,7 @@ class _Evidence:
             return False
         now = self._frames(0, 1)
         lowered = np.count_nonzero(raised[now] & ~raised[now + 1])
-        return 0 < np.count_nonzero(raised[now]) <= _LONGEST_FLAG * lowered
+        return bool(0 < np.count_nonzero(raised[now]) <= _LONGEST_FLAG * lowered)
 
     def _starts_and_ends_at_zero(self, column: int) -> bool:
         """Whether it goes both ways from zero and returns there, as a velocity does."""
@@ -234,7 +234,7 @@ def _has_two_levels(values: Float[np.ndarray, " frames"]) -> bool:
     """Whether nearly all values are at its two ends, and most of those that are not at the usual one."""
     ends = [np.count_nonzero(np.abs(values - end) <= _LEVEL * np.ptp(values)) for end in (values.min(), values.max())]
     between = len(values) - sum(ends)
-    return between <= 0.1 * len(values) and between <= 0.5 * min(ends)
+    return bool(between <= 0.1 * len(values) and between <= 0.5 * min(ends))
 
 
 def _trimmed(values: Float[np.ndarray, "frames columns"]) -> Float[np.ndarray, "frames columns"]:

@@ -17,7 +17,7 @@ _LEAST_BY_UNIT = {"m": 1.0, "mm": 1000.0, "rad": 2.5, "deg": 150.0}
 _LEAST_UNITLESS = 5.0
 _LEAST_ROTATION = 10.0  # An angle that wraps around jumps by 2 pi, and a quaternion that changes sign by up to 2.
 _LEAST_WRENCH = 500.0  # An impact is real, and may last one frame.
-# A column that is otherwise constant is a flag if it pulses this often, and no further than this.
+# Pulses are meant if there are so many, no higher than this, in a constant column or in half of the episodes.
 _FLAG_PULSES = 2
 _FLAG_HEIGHT = 1000.0
 
@@ -67,6 +67,8 @@ def scan_for_wild_values(
     distance = np.maximum(_RANGES * (high - low), least)
     reached = np.zeros(len(low))
     pulses = np.zeros(len(low), int)
+    pulsing_episodes = np.zeros(len(low), int)
+    all_episodes = 0
     found = [WildValues(*(np.zeros(0, kind) for kind in (np.int64, np.int64, np.float32, np.float32)))]
     first = 0
     for values, episodes in blocks:
@@ -76,12 +78,15 @@ def scan_for_wild_values(
             frames, replacements = _spikes(values[:, column], episodes, outside, distance[column] / 2)
             found.append(WildValues(first + frames, np.full(len(frames), column), values[frames, column], replacements))
             pulses[column] += np.count_nonzero(np.diff(frames, prepend=-2) > 1)
+            pulsing_episodes[column] += len(np.unique(episodes[frames]))
             beyond[frames, column] = 0
         reached = np.maximum(reached, beyond.max(axis=0, initial=0))
         first += len(values)
+        all_episodes += len(np.unique(episodes))
     spikes = WildValues(*map(np.concatenate, zip(*found, strict=True)))
     is_flag = (reached + high - low == 0) & (pulses >= _FLAG_PULSES)
-    explained = np.where(is_flag, _FLAG_HEIGHT, 2 * reached)[spikes.columns]
+    is_flag |= pulsing_episodes >= max(_FLAG_PULSES, all_episodes / 2)
+    explained = np.maximum(is_flag * _FLAG_HEIGHT, 2 * reached)[spikes.columns]
     wild = np.flatnonzero(
         np.maximum(low[spikes.columns] - spikes.values, spikes.values - high[spikes.columns]) > explained
     )

@@ -158,7 +158,8 @@ def _effect(plan: Plan, group: str, trials: list[Trial], fit: Fit | None) -> dic
 def _command(plan: Plan, best: Candidate) -> str:
     stage = plan.confirmation
     # The changes to a confirmation's own base would only shorten a full-size run.
-    changes = {} if plan.spec.confirmation.base else stage.kept | stage.changes
+    kept = {key: value for key, value in stage.kept.items() if key not in stage.changes}
+    changes = {} if plan.spec.confirmation.base else kept | stage.changes
     changes = changes | best.keys | {"mixture": plan.request.workdir / BEST_FILE}
     flags = (f"--config.{key}={value}" for key, value in changes.items())
     return shlex.join(["lbm", "train", stage.base, "--workdir", "runs/best", *flags, *plan.access.flags()])

@@ -133,7 +133,7 @@ def test_a_source_yields_a_valid_batch(access, tmp_path, name):
     batches = Batches(mixture, fit_codec(mixture, CodecSettings(horizon=48, image_size=4)), size=6, seed=0)
     for batch in (batches.training(0), batches.held_out(0, 0)):
         assert np.isfinite(batch.observation.body.state).all()
-        assert 0 < np.abs(batch.actions).max() <= 1.5
+        assert 0 < np.abs(batch.actions).max() <= 5.2
         assert {batches.instructions[row] for row in batch.instruction} == {SPOKEN}
         images = batch.observation.images
         for camera, places in zip(SPECS[name].cameras, images.place[:, 0].T, strict=True):

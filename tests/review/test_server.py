@@ -121,9 +121,10 @@ def test_a_wrong_request_is_refused_and_the_next_is_answered(path):
 
 
 def test_a_held_out_split_is_reviewed_into_the_file_that_the_source_names(tmp_path):
-    for split in ("train", "val"):
+    episodes = toys.random_episodes(toys.ARM, [4, 5, 4, 5])
+    for split, own in (("train", episodes[:2]), ("val", episodes[2:])):
         with EpisodeWriter(tmp_path / "data", split=split) as writer:
-            for episode in toys.random_episodes(toys.ARM, [4, 5]):
+            for episode in own:
                 writer.add(episode)
     path = toys.write_source(tmp_path, toys.ARM, dataset="./data", held_out_split="val", review="notes/à moi.json")
     with serving(path) as url, tab_on(url) as tab:

@@ -144,8 +144,8 @@ def test_one_line_co_trains_and_a_frozen_array_has_no_optimizer_state(toy_run, u
 def test_scratch_takes_the_architecture_and_no_weight(robot, toy_run, tmp_path):
     assert finetune(robot, toy_run, tmp_path, "--scratch", steps=0, seed=1) == 0
     before, now = load_bundle(toy_run), load_bundle(tmp_path)
-    assert (now.manifest.model, now.manifest.layout.names) == (before.manifest.model, ["octopus"])
-    assert abs(np.corrcoef(*(each.weights["pool_in/kernel"].ravel() for each in (before, now)))[0, 1]) < 0.2
+    assert (now.manifest.model, now.manifest.layout.names) == (before.manifest.model.spanning(100), ["octopus"])
+    assert abs(np.corrcoef(*(each.weights["stem/embed/kernel"].ravel() for each in (before, now)))[0, 1]) < 0.2
 
 
 def test_a_dry_run_lists_the_weights_and_writes_nothing(robot, toy_run, untrained, tmp_path, capsys):

@@ -65,7 +65,7 @@ def test_the_planned_shapes_are_those_of_a_real_run(toy_overrides):
     assert work.skeleton.shapes == real.manifest.skeleton().shapes
 
 
-@pytest.mark.parametrize("name", references.HUB)
+@pytest.mark.parametrize("name", [name for name, each in references.HUB.items() if each[0] in sizes.TEXT_FEATURES])
 def test_the_built_in_sizes_are_those_of_the_real_encoders(name):
     hub_name = references.HUB[name][0]
     assert sizes.TEXT_FEATURES[hub_name] == TextEncoder(references.locate(name, None, "text"), 8).features

@@ -279,7 +279,7 @@ def _relative(field: dict[str, Any], anchor: dict[str, Any], label: Label) -> di
     """Where only one of the two has a name that makes it joints, the other is joints too. This may change `anchor`."""
     if {field["kind"], anchor["kind"]} == {"joints", "vector"}:
         joints = field if field["kind"] == "joints" else anchor
-        shared = {key: joints[key] for key in ("kind", "units") if key in joints}
+        shared: dict[str, Any] = {key: joints[key] for key in ("kind", "units") if key in joints}
         anchor |= shared
         field = field | shared
     if field["kind"] != anchor["kind"] or field.get("rotation") != anchor.get("rotation"):

@@ -71,7 +71,7 @@ def list_replay_buffer(path: Path, exclude: Collection[str]) -> Origin:
         raise LbmError(f"{path} holds several replay buffers, such as {root} and {others[0]}. Unzip it, and name one.")
     ends = _episode_ends(path, root + EPISODE_ENDS)
     origin = Origin()
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name in (name for name in names if name.startswith(f"{root}data/")):
         key = _key(name.removeprefix(f"{root}data/"))
         if key in arrays:
@@ -207,7 +207,7 @@ def _white(path: Path, name: str, rows: Sequence[int]) -> int:
     """Tells images from 0 to 1 from those from 0 to 255, once for all episodes, so that a dark one is not misread."""
     array = _array(path, name)
     with reading(path / name, _AGAIN):
-        return 1 if array.dtype.kind == "f" and all(np.max(array[row]) < 1.5 for row in rows) else 255
+        return 1 if array.dtype.kind == "f" and all(np.asarray(array[row]).max() < 1.5 for row in rows) else 255
 
 
 def _umi_action(path: Path, arrays: Collection[str]) -> dict[str, list[str]]:

@@ -101,9 +101,7 @@ def test_the_built_in_source_gives_ramen_the_successes_at_its_own_rate(tmp_path,
         write_episode(tmp_path, "TurnCup", station, number, success)
     imports(tmp_path / "tasks")
     source = open_source(builtin.find("source", "tri_sim"), Access(tmp_path))
-    drawn = {
-        frame for subset in ("training", "held_out") for frame in source.draw(subset, 99, np.random.default_rng(0))
-    }
+    drawn = set(source.draw("training", 99, np.random.default_rng(0)))  # The episodes are copies, so none is held out.
     assert drawn == {0, 1, 2, 6, 7, 8}
     state, actions, _ = source.chunks(np.array([6]), 4)
     hands = [0.1, 0.2, 0.3, *UPRIGHT, 0.4, 0.5, 0.6, *QUARTER_TURN]
