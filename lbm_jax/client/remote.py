@@ -59,7 +59,8 @@ class RemotePolicy:
     ) -> dict[str, Any]:
         deadline = time.monotonic() + self._timeout
         self.describe(embodiment)
-        message = wire.pack({**observation, "seed": seed, "prefix": prefix})
+        # The chunk is `Policy.infer`'s own. The executor limits it, once it is at the robot's pace.
+        message = wire.pack({**observation, "seed": seed, "prefix": prefix, "raw": True})
         if len(message) > (most := self._description["max_message_bytes"]):
             raise LbmError(f"The observation has {len(message):,} bytes, and the server takes {most:,}. Resize it.")
         if not self._lock.acquire(timeout=_seconds_until(deadline)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -112,6 +113,26 @@ def limit(
         for limits in filter(None, (_default_limits(part, last[part.columns], speed), part.limits)):
             limited[part.columns] = _limit(part, limits, limited[part.columns], last[part.columns])
     return limited, [part.name for part in robot.parts if (limited[part.columns] != action[part.columns]).any()]
+
+
+def limit_chunk(
+    robot: Robot, chunk: Float[np.ndarray, "steps action"], state: Any, committed: int
+) -> Float[np.ndarray, "steps action"]:
+    """Limits each action after the committed ones, for a client that has no executor.
+
+    Of the default limits, only the ranges apply. Those of a step depend on the pace at which the client plays it.
+    """
+    ranges = [
+        {key: value for key, value in part.default_limits.items() if key in ("low", "high")} for part in robot.parts
+    ]
+    parts = (dataclasses.replace(part, default_limits=each) for part, each in zip(robot.parts, ranges, strict=True))
+    robot = dataclasses.replace(robot, parts=tuple(parts))
+    limited = chunk.copy()
+    last = limited[committed - 1] if committed else resting(robot, state, chunk[0])
+    for step in range(committed, len(chunk)):
+        limited[step] = limit(robot, chunk[step], last)[0]
+        last = limited[step]
+    return limited
 
 
 def _default_limits(part: Part, last: Float[np.ndarray, " size"], speed: float) -> dict[str, Any]:

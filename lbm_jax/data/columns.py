@@ -1,6 +1,5 @@
 """A source's numeric columns: those of its index, and those computed from them an episode at a time and cached."""
 
-import hashlib
 import importlib.util
 import runpy
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from lbm_jax.data.review import Review
 from lbm_jax.data.table import Rows, Table
 from lbm_jax.errors import LbmError, in_users_code
 from lbm_jax.files import cache
+from lbm_jax.files.classes import code_digest
 from lbm_jax.files.paths import local_path
 
 _VERSION = 1
@@ -46,7 +46,7 @@ class Columns:
 
 
 def apply_transform(columns: Columns, name: str, source: Path) -> None:
-    """`name` is `module:function` or `file.py:function`. The result is cached by the content of that file."""
+    """`name` is `module:function` or `file.py:function`. The result is cached by the user's code."""
     module, _, function_name = name.rpartition(":")
     where = f"{source}: transform"
     path = _find_module(where, module, source.parent)
@@ -77,7 +77,7 @@ def apply_transform(columns: Columns, name: str, source: Path) -> None:
             )
         return {key: values.reshape(len(frames), -1) for key, values in result.items()}
 
-    columns.derive([function_name, hashlib.sha256(path.read_bytes()).hexdigest()], compute)
+    columns.derive([function_name, code_digest(path)], compute)
 
 
 def _find_module(where: str, module: str, folder: Path) -> Path:

@@ -32,6 +32,7 @@ ADDED_KEYS: dict[str, Any] = {
     "model.history": 0,
     "model.history_seconds": 0.1,
     "model.history_images": True,
+    "model.history_velocity": False,
     "model.remat": "none",
     "model.cudnn": True,
     "model.image.encoder": "",

@@ -9,16 +9,16 @@ import jax
 from lbm_jax.model.config import ModelConfig
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
-_LARGE_PICTURES = 128  # Pixels a side.
+_LARGE_IMAGES = 96  # Pixels a side.
 
 
 def keep_freed_memory(model: ModelConfig) -> None:
-    """Spares the large model millions of page faults a step. It changes the whole process, and nothing where JAX could
+    """Spares a model millions of page faults a step. It changes the whole process, and nothing where JAX could
     use an accelerator. Call it before JAX starts its threads, since only the first arena can hold large blocks.
 
     A small model is left alone: in one arena, among all that the compiler has freed, its loader is three times as slow.
     """
-    if model.image.size < _LARGE_PICTURES:
+    if model.image.size < _LARGE_IMAGES:
         return
     plugins = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
     if platform.libc_ver()[0] == "glibc" and (not plugins or jax.config.values["jax_platforms"] == "cpu"):

@@ -61,6 +61,7 @@ class ModelConfig(Schema):
     history: int = pydantic.Field(default=0, ge=0, le=16)
     history_seconds: PositiveFloat = 0.1
     history_images: bool = True  # False takes only the earlier states.
+    history_velocity: bool = True  # An earlier state enters as the velocity since then, and not as it was.
     dtype: Literal["float32", "bfloat16", "auto"] = "float32"
     scan: bool = False
     remat: Literal["none", "products", "full"] = "none"

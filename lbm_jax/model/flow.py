@@ -5,7 +5,7 @@ itself would force all the noise through the network's width, which a token of s
 
 Training and sampling both spread evenly over a `level` from 0 to 1, which `_time` crowds towards noise. The steps of a
 chunk repeat each other, so a little signal in each already gives the goal away. Only near pure noise does the network
-have to look at the pictures.
+have to look at the images.
 """
 
 import dataclasses
@@ -55,6 +55,8 @@ class FlowMatching(Objective):
         valid = body.chunk_mask[:, None]
         clean = jnp.where(valid, batch.actions[:, None], 0)
         step_time = jnp.where(committed, 1, time[..., None])[..., None]
+        if network.config.history_velocity:  # Noise that differed between the frames would drown the velocity.
+            state_noise = state_noise[:, :1]
         # An exact state gives the hand's target away once it moves, and the image encoder would then learn little.
         noisy_body = body._replace(state=body.state + training * config.state_noise * state_noise)
         context = network.encode(Observation(noisy_body, batch.observation.images), text)

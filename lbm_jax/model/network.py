@@ -24,6 +24,7 @@ AGE_SCALE = 0.3  # Of the initial embedding of an earlier observation's age.
 
 _REFERENCE_RATE_HZ = 30.0
 _TIME_FREQUENCIES = 8
+_VELOCITY_SECONDS = 2.0  # A velocity of 1 covers half of a state's usual range in this time.
 
 
 class Context(NamedTuple):
@@ -82,6 +83,10 @@ class Network(nnx.Module):
         self.action_out = OutputHead(layout.index_map("action"), config.step_width, config.own_heads, rngs=rngs)
         self.word_tokens = WordTokens(text_features, width, dtype, rngs=rngs) if config.text.token_level else None
         self.ages = nnx.Param(AGE_SCALE * rngs.params.normal((config.history, width))) if config.history else None
+        has_velocity = config.history and config.history_velocity
+        self.velocity_in = (
+            nnx.Linear(width, 2 * width, use_bias=False, dtype=dtype, rngs=rngs) if has_velocity else None
+        )
 
     def image_multiply_adds(self) -> int:
         """Counts those that turn one image into its tokens."""
@@ -93,12 +98,18 @@ class Network(nnx.Module):
         instruction = self.words(text)
         images, seen = self._encode_images(observation.images, instruction)
         known = body.frame_mask[..., None] & body.state_mask[:, None]
-        states = self.state_in(jnp.where(known, body.state, 0), body.embodiment)
+        values = jnp.where(known, body.state, 0)
+        if self.velocity_in is not None:
+            values = jnp.where(known, self._with_velocities(values, body.rate_hz), 0)
+        states = self.state_in(values, body.embodiment)
         states += self.rate_in(jnp.log(body.rate_hz / _REFERENCE_RATE_HZ)[:, None, None])
 
         view = images[:, 0].sum(axis=1) / jnp.maximum(seen[:, 0].sum(axis=1, keepdims=True), 1)
         # The instruction stays out. Here it would be noise at first, and training would flatten it to a constant.
-        pooled = self.pool_out(nnx.silu(self.pool_in(jnp.concatenate([view, states[:, 0]], axis=-1))))
+        hidden = self.pool_in(jnp.concatenate([view, states[:, 0]], axis=-1))
+        if self.velocity_in is not None:
+            hidden += self.velocity_in(jnp.where(body.frame_mask[:, 1, None], states[:, 1], 0))
+        pooled = self.pool_out(nnx.silu(hidden))
         frames = jnp.concatenate([images, states[:, :, None]], axis=2)
         if self.ages is not None:
             frames += jnp.pad(self.ages[...], ((1, 0), (0, 0)))[:, None]
@@ -149,6 +160,16 @@ class Network(nnx.Module):
         steps = self.token_out(normalise(x) * (1 + scale) + shift).reshape(batch, draws * horizon, -1)
         clean = jnp.where(valid, self.action_out(steps, body.embodiment).reshape(noisy.shape), 0)
         return jnp.pad(clean, ((0, 0), (0, 0), (0, padding), (0, 0)))
+
+    def _with_velocities(
+        self, states: Float[Array, "batch frames state"], rate_hz: Float[Array, " batch"]
+    ) -> Float[Array, "batch frames state"]:
+        """Replaces each earlier state by the mean velocity since then. Between the states it is too small to learn."""
+        spacing = jnp.maximum(1, jnp.round(self.config.history_seconds * rate_hz)) / rate_hz
+        seconds = spacing[:, None, None] * jnp.arange(1, states.shape[1])[:, None]
+        # The arcsinh keeps a gripper's jump from drowning an arm's slow move.
+        velocities = jnp.arcsinh(_VELOCITY_SECONDS * (states[:, :1] - states[:, 1:]) / seconds)
+        return jnp.concatenate([states[:, :1], velocities], axis=1)
 
     def _encode_images(
         self, images: Images, instruction: Float[Array, "batch width"]

@@ -11,6 +11,7 @@ from lbm_jax.model.weights import Weights
 from lbm_jax.robot.layout import Layout, Part
 
 _HEADS: dict[str, Part] = {"state_in": "state", "action_in": "action", "action_out": "action"}
+_VELOCITY = "velocity_in/kernel"
 
 
 def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) -> Weights:
@@ -52,6 +53,10 @@ def resized(trained: Weights, before: ModelConfig, now: ModelConfig, encoder: Im
     if now.history:
         added = AGE_SCALE * rng.standard_normal((now.history - len(ages), now.width), np.float32)
         weights["ages"] = np.concatenate([ages, added])
+    if not (now.history and now.history_velocity):
+        weights.pop(_VELOCITY, None)
+    elif _VELOCITY not in weights:
+        weights[_VELOCITY] = np.zeros((now.width, 2 * now.width), np.float32)
     if now.step_width > before.step_width:
         weights |= _with_step_features(trained, now.steps_per_token, now.step_width - before.step_width, rng)
     return weights

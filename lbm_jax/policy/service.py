@@ -63,8 +63,11 @@ class Service:
         timing = {"infer_ms": 1000 * (time.perf_counter() - start)}
         if not np.isfinite(actions).all():
             raise LbmError("The policy's chunk is not finite. Check the state's values and the policy's files.")
+        committed = 0 if prefix is None else len(prefix)
+        if message.get("raw") is not True:  # The client may send the chunk straight to its robot, as openpi's does.
+            actions = safety.limit_chunk(self._fields, actions, observation["state"], committed)
         if record:
-            figures = timing | {"seed": seed, "committed": 0 if prefix is None else len(prefix)}
+            figures = timing | {"seed": seed, "committed": committed}
             record(observation | {"images": self._as_seen(observation["images"])}, actions, figures)
         return wire.pack({"actions": actions, "server_timing": timing})
 

@@ -1,5 +1,7 @@
 """Each kind of conversion, against values worked out by hand."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -107,6 +109,19 @@ def test_a_transform_is_run_again_when_its_file_changes(tmp_path):
         code.write_text(f"def total(episode):\n    return {body}\n")
         with pytest.raises(LbmError, match=f"transform: .*{message}"):
             toys.change_source(source.path)
+
+
+def test_a_transform_is_run_again_when_a_module_that_it_imports_changes(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "steps.py").write_text("import numpy, gains\ndef scale(e):\n    return {'b': gains.GAIN * e['a']}\n")
+    (tmp_path / "gains.py").write_text("GAIN = 2")
+    source = open_one(
+        tmp_path, {"kind": "vector", "size": 1}, {"key": "b"}, [{"a": [1, 2]}], transform="steps.py:scale"
+    )
+    assert actions(source).ravel().tolist() == [2, 4]
+    (tmp_path / "gains.py").write_text("GAIN = -3")
+    monkeypatch.delitem(sys.modules, "gains")
+    assert actions(toys.change_source(source.path)).ravel().tolist() == [-3, -6]
 
 
 def test_instructions_come_from_any_text_and_else_from_the_source(tmp_path):

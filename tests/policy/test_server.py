@@ -85,10 +85,20 @@ def test_flat_keys_one_vector_and_channels_first_are_adapted(raw, policy, rover)
     raw.send(
         wire.pack(
             {"observation/image": front, "images": {"cam_low": rear.transpose(2, 0, 1)}, "observation/state": state}
-            | {"seed": 0}
+            | {"seed": 0, "raw": True}
         )
     )
     np.testing.assert_array_equal(wire.unpack(raw.recv())["actions"], policy.infer(observation, "rover")["actions"])
+
+
+def test_a_client_with_no_executor_gets_a_chunk_within_the_limits(raw, policy, rover):
+    observation = Replay(policy, rover, 0).observe(0)
+    free = policy.infer(observation, "rover")["actions"]
+    wheels = toys.ROVER["action"][0]["size"]
+    raw.send(wire.pack(observation | {"seed": 0}))
+    limited = wire.unpack(raw.recv())["actions"]
+    assert free[:, :wheels].max() > 1
+    np.testing.assert_array_equal(limited[:, :wheels], np.minimum(free[:, :wheels], 1))
 
 
 def test_requests_with_no_seed_get_different_noise(raw, policy):

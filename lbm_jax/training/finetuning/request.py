@@ -100,8 +100,10 @@ def _open_base(address: str, workdir: Location | None) -> Bundle:
 
 def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:
     name, changes, rates = ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.encoder else ("tiny", _SMALL, _SMALL_RATES)
+    # A policy that has no history has not learned either form of one, so an added history gets today's.
+    today = {"widen": True} | ({} if model.history else {"history_velocity": True})
     changes = changes | {"optimizer.learning_rate": rates[mode], "optimizer.final_factor": 0, "held_out_errors": True}
-    return load_config(name, changes).model_dump() | {"mixture": mixture, "model": model.model_dump() | {"widen": True}}
+    return load_config(name, changes).model_dump() | {"mixture": mixture, "model": model.model_dump() | today}
 
 
 def _override_nested(values: dict[str, Any], changes: Mapping[str, Any], where: Key) -> None:
