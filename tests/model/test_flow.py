@@ -193,6 +193,13 @@ def test_an_earlier_state_and_earlier_pictures_reach_the_chunk(toy, batch, sampl
         )
 
 
+def test_an_earlier_state_enters_as_a_velocity_whatever_the_rate(toy):
+    """At 3 Hz the history reaches back a whole step of a third of a second, and at 30 Hz a tenth of a second."""
+    states = np.array([[[0.5], [0.5 - 0.3 / 3]], [[-0.2], [-0.2 - 0.3 / 10]]], "f")
+    found = toy.skeleton.bind(toy.weights)._with_velocities(states, np.array([3, 30], "f"))
+    np.testing.assert_allclose(found[..., 0], [[0.5, np.arcsinh(0.6)], [-0.2, np.arcsinh(0.6)]], rtol=1e-5)
+
+
 def test_hubers_loss_is_the_square_of_a_small_error_and_grows_as_a_large_one_does(toy, batch):
     def loss(huber, error):
         """A network of zeros predicts zeros."""
