@@ -6,16 +6,16 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from lbm_jax.model import hardware
 from lbm_jax.model.flops import Flops
 from lbm_jax.model.network import Network
+from lbm_jax.model.params import Skeleton
 from lbm_jax.model.sampler import Sampler
-from lbm_jax.model.weights import Skeleton
 from lbm_jax.robot.batch import Batch, Observation, Text
 from lbm_jax.robot.codec import Codec
 from lbm_jax.robot.embodiment import load_embodiment
 from lbm_jax.robot.layout import Layout
 from lbm_jax.robot.statistics import Scaling, Statistics
+from lbm_jax.runtime import devices
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.sharding import make_mesh
 from lbm_jax.training.step import Trainer
@@ -37,8 +37,8 @@ def random_inputs(config: TrainConfig, size: int, shards: int) -> tuple[Batch, T
     unscaled = Statistics(*(Scaling(np.zeros(shape), np.ones(shape)) for shape in shapes))
     codec = Codec(LAYOUT, {"atlas": unscaled}, model.codec_settings.model_copy(update={"image_crop": 1}))
     states, actions = rng.normal(size=(size, frames, *shapes[0])), rng.normal(size=(size, *shapes[1]))
-    pictures = dict.fromkeys(ATLAS.cameras, rng.integers(256, size=(model.image.size,) * 2 + (3,), dtype=np.uint8))
-    samples, cameras = [pictures] * size * frames, len(pictures)
+    camera_images = dict.fromkeys(ATLAS.cameras, rng.integers(256, size=(model.image.size,) * 2 + (3,), dtype=np.uint8))
+    samples, cameras = [camera_images] * size * frames, len(camera_images)
     images = codec.encode_images(samples, shards=shards, capacity=cameras * len(samples) // shards, cameras=cameras)
     body, rows = codec.encode_state("atlas", states), np.arange(size, dtype=np.int32)
     encoded = codec.encode_actions("atlas", actions, states[:, 0])
@@ -67,7 +67,7 @@ def training(config: TrainConfig) -> tuple[Timed, float]:
     """The whole step, on a batch that is already on the devices, and the seconds that it would take at their peak."""
     network, mesh = skeleton(config), make_mesh(config.fsdp, config.batch_size)
     trainer = Trainer(network, config, mesh)
-    on_host = random_inputs(config, config.batch_size, mesh.size * trainer.passes)
+    on_host = random_inputs(config, config.batch_size, mesh.size * trainer.microbatches)
     state, inputs = trainer.initial_state(), trainer.place(*on_host)
     steps = 1 if jax.default_backend() == "cpu" else 5  # As in training, an accelerator's steps are queued.
 
@@ -79,5 +79,5 @@ def training(config: TrainConfig) -> tuple[Timed, float]:
         jax.block_until_ready(state)
         return (time.perf_counter() - start) / steps
 
-    peak = mesh.size * hardware.peak_flops(hardware.compute_dtype(config.model.dtype))
+    peak = mesh.size * devices.peak_flops(devices.compute_dtype(config.model.dtype))
     return call, Flops.of(network, LAYOUT, config.flow.draws).of_step(*on_host) / peak

@@ -17,10 +17,9 @@ from scipy import stats
 from lbm_jax.evaluation.closed_loop import Effort, evaluate
 from lbm_jax.evaluation.log import Protocol, read_log
 from lbm_jax.evaluation.results import Result
-from lbm_jax.policy.fetching import at_step, kept_steps
-from lbm_jax.training.diagnostics import Validations, read_validations
-from lbm_jax.training.metrics import METRICS_FILE
-from lbm_jax.training.validation import MEASURES
+from lbm_jax.policy.loading import at_step, kept_steps
+from lbm_jax.training.logs import METRICS_FILE
+from lbm_jax.training.validation import MEASURES, Validations, read_validations
 
 
 def closed_loop_score(run: Path, step: int, robot: str, protocol: Protocol, episodes: int) -> float:

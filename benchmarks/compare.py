@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from lbm_jax.cli.tables import print_table
-from lbm_jax.evaluation.compare.analysis import Comparison, analyse
-from lbm_jax.evaluation.compare.trials import Entry, Trials
+from lbm_jax.tools.compare.analysis import Comparison, analyse
+from lbm_jax.tools.compare.trials import Entry, Trials
 
 
 def simulate(

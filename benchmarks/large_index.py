@@ -1,4 +1,4 @@
-"""Opens an index of 100 million frames, without pictures. Building it takes some minutes and 15 GB of disk."""
+"""Opens an index of 100 million frames, without images. Building it takes some minutes and 15 GB of disk."""
 
 import json
 import os

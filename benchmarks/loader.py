@@ -1,6 +1,6 @@
 """Compares the loader with tf.data, and with decoding and resizing alone, on 1 GB of 256 px JPEG episodes.
 
-A sample is two pictures at 224 px, a state, an instruction and 48 actions. The contenders take turns, and each figure
+A sample is two images at 224 px, a state, an instruction and 48 actions. The contenders take turns, and each figure
 is the median over the rounds. The loader's CPU time includes its two workers and the process that receives their
 batches. The ceiling runs in two processes as well, since two threads of one core slow each other.
 """
@@ -22,7 +22,7 @@ from typing import Any
 import psutil
 import synthetic
 
-from lbm_jax.data.pictures import decode_picture
+from lbm_jax.data.datasets.images import decode_image
 from lbm_jax.robot.codec import resize
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -49,17 +49,17 @@ def take(stream: Iterator) -> None:
         next(stream)
 
 
-def decode_and_resize(pictures: list[bytes]) -> None:
+def decode_and_resize(images: list[bytes]) -> None:
     """One worker's share, from memory, with the loader's own decoder and resizer."""
     for number in range(SAMPLES * len(synthetic.CAMERAS) // WORKERS):
-        resize(decode_picture(pictures[number % len(pictures)]), synthetic.SETTINGS)
+        resize(decode_image(images[number % len(images)]), synthetic.SETTINGS)
 
 
 def compare(mixture: Path, dataset: Path) -> dict[str, Any]:
     subprocess.run(["make", "-s", "-C", ROOT, "build/tensorflow/.ready"], check=True, stdout=sys.stderr)
     command = [ROOT / "build/tensorflow/bin/python", ROOT / "benchmarks/tf_data_baseline.py", dataset / "*.tfrecord-*"]
     environment = os.environ | {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3"}
-    pictures = synthetic.jpegs(64)
+    images = synthetic.jpegs(64)
     with (
         contextlib.closing(synthetic.open_batches(mixture).stream(0, 10**6, WORKERS)) as stream,
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment) as peer,
@@ -73,7 +73,7 @@ def compare(mixture: Path, dataset: Path) -> dict[str, Any]:
 
         contenders = {
             "loader": lambda: take(stream),
-            "ceiling": lambda: pool.map(decode_and_resize, [pictures] * WORKERS, chunksize=1),
+            "ceiling": lambda: pool.map(decode_and_resize, [images] * WORKERS, chunksize=1),
             "baseline": lambda: baseline(True),  # The loader's filter.
             "baseline_without_antialiasing": lambda: baseline(False),
         }

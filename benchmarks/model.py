@@ -1,6 +1,6 @@
 """Times one chunk and one train step of lbm_450m, and of LeRobot's multi_task_dit at the same size, on the same work.
 
-The work is two pictures, 48 x 60 actions and 10 Euler steps; for training, a batch of 8 with one noise draw. The peer
+The work is two images, 48 x 60 actions and 10 Euler steps; for training, a batch of 8 with one noise draw. The peer
 counts in its fastest precision. A config of another size is timed alone.
 """
 
@@ -25,10 +25,10 @@ from atlas_work import ATLAS, Timed
 
 from lbm_jax.cli.options import split_overrides
 from lbm_jax.errors import LbmError
-from lbm_jax.model.allocator import keep_freed_memory
 from lbm_jax.model.config import AugmentConfig
 from lbm_jax.model.flops import count_parameters
-from lbm_jax.model.hardware import compute_dtype
+from lbm_jax.runtime.cpu import keep_freed_memory
+from lbm_jax.runtime.devices import compute_dtype
 from lbm_jax.training.config import TrainConfig, load_config
 
 WORK = {"images": len(ATLAS.cameras), "state": ATLAS.state_size, "action": ATLAS.action_size, "horizon": 48}
@@ -59,7 +59,7 @@ def compare(config: TrainConfig, train_seconds: float, with_peer: bool) -> dict[
         precisions = ["float32", "autocast", "bfloat16"] if peer else []  # The last has its weights in bfloat16 too.
         calls = {each: functools.partial(peer.seconds, "infer", each) for each in precisions}
         first = medians(calls, 1)
-        # Where a processor emulates bfloat16, it has lost already, and a train step in it would take minutes.
+        # Where a CPU emulates bfloat16, it has lost already, and a train step in it would take minutes.
         calls = {each: call for each, call in calls.items() if first[each] < 2 * min(first.values())}
         trained = {each.replace("bfloat16", "autocast") for each in calls}
         steps = medians({each: functools.partial(peer.seconds, "train", each) for each in trained}, TRAINING_ROUNDS)

@@ -24,9 +24,9 @@ CLIENTS = 8
 def added_ms(address: str, requests: int) -> list[float]:
     with RemotePolicy(address) as policy:
         robot, found = policy.describe(), []
-        picture = np.zeros((robot["image_size"], robot["image_size"], 3), np.uint8)
+        image = np.zeros((robot["image_size"], robot["image_size"], 3), np.uint8)
         state = {field["name"]: np.arange(field["size"], dtype=np.float32) for field in robot["state"]}
-        observation = {"images": dict.fromkeys(robot["cameras"][0], picture), "state": state, "prompt": "wave"}
+        observation = {"images": dict.fromkeys(robot["cameras"][0], image), "state": state, "prompt": "wave"}
         for seed in range(requests):
             start = time.perf_counter()
             timing = policy.infer(observation, seed=seed)["server_timing"]

@@ -7,12 +7,12 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from lbm_jax.data.batches import Batches
-from lbm_jax.data.metadata import INFO_FILE, Feature, read_dataset
+from lbm_jax.data.datasets.images import encode_jpeg
+from lbm_jax.data.datasets.rlds.metadata import INFO_FILE, Feature, read_dataset
+from lbm_jax.data.datasets.rlds.writer import DatasetWriter
+from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import fit_codec
-from lbm_jax.data.pictures import encode_jpeg
-from lbm_jax.data.writer import DatasetWriter
 from lbm_jax.robot.codec import CodecSettings
 
 SETTINGS = CodecSettings(horizon=48, image_size=224, fast_resize=True)
@@ -36,7 +36,7 @@ def jpegs(count: int) -> list[bytes]:
         return np.asarray(Image.fromarray(coarse).resize((256, 256), Image.Resampling.BICUBIC))
 
     mixed = (0.6 * layer(6, 3) + 0.3 * layer(32, 1) + 0.1 * layer(128, 1) for _ in range(count))
-    return [encode_jpeg(picture.astype(np.uint8), 90) for picture in mixed]
+    return [encode_jpeg(image.astype(np.uint8), 90) for image in mixed]
 
 
 def write_dataset(folder: Path, episodes: int, steps: int, per_shard: int, cameras: tuple[str, ...] = CAMERAS) -> None:
@@ -45,9 +45,9 @@ def write_dataset(folder: Path, episodes: int, steps: int, per_shard: int, camer
     features = dict.fromkeys(cameras, Feature("image", (256, 256, 3))) | vectors | {"text": Feature("text")}
     with DatasetWriter(folder, "synthetic", features, {}, episodes_per_shard=per_shard) as writer:
         for number in range(writer.episodes, episodes):
-            pictures = {camera: [pool[each] for each in rng.integers(len(pool), size=steps)] for camera in cameras}
+            images = {camera: [pool[each] for each in rng.integers(len(pool), size=steps)] for camera in cameras}
             numbers = {key: rng.normal(size=(steps, 7)) for key in vectors}
-            writer.add(pictures | numbers | {"text": [f"do task {number}"] * steps}, {})
+            writer.add(images | numbers | {"text": [f"do task {number}"] * steps}, {})
 
 
 def repeat_dataset(origin: Path, folder: Path, times: int) -> None:

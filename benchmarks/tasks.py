@@ -13,13 +13,12 @@ from lbm_jax.evaluation.log import Protocol
 from lbm_jax.evaluation.rollout import roll_out
 from lbm_jax.evaluation.stand_in_scene import StandInScene
 from lbm_jax.parallel import ordered_map, usable_cores
+from lbm_jax.sim.balance import FEET
 from lbm_jax.sim.demonstration import perform, world_of
 from lbm_jax.sim.disturbances import push
-from lbm_jax.sim.episode import ALL, Episode
-from lbm_jax.sim.footwork import FEET
+from lbm_jax.sim.episode import ALL, Episode, episode_rng
 from lbm_jax.sim.robots import STAND_INS
 from lbm_jax.sim.script import Script
-from lbm_jax.sim.seeds import episode_rng
 from lbm_jax.sim.tasks import TASKS
 from lbm_jax.sim.world import World
 

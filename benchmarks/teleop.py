@@ -1,7 +1,7 @@
 """Drives a real `lbm teleop` from its page in headless Chromium, on the same cores, and counts the recorded steps.
 
 `rate_vs_robot` is the kept episode's steps over those that its time on the clock should have had: the target is 1.
-`pictures_hz` is how often the page got new pictures. Other flags go to `lbm teleop`.
+`images_hz` is how often the page got new images. Other flags go to `lbm teleop`.
 """
 
 import argparse
@@ -36,7 +36,7 @@ WAVE = """() => {
 
 
 def operate(url: str, seconds: float, emulator: Path | None, watch: bool) -> tuple[float, int]:
-    """The time that the episode took, and the pictures that arrived in it."""
+    """The time that the episode took, and the images that arrived in it."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         page = browser.new_page(viewport={"width": 1200, "height": 800})
@@ -56,10 +56,10 @@ def operate(url: str, seconds: float, emulator: Path | None, watch: bool) -> tup
                 page.keyboard.press(("KeyR", "KeyF")[key % 2], delay=300)
                 key += 1
         page.keyboard.press("Enter")
-        took, pictures = time.monotonic() - start, page.evaluate("arrived") - before
+        took, images = time.monotonic() - start, page.evaluate("arrived") - before
         page.wait_for_function("() => document.querySelector('#status').textContent.includes('1 kept')")
         browser.close()
-    return took, pictures
+    return took, images
 
 
 def main() -> None:
@@ -73,12 +73,12 @@ def main() -> None:
             try:
                 url = (server.stdout.readline() or sys.exit(2)).split()[1]
                 watch = any(each.startswith("--policy") for each in for_server)
-                took, pictures = operate(url, arguments.seconds, arguments.iwer, watch)
+                took, images = operate(url, arguments.seconds, arguments.iwer, watch)
             finally:
                 server.terminate()
         steps = len(open_dataset(out)[0]["action"])
         rate = json.loads(Path(out, "lbm_teleop.json").read_text())["rate_hz"]
-    print(json.dumps({"rate_vs_robot": round(steps / took / rate, 3), "pictures_hz": round(pictures / took, 1)}))
+    print(json.dumps({"rate_vs_robot": round(steps / took / rate, 3), "images_hz": round(images / took, 1)}))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def frames_of(record):
 def main(pattern):
     started, antialias = time.monotonic(), tf.Variable(True)
 
-    def picture(content):
+    def image(content):
         pixels = tf.io.decode_jpeg(content, 3, dct_method="INTEGER_FAST")
         resized = tf.cond(
             antialias,
@@ -51,7 +51,7 @@ def main(pattern):
         .map(frames_of, **parallel)
         .unbatch()
         .shuffle(BUFFER)
-        .map(lambda frame: frame | {camera: picture(frame[camera]) for camera in CAMERAS}, **parallel)
+        .map(lambda frame: frame | {camera: image(frame[camera]) for camera in CAMERAS}, **parallel)
         .batch(BATCH, drop_remainder=True)
         .prefetch(2)
         .with_options(options)

@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
                 "warmup_steps": 1000,
                 "ema_decay": 0.999,
             },
-            # The pictures cost most of a step, so more draws are nearly free.
+            # The images cost most of a step, so more draws are nearly free.
             "flow": {"draws": 4},
             # The shift is that of the paper's crop, from 256 pixels to 224.
             "augment": {"shift": 0.07, "brightness": 0.2, "contrast": 0.4, "saturation": 0.2, "hue": 0.05},

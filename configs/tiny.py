@@ -1,4 +1,4 @@
-"""The demo's model. It learns the simulated task on a laptop's processor. docs/configs.md explains each key."""
+"""The demo's model. It learns the simulated task on a laptop's CPU. docs/configs.md explains each key."""
 
 from ml_collections import ConfigDict
 
@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
             "optimizer": {"learning_rate": 2e-3},
             # docs/claims.md has the experiments that chose these.
             "flow": {"huber": 0.02, "state_noise": 0.02},
-            # Patches alone find coloured cubes, and a processor takes more steps in the time that a convolution costs.
+            # Patches alone find coloured cubes, and a CPU takes more steps in the time that a convolution costs.
             "model": {"image": {"convolutions": 0}},
         }
     )

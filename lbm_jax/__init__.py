@@ -8,11 +8,11 @@ from lbm_jax.errors import LbmError
 if TYPE_CHECKING:
     from lbm_jax.client.executor import ChunkExecutor
     from lbm_jax.client.remote import RemotePolicy
-    from lbm_jax.data.episode_writer import EpisodeWriter
-    from lbm_jax.data.episodes import open_dataset
-    from lbm_jax.policy.inference import Policy
+    from lbm_jax.data.datasets.episodes import open_dataset
+    from lbm_jax.data.datasets.writer import EpisodeWriter
+    from lbm_jax.policy.policy import Policy
     from lbm_jax.sim.tasks.task import Stage, Task
-    from lbm_jax.teleop.rig import Rig
+    from lbm_jax.tools.teleop.rig import Rig
 
 __all__ = [
     "ChunkExecutor",
@@ -29,13 +29,13 @@ __version__ = "0.1.0"
 
 _LAZY = {
     "ChunkExecutor": "lbm_jax.client.executor",
-    "EpisodeWriter": "lbm_jax.data.episode_writer",
-    "Policy": "lbm_jax.policy.inference",
+    "EpisodeWriter": "lbm_jax.data.datasets.writer",
+    "Policy": "lbm_jax.policy.policy",
     "RemotePolicy": "lbm_jax.client.remote",
-    "Rig": "lbm_jax.teleop.rig",
+    "Rig": "lbm_jax.tools.teleop.rig",
     "Stage": "lbm_jax.sim.tasks.task",
     "Task": "lbm_jax.sim.tasks.task",
-    "open_dataset": "lbm_jax.data.episodes",
+    "open_dataset": "lbm_jax.data.datasets.episodes",
 }
 
 

@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from lbm_jax.data.access import Access
-from lbm_jax.data.episodes import open_dataset
+from lbm_jax.data.datasets.episodes import open_dataset
+from lbm_jax.data.sources.access import Access
 from lbm_jax.errors import LbmError
 from lbm_jax.evaluation.closed_loop import Effort, evaluate
 from lbm_jax.evaluation.log import Protocol
 from lbm_jax.evaluation.results import Result
-from lbm_jax.model.pretrained import hub
+from lbm_jax.model.encoders import hub
 from lbm_jax.sim.recording import record
 from lbm_jax.training.config import load_config
-from lbm_jax.training.record import read_record
-from lbm_jax.training.run import train
 from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.run_record import read_record
+from lbm_jax.training.train import train
 
 _ROBOTS = "atlas", "atlas_mts", "ramen"
 
@@ -23,7 +23,9 @@ def run_demo(
     workdir: Path, demonstrations: int, episodes: int, overrides: Mapping[str, str]
 ) -> tuple[list[Result], Path]:
     """Returns the results, and the path of a rollout video."""
-    config, data, video = load_config("tiny", overrides), workdir / "data", workdir / "rollouts.mp4"
+    config = load_config("tiny", overrides)
+    data = workdir / "data"
+    video = workdir / "rollouts.mp4"
     hub.locate(config.model.text.encoder)  # If the hub is out of reach, say so before minutes of recording.
     resuming = read_record(RunFolder(workdir)) is not None
     for embodiment in _ROBOTS:

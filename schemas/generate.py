@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from lbm_jax.data.source import SourceSpec
-from lbm_jax.files.builtin import ROBOT_SCHEMA
+from lbm_jax.data.sources.spec import SourceSpec
+from lbm_jax.io.builtin import ROBOT_SCHEMA
 
 DOCS = Path(__file__).parents[1] / "docs"
 # The page and the heading whose tables explain each type's keys.

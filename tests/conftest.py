@@ -52,7 +52,7 @@ def toy_overrides(toy_mixture, t5_folder):
 def toy_run(toy_overrides, tmp_path_factory):
     """A finished run. Tests must copy it before they change it."""
     from lbm_jax.training.config import load_config
-    from lbm_jax.training.run import train
+    from lbm_jax.training.train import train
 
     run = tmp_path_factory.mktemp("première run")
     train(load_config("tiny", toy_overrides), run)
@@ -81,7 +81,7 @@ def chromium():
 @pytest.fixture(scope="module")
 def _bucket_server():
     from benchmarks import bucket_server
-    from lbm_jax.files import buckets
+    from lbm_jax.io import buckets
 
     with bucket_server.serving() as server, pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lbm_jax.files.upgrades import REMOVED_KEYS
+from lbm_jax.io.upgrades import REMOVED_KEYS
 from lbm_jax.training.config import load_config
 
 ROOT = Path(__file__).resolve().parents[1]

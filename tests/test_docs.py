@@ -4,12 +4,12 @@ import typing
 import grimp
 import pytest
 
-from lbm_jax.data.audit.findings import Kind
-from lbm_jax.data.source import Condition, FieldMapping, SourceSpec
+from lbm_jax.data.sources.spec import Condition, FieldMapping, SourceSpec
 from lbm_jax.evaluation.log import Failure, Rollout
-from lbm_jax.robot.environment import Environment
+from lbm_jax.robot.embodiment import Environment
 from lbm_jax.sim.tasks import TASKS
 from lbm_jax.sweep import spec
+from lbm_jax.tools.audit.findings import Kind
 from lbm_jax.training.config import TrainConfig, config_keys
 
 SHARED = {"errors", "files", "parallel", "progress"}  # Any package may import these, so the diagram leaves them out.

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import filelock
 
-from lbm_jax.files import atomic
+from lbm_jax.io import atomic
 
 LBM = sys.executable, "-m", "lbm_jax"
 
@@ -62,7 +62,7 @@ class Lab:
                     print(f"{shown} failed. See {log}, then run this script again to go on.", file=sys.stderr)
                     sys.exit(1)
                 seconds = round(time.monotonic() - start)
-                atomic.write_json(receipt, {"command": shown, "seconds": seconds, "processor": _processor()})
+                atomic.write_json(receipt, {"command": shown, "seconds": seconds, "cpu": _processor()})
             self.jobs[name] = json.loads(receipt.read_text())
         if self.jobs[name]["command"] != shown:
             sys.exit(f"{receipt} is of another command than `{shown}`. Name a new --workdir.")

@@ -12,7 +12,7 @@ import report
 from lab import Lab
 from protocol import Side, learn, mixture, open_lab, play
 
-from lbm_jax.files import atomic
+from lbm_jax.io import atomic
 
 HERE = Path(__file__).resolve().parent
 DEMONSTRATIONS, EPISODES = 80, {"tuning": 10, "final": 20}  # Of each task.

@@ -10,7 +10,7 @@ import plots
 from lab import Lab
 from matplotlib.figure import Figure
 
-from lbm_jax.files import atomic
+from lbm_jax.io import atomic
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS, PLOTS = ROOT / "benchmarks/results", ROOT / "docs/claims"
@@ -70,7 +70,7 @@ def publish(
     summary = summarise(sides, figure)
     cost = {
         "core_minutes": round(sum(job["seconds"] for job in lab.jobs.values()) / 60),
-        "processors": sorted({job["processor"] for job in lab.jobs.values()}),
+        "cpus": sorted({job["cpu"] for job in lab.jobs.values()}),
     }
     jobs = [lab.jobs[name] for name in sorted(lab.jobs)]
     with filelock.FileLock(lab.folder / "jobs/results.lock"):

@@ -64,10 +64,10 @@ class Sawyer(gymnasium.Env):
         return self._renderer.render().reshape(SIZE, 2, SIZE, 2, 3).mean(axis=(1, 3)).round().astype(np.uint8)
 
     def _observe(self):
-        return {"hand": self._everything[:4].copy()} | {camera: _Picture(self, camera) for camera in CAMERAS}
+        return {"hand": self._everything[:4].copy()} | {camera: _Image(self, camera) for camera in CAMERAS}
 
 
-class _Picture:
+class _Image:
     """Drawn only if it is read, which has to be before the next step. A policy reads one for each chunk."""
 
     def __init__(self, env, camera):

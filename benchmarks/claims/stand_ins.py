@@ -3,7 +3,7 @@
 import yaml
 from lab import LBM, Lab
 
-from lbm_jax.files import builtin
+from lbm_jax.io import builtin
 
 
 def source(

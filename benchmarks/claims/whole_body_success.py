@@ -1,4 +1,4 @@
-"""One policy for all nine tasks of `atlas`. Only the instruction and the pictures say which task it has."""
+"""One policy for all nine tasks of `atlas`. Only the instruction and the images say which task it has."""
 
 import report
 from lab import Lab, at_once

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from lbm_jax.evaluation.compare.report import compare
+    from lbm_jax.tools.compare.report import compare
 
     summary = compare(arguments.evals, arguments.out, alpha=arguments.alpha, budget=arguments.sequential)
     if arguments.json:

@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
         if getattr(arguments, key):
             remedy = "does not go with --offline. Remove one" if arguments.offline else "needs --offline. Add that"
             raise LbmError(f"--{key.replace('_', '-')} {remedy}.")
-    from lbm_jax.policy.fetching import at_step
+    from lbm_jax.policy.loading import at_step
 
     (_offline if arguments.offline else _closed_loop)(at_step(arguments.run, arguments.step), arguments)
 

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from lbm_jax.policy.export import export
-    from lbm_jax.policy.fetching import at_step
+    from lbm_jax.policy.loading import at_step
 
     size = export(at_step(arguments.run, arguments.step), arguments.out)
     print(f"{arguments.out} holds the policy and its text encoder, {size / 1e6:,.0f} MB.")

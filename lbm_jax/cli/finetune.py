@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
             arguments.robot, base, arguments.workdir, choices, arguments.overrides, scratch=arguments.scratch
         )
         if not arguments.dry_run:
-            running.train(arguments, config, tuning)
+            running.start_run(arguments, config, tuning)
             return
         from lbm_jax.training.finetuning.dry_run import dry_run
 
@@ -53,23 +53,24 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _find_base(arguments: argparse.Namespace) -> str:
     """Returns the policy of --from and --step. A resume keeps its own, though that run may have dropped it since."""
-    from lbm_jax.policy import fetching
-    from lbm_jax.training.record import read_record
+    from lbm_jax.policy import loading
     from lbm_jax.training.run_folder import RunFolder
+    from lbm_jax.training.run_record import read_record
 
     before = read_record(RunFolder(arguments.workdir)) if arguments.workdir and arguments.step else None
     if before and before.tuning and before.tuning.base_digest:
-        run, _, step = before.tuning.base.rpartition(f"/{fetching.KEPT_FOLDER}/")
-        if run == fetching.address(arguments.base).rstrip("/") and str(arguments.step) in ("best", step):
+        run, _, step = before.tuning.base.rpartition(f"/{loading.KEPT_FOLDER}/")
+        if run == loading.address(arguments.base).rstrip("/") and str(arguments.step) in ("best", step):
             return before.tuning.base
-    return fetching.at_step(arguments.base, arguments.step)
+    return loading.at_step(arguments.base, arguments.step)
 
 
 def _print(report: dict[str, Any]) -> None:
     layers: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for path, counts in report["weights"].items():
         layers[path.removesuffix("/kernel").removesuffix("/bias").removesuffix("/scale")].update(counts)
-    kinds, config = list(report["totals"]), report["config"]
+    kinds = list(report["totals"])
+    config = report["config"]
     rows = (layers | {"All": report["totals"]}).items()
     print_table(("Weights", *map(str.title, kinds)), ((name, *(f"{each[k]:,}" for k in kinds)) for name, each in rows))
     print()

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from lbm_jax.data.drafting.draft import write_draft
+    from lbm_jax.tools.init.draft import write_draft
 
     draft = write_draft(arguments.dataset, arguments.out, rate_hz=arguments.rate, partial=arguments.partial)
     rate = "The data does not give its rate, so fill in rate_hz: the file is refused until then. " * draft.lacks_rate

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from lbm_jax.errors import LbmError
-from lbm_jax.files.paths import Location, local_path, location
-from lbm_jax.files.yaml_text import number_or_text
+from lbm_jax.io.storage import Location, local_path, location
+from lbm_jax.io.yaml_text import number_or_text
 
 if TYPE_CHECKING:
-    from lbm_jax.data.access import Access
+    from lbm_jax.data.sources.access import Access
 
 RUN_HELP = "a run or a policy: a folder, gs://..., s3://... or hf://OWNER/NAME"
 
@@ -112,7 +112,7 @@ def add_access(parser: argparse.ArgumentParser) -> None:
 
 
 def access(arguments: argparse.Namespace) -> "Access":
-    from lbm_jax.data.access import Access
+    from lbm_jax.data.sources.access import Access
 
     datasets = dict(arguments.dataset)
     return Access(arguments.data_root, datasets, arguments.partial, dropped(arguments), arguments.drop_missing)
@@ -151,7 +151,9 @@ def accept_overrides(parser: argparse.ArgumentParser) -> None:
 
 def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """Takes out `--config.KEY=VALUE` and `--config.KEY VALUE`, whose keys argparse cannot know."""
-    rest, overrides, words = [], {}, iter(argv)
+    rest = []
+    overrides = {}
+    words = iter(argv)
     for word in words:
         if not word.startswith(_PREFIX):
             rest.append(word)

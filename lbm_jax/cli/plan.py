@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     method = "from the TPU's compiler" if report["memory_method"] == "compiled" else "an estimate: nothing was compiled"
     memory = f"{report['peak_bytes_per_chip'] / 2**30:,.1f} of {report['bytes_per_chip'] / 2**30:,.1f} GiB"
-    share = "{passes:,} x {samples_per_pass:,} samples, with room for {images_per_pass:,} pictures a pass"
+    share = "{passes:,} x {samples_per_pass:,} samples, with capacity for {images_per_pass:,} images a microbatch"
     time = "{seconds_per_step:,.3g} s a step and {hours:,.1f} hours in all, if the chips reach {utilisation:.0%}"
     remedy = "no. Lower --config.microbatch or batch_size, set --config.model.remat=full, or raise --config.fsdp"
     rows = [
@@ -43,6 +43,6 @@ def run(arguments: argparse.Namespace) -> None:
         ("Memory per chip", f"{memory}, {method}"),
         ("Fits", "yes" if report["fits"] else remedy),
         ("Time, estimated", time.format_map(report)),
-        ("The loaders must give", f"{report['images_per_second']:,.0f} pictures a second"),
+        ("The loaders must give", f"{report['images_per_second']:,.0f} images a second"),
     ]
     print_table((arguments.config, f"{report['chips']:,} x {target.chip.kind}"), rows, text_columns=2)

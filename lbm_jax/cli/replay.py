@@ -21,12 +21,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     chosen = {"embodiment": arguments.embodiment, "task": arguments.task, "robot_file": arguments.robot}
     result = replay(arguments.log, arguments.episode, film=arguments.video, **chosen)
-    rollout, stages = result.rollout, result.case.stages[: result.rollout.stages]
+    rollout = result.rollout
+    stages = result.case.stages[: result.rollout.stages]
     if arguments.json:
         report = {"succeeded": rollout.succeeded, "stages": stages, "failure": rollout.failure}
         print(json.dumps(report | {"reproduced": result.reproduced, "difference": result.difference}))
         return
     ending = "Success" if rollout.succeeded else f"Failure ({rollout.failure})"
     print(f"{ending} after {rollout.seconds:.1f} s. Stages reached: {', '.join(stages) or 'none'}.")
-    differs = f"It differs from the log, by up to {result.difference:.2g}. Another processor or version can do that."
+    differs = f"It differs from the log, by up to {result.difference:.2g}. Another CPU or version can do that."
     print("It is the logged rollout, bit for bit." if result.reproduced else differs)

@@ -42,20 +42,21 @@ def joined(arguments: argparse.Namespace) -> Iterator[None]:
     """Nothing may use JAX's devices before it."""
     _check_hosts(arguments.coordinator, arguments.processes, arguments.process)
 
-    from lbm_jax.training import hosts
+    from lbm_jax.runtime import distributed
 
-    with hosts.joined(arguments.coordinator, arguments.processes, arguments.process):
+    with distributed.joined(arguments.coordinator, arguments.processes, arguments.process):
         yield
 
 
-def train(
+def start_run(
     arguments: argparse.Namespace, config: "TrainConfig", tuning: "Tuning | None" = None, recipe: str = ""
 ) -> None:
-    from lbm_jax.training import hosts, run
+    from lbm_jax.runtime import distributed
+    from lbm_jax.training.train import train
 
     flags = {"profile": arguments.profile, "allow_changes": arguments.allow_changes, "recipe": recipe}
-    policy = run.train(config, arguments.workdir, options.access(arguments), tuning=tuning, **flags)
-    if hosts.is_lead():
+    policy = train(config, arguments.workdir, options.access(arguments), tuning=tuning, **flags)
+    if distributed.is_process_0():
         print(f"Policy: {policy}")
 
 

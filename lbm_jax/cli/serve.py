@@ -28,20 +28,22 @@ def run(arguments: argparse.Namespace) -> None:
     import asyncio
 
     from lbm_jax.client.remote import KEY_VARIABLE
-    from lbm_jax.policy import server
-    from lbm_jax.policy.fetching import at_step, open_bundle
-    from lbm_jax.policy.service import Service
+    from lbm_jax.policy.loading import at_step, open_bundle
+    from lbm_jax.serving import server
+    from lbm_jax.serving.service import Service
 
-    key, limits = os.environ.get(KEY_VARIABLE, ""), (arguments.max_message_mb * 2**20, arguments.max_queue)
+    key = os.environ.get(KEY_VARIABLE, "")
+    limits = (arguments.max_message_mb * 2**20, arguments.max_queue)
     settings = server.Settings(arguments.host, arguments.port, key, arguments.no_key, *limits)
     with server.listen(settings) as listener, contextlib.ExitStack() as stack:
         bundle = open_bundle(at_step(arguments.run, arguments.step))
         chosen = {"robot_file": arguments.robot, "prompt": arguments.prompt, "euler_steps": arguments.euler_steps}
-        service, codec = Service(bundle, arguments.embodiment, **chosen), bundle.codec.settings
+        service = Service(bundle, arguments.embodiment, **chosen)
+        codec = bundle.codec.settings
         del bundle  # The devices have the weights now.
         log: Any = contextlib.nullcontext
         if arguments.log:
-            from lbm_jax.data.request_log import RequestLog
+            from lbm_jax.serving.request_log import RequestLog
 
             log = stack.enter_context(contextlib.closing(RequestLog(arguments.log, service.robot, codec))).connection
         host, port = listener.getsockname()[:2]

@@ -51,15 +51,16 @@ def run(arguments: argparse.Namespace) -> None:
     if not arguments.workdir:
         raise LbmError("--workdir is missing. Name a folder for the sweep, or pass --dry-run.")
     with running.joined(arguments):
-        from lbm_jax.sweep import runner
+        from lbm_jax.sweep.workers import run_sweep, submit
 
-        plan, workers = _plan(arguments, arguments.workdir), arguments.workers or 1
+        plan = _plan(arguments, arguments.workdir)
+        workers = arguments.workers or 1
         if arguments.slurm:
-            jobs = runner.submit(plan, workers, retry_failed=arguments.retry_failed)
+            jobs = submit(plan, workers, retry_failed=arguments.retry_failed)
             note = f"Submitted the Slurm jobs {', '.join(jobs)}. To see the results, put --report in place of --slurm."
             print(json.dumps({"jobs": jobs}) if arguments.json else note)
             return
-        results = runner.run(plan, 0 if arguments.report else workers, retry_failed=arguments.retry_failed)
+        results = run_sweep(plan, 0 if arguments.report else workers, retry_failed=arguments.retry_failed)
     if results:
         print(json.dumps(results)) if arguments.json else _print(results)
 
@@ -73,18 +74,18 @@ def _plan(arguments: argparse.Namespace, workdir: Path) -> "Plan":
 
 
 def _print(results: dict[str, Any]) -> None:
-    from lbm_jax.sweep import tables
+    from lbm_jax.sweep import report
 
     shown = [
-        tables.ranking(results),
-        *([tables.confirmation(results["confirmation"])] if results["confirmation"] else []),
+        report.ranking(results),
+        *([report.confirmation(results["confirmation"])] if results["confirmation"] else []),
     ]
     for table in shown:
         print_table(table.headings, table.rows, text_columns=table.text_columns)
         print()
     if results["failed"]:
         print(f"Failed trials: {results['failed']}. The report says why, and --retry-failed runs them again.")
-    print(f"{tables.noise(results)}\n{results['verdict']}\nReport: {results['report']}")
+    print(f"{report.noise(results)}\n{results['verdict']}\nReport: {results['report']}")
     if results["command"]:
         print(f"Next:   {results['command']}")
 
@@ -102,10 +103,8 @@ def _dry_run(arguments: argparse.Namespace) -> None:
         print(json.dumps(cost))
         return
     planned = cost["planned"]
-    groups, keys = (
-        list(planned[0]["shares"]),
-        list(dict.fromkeys(key for row in planned for key in row["config"] or ())),
-    )
+    groups = list(planned[0]["shares"])
+    keys = list(dict.fromkeys(key for row in planned for key in row["config"] or ()))
     rows = [
         (
             *("" if row["trial"] is None else str(row["trial"]), row["label"]),

@@ -30,13 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from lbm_jax.files import site
     from lbm_jax.progress import notice
-    from lbm_jax.teleop import server
+    from lbm_jax.tools.teleop import server
+    from lbm_jax.web.server import listen, stop_on_signals
 
     setup = server.Setup(**{each.name: getattr(arguments, each.name) for each in dataclasses.fields(server.Setup)})
-    with site.listen(arguments.port) as listener, server.open_session(setup) as session:
-        stop = site.stop_on_signals()
+    with listen(arguments.port) as listener, server.open_session(setup) as session:
+        stop = stop_on_signals()
         with server.serving(listener, session) as url:
             print(f"Open {url} in a browser. Ctrl-C ends.", flush=True)
             try:

@@ -11,10 +11,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from lbm_jax.model.allocator import keep_freed_memory
+    from lbm_jax.runtime.cpu import keep_freed_memory
     from lbm_jax.training.config import load_config, recipe_name
 
     config = load_config(arguments.config, arguments.overrides)  # Before the slow imports, to refuse a typo at once.
     keep_freed_memory(config.model)
     with running.joined(arguments):
-        running.train(arguments, config, recipe=recipe_name(arguments.config))
+        running.start_run(arguments, config, recipe=recipe_name(arguments.config))

@@ -16,16 +16,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lbm_jax.client import safety
-from lbm_jax.client.pace import Pace
-from lbm_jax.client.retiming import retime
+from lbm_jax.client.retiming import Pace, retime, smooth
 from lbm_jax.client.robot import Robot
-from lbm_jax.client.smoothing import smooth
 from lbm_jax.errors import LbmError
 
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-MIN_SPEED, MAX_SPEED = 0.1, 10.0
+MIN_SPEED = 0.1
+MAX_SPEED = 10.0
 MAX_DELAY = 2.0  # Seconds.
 SMOOTHING_SECONDS = 0.06
 
@@ -73,7 +72,8 @@ class ChunkExecutor:
         smoothing: float = SMOOTHING_SECONDS,
         seed: int = 0,
     ) -> None:
-        self._policy, self._robot = policy, Robot.of(policy.describe(embodiment))
+        self._policy = policy
+        self._robot = Robot.of(policy.describe(embodiment))
         self._robot.check_motions()
         if not MIN_SPEED <= speed <= (most := min(MAX_SPEED, self._robot.chunk_steps)):
             raise LbmError(f"The speed is {speed}. Give a factor from {MIN_SPEED:g} to {most:g}.")
@@ -84,7 +84,10 @@ class ChunkExecutor:
         ):
             if not 0 <= seconds <= most:
                 raise LbmError(f"{name} is {seconds}. Give 0 to {most} seconds.")
-        self._speed, self._max_delay, self._smoothing, self._seed = speed, max_delay, smoothing, seed
+        self._speed = speed
+        self._max_delay = max_delay
+        self._smoothing = smoothing
+        self._seed = seed
         self._latencies = collections.deque([math.ceil(latency * self.rate_hz - 1e-9)], _REMEMBERED_LATENCIES)
         self._lags = [max(1, round(steps / speed)) for steps in self._robot.history_steps]
         self.reset()
@@ -103,14 +106,16 @@ class ChunkExecutor:
         self._seen: collections.deque[Mapping[str, Any]] = collections.deque(maxlen=max(self._lags, default=0))
         self._last: Float[np.ndarray, " action"] | None = None
         self._held: Float[np.ndarray, " action"] | None = None
-        self._problem, self._retry_at, self._requests = "", -math.inf, 0
+        self._problem = ""
+        self._retry_at = -math.inf
+        self._requests = 0
 
     def step(self, observation: Mapping[str, Any]) -> Float[np.ndarray, " action"]:
         """The first call waits for a chunk, and raises if it gets none. Later ones hold still in that case."""
         measured = observation.get("state", {})
         state = self._pace.recorded(measured)
 
-        def frame() -> dict[str, Any]:  # A camera's driver may write the next picture into the same array.
+        def frame() -> dict[str, Any]:  # A camera's driver may write the next image into the same array.
             parts = {"images": observation.get("images", {}), "state": state, "prompt": observation.get("prompt")}
             return copy.deepcopy(parts)
 
@@ -123,9 +128,11 @@ class ChunkExecutor:
         if self._lags:
             self._seen.appendleft(frame())
         if (action := self._advance()) is None:  # With no limits, which would move a robot that is outside them.
-            self._last, self.limited = self._hold(last, measured), []
+            self._last = self._hold(last, measured)
+            self.limited = []
         else:
-            self._held, self.holding = None, None
+            self._held = None
+            self.holding = None
             self._last, self.limited = safety.limit(self._robot, action, last, self._speed)
         return self._last.copy()
 
@@ -137,7 +144,8 @@ class ChunkExecutor:
 
     def _start(self, observation: Mapping[str, Any]) -> Float[np.ndarray, " action"]:
         """Returns what stands in for the last command."""
-        observed, chunk = self._now(), self._checked(self._infer(observation, None, self._seed))
+        observed = self._now()
+        chunk = self._checked(self._infer(observation, None, self._seed))
         rest = safety.resting(self._robot, observation["state"], chunk[0])
         self._plan = _Plan(smooth(self._robot, np.vstack([*[rest] * _LEAD, chunk]), _LEAD, self._smoothing), observed)
         return rest
@@ -176,16 +184,19 @@ class ChunkExecutor:
 
     def _ask(self, sent: dict[str, Any], last: Float[np.ndarray, " action"]) -> None:
         most = max(0, math.floor((self._robot.chunk_steps - 1) / self._speed))
-        committed, prefix = min(self._expected_steps(), self._left(), most), np.zeros((0, self._robot.width), "f")
+        committed = min(self._expected_steps(), self._left(), most)
+        prefix = np.zeros((0, self._robot.width), "f")
         lead = np.tile(last, (_LEAD, 1))
         if plan := self._plan:
-            now, count = _LEAD + plan.done * self._speed, math.ceil(committed * self._speed - 1e-9)
+            now = _LEAD + plan.done * self._speed
+            count = math.ceil(committed * self._speed - 1e-9)
             lead = retime(self._robot, plan.path, 1, now - _LEAD, _LEAD) if self._held is None else lead
             if committed:
                 prefix = self._as_limited(retime(self._robot, plan.path, 1, now, count), last)
         sent["history"] = [self._seen[lag - 1] for lag in self._lags if lag <= len(self._seen)]
         self._requests += 1
-        seed, observed = self._seed + self._requests, self._now()
+        seed = self._seed + self._requests
+        observed = self._now()
         answer = self._submit(lambda: self._infer(sent, prefix, seed))
         self._request = _Request(answer, observed, lead, len(prefix), committed)
 
@@ -195,10 +206,12 @@ class ChunkExecutor:
         """What the robot will really do."""
         if not any(part.limits or part.default_limits for part in self._robot.parts):
             return prefix
-        done, changed = [last], False
+        done = [last]
+        changed = False
         for action in retime(self._robot, np.vstack([last, prefix]), self._speed, 1):
             limited, fields = safety.limit(self._robot, action, done[-1], self._speed)
-            done, changed = [*done, limited], changed or bool(fields)
+            done = [*done, limited]
+            changed = changed or bool(fields)
         return retime(self._robot, np.array(done), 1 / self._speed, 1, len(prefix)) if changed else prefix
 
     def _receive(self) -> None:
@@ -211,7 +224,8 @@ class ChunkExecutor:
             self._plan, self._problem, self._retry_at = None, str(error) or repr(error), self._now() + _RETRY_SECONDS
             return
         self._latencies.append(request.waited)
-        path, fixed = np.vstack([request.lead, chunk]), _LEAD + request.prefix_steps
+        path = np.vstack([request.lead, chunk])
+        fixed = _LEAD + request.prefix_steps
         if self._held is not None:  # It goes on from where the robot stands.
             fixed = _LEAD + math.floor(request.done * self._speed)
             path[:fixed] = self._held
@@ -220,7 +234,8 @@ class ChunkExecutor:
         self._drop_if_stale()
 
     def _checked(self, answer: Any) -> Float[np.ndarray, "steps action"]:
-        chunk, shape = np.asarray(answer, np.float32), (self._robot.chunk_steps, self._robot.width)
+        chunk = np.asarray(answer, np.float32)
+        shape = (self._robot.chunk_steps, self._robot.width)
         if chunk.shape != shape:
             raise LbmError(f"the chunk has the shape {chunk.shape}, not {shape}")
         turns = ((chunk[:, part.columns][:, 3:], part.rotation) for part in self._robot.parts if part.rotation)
@@ -230,11 +245,13 @@ class ChunkExecutor:
 
     def _drop_if_stale(self) -> None:
         if (plan := self._plan) and (delay := self._now() - plan.observed - plan.done / self.rate_hz) > self._max_delay:
-            self._plan, self._problem = None, f"the chunk is stale, {delay:.1f} s behind its observation. See max_delay"
+            self._plan = None
+            self._problem = f"the chunk is stale, {delay:.1f} s behind its observation. See max_delay"
 
     def _advance(self) -> Float[np.ndarray, " action"] | None:
         """While it waits, the robot does the committed actions and no more, so even a late chunk fits."""
-        plan, request = self._plan, self._request
+        plan = self._plan
+        request = self._request
         if request:
             request.waited += 1
         if not plan or self._left() < 1 or (request and request.done >= request.committed):

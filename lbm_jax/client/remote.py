@@ -35,7 +35,9 @@ class RemotePolicy:
     """
 
     def __init__(self, address: str, *, api_key: str | None = None, timeout: float = 10.0) -> None:
-        self._address, self._timeout, key = address, timeout, api_key or os.environ.get(KEY_VARIABLE)
+        self._address = address
+        self._timeout = timeout
+        key = api_key or os.environ.get(KEY_VARIABLE)
         self._headers = {"Authorization": f"Api-Key {key}"} if key else {}
         self._connection: ClientConnection | None = None
         self._closing = contextlib.ExitStack()

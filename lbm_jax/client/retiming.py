@@ -1,18 +1,26 @@
-"""A chunk at another speed. Action k of a chunk covers the time from k to k + 1, counted in the chunk's own steps."""
+"""Plays an action chunk at another speed, and smooths it. Action k covers the time from k to k + 1, in steps."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lbm_jax.client import safety
 from lbm_jax.client.robot import Part, Robot
 from lbm_jax.robot import geometry
 
 if TYPE_CHECKING:
     from jaxtyping import Float
+if TYPE_CHECKING:
+    from jaxtyping import Float
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+_STEADY_SECONDS = 0.5  # A force that lasts this long counts as a load, and not as inertia.
 
 
 def retime(
@@ -47,11 +55,9 @@ def _retime(
 def _sample(
     values: Float[np.ndarray, "steps size"], places: Float[np.ndarray, " count"], rotation: geometry.Convention | None
 ) -> Float[np.ndarray, "count size"]:
-    before, after, share = (
-        values[np.floor(places).astype(int)],
-        values[np.ceil(places).astype(int)],
-        places[:, None] % 1,
-    )
+    before = values[np.floor(places).astype(int)]
+    after = values[np.ceil(places).astype(int)]
+    share = places[:, None] % 1
     return geometry.interpolate_poses(before, after, share, rotation) if rotation else before + share * (after - before)
 
 
@@ -62,13 +68,16 @@ def _compose(
     edges: Float[np.ndarray, " edges"],
 ) -> Float[np.ndarray, "count size"]:
     """Follows the steps to a path of poses, and takes the steps between other points of that."""
-    positions, turns = [np.zeros(3)], [np.eye(3)]
+    positions = [np.zeros(3)]
+    turns = [np.eye(3)]
     for move, turn in zip(steps[:, :3], geometry.to_matrix(steps[:, 3:], rotation), strict=True):
         positions.append(positions[-1] + (turns[-1] @ move if part.in_own_frame else move))
         turns.append(turns[-1] @ turn if part.in_own_frame else turn @ turns[-1])
     path = _sample(np.concatenate([positions, geometry.from_matrix(np.array(turns), "rows")], axis=1), edges, "rows")
-    moves, matrices = np.diff(path[:, :3], axis=0), geometry.to_matrix(path[:, 3:], "rows")
-    undone, reached = matrices[:-1].swapaxes(1, 2), matrices[1:]
+    moves = np.diff(path[:, :3], axis=0)
+    matrices = geometry.to_matrix(path[:, 3:], "rows")
+    undone = matrices[:-1].swapaxes(1, 2)
+    reached = matrices[1:]
     if part.in_own_frame:
         moves = (undone @ moves[..., None])[..., 0]
     between = undone @ reached if part.in_own_frame else reached @ undone
@@ -85,3 +94,48 @@ def _events(
         given = values[first:end][::-1] if end > first else last[None]
         chosen.append(given[np.abs(given - last).max(axis=1).argmax()])
     return np.reshape(chosen, (-1, values.shape[1]))
+
+
+class Pace:
+    def __init__(self, robot: Robot, speed: float) -> None:
+        self._robot = robot
+        self._speed = speed
+        self._loads: dict[str, Float[np.ndarray, " size"]] = {}
+
+    def recorded(self, state: Any) -> Any:
+        """Call it at every step. Velocities grow with the speed, and inertial forces with its square."""
+        if self._speed == 1 or not isinstance(state, Mapping):
+            return state
+        seen = dict(state)
+        for name, field in self._robot.state.items():
+            if field["kind"] not in ("velocity", "wrench") or (values := safety.read(self._robot, state, name)) is None:
+                continue
+            if field["kind"] == "velocity":
+                seen[name] = values / self._speed
+            else:
+                load = self._loads.setdefault(name, values.copy())
+                load += (values - load) * min(1, 1 / (_STEADY_SECONDS * self._robot.rate_hz))
+                seen[name] = load + (values - load) / max(self._speed, 1) ** 2  # Slowly, it would only enlarge noise.
+        return seen
+
+
+def smooth(
+    robot: Robot, actions: Float[np.ndarray, "steps action"], fixed: int, seconds: float
+) -> Float[np.ndarray, "steps action"]:
+    """The nearest path with little acceleration (Whittaker's smoother) that keeps the first `fixed` actions.
+
+    Features shorter than about `seconds` go. Only targets are smoothed.
+    """
+    bends = np.diff(np.eye(len(actions)), 2, axis=0)
+    stiffness = (seconds * robot.rate_hz) ** 4 * bends.T @ bends
+    system = np.eye(len(actions) - fixed) + stiffness[fixed:, fixed:]
+    smoothed = actions.copy()
+    for part in robot.parts:
+        columns = part.columns.start + np.flatnonzero(part.moving_as("target"))
+        if not seconds or not len(columns):
+            continue
+        values = actions[:, columns].astype(np.float64)
+        values = geometry.convert_pose(values, part.rotation, "rows") if part.rotation else values
+        free = np.linalg.solve(system, values[fixed:] - stiffness[fixed:, :fixed] @ values[:fixed])
+        smoothed[fixed:, columns] = geometry.from_rows(free, part.rotation) if part.rotation else free
+    return smoothed

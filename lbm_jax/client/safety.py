@@ -63,7 +63,8 @@ def check_ranges(fields: Iterable[Mapping[str, Any]], observation: Mapping[str, 
 def _out_of_range(field: Mapping[str, Any], values: Float[np.ndarray, " size"]) -> str | None:
     if not (accepted := field.get("accepted")):
         return None
-    low, high = accepted["low"], accepted["high"]
+    low = accepted["low"]
+    high = accepted["high"]
     for column in np.flatnonzero((values < low) | (values > high)):
         return f"value {column} is {values[column]:.6g}, and {low[column]:.3g} to {high[column]:.3g} is accepted"
     if (size := np.abs(values[: 3 if field.get("rotation") else None]).max()) < accepted.get("least_size", 0):

@@ -9,7 +9,8 @@ from lbm_jax.errors import LbmError
 
 MAX_ITEMS = 100_000  # In all the lists and maps of a message. Arrays count as four.
 
-_ARRAY, _SCALAR = b"__ndarray__", b"__npgeneric__"
+_ARRAY = b"__ndarray__"
+_SCALAR = b"__npgeneric__"
 
 
 def pack(value: Any) -> bytes:

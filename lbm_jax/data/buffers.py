@@ -1,6 +1,6 @@
 """Memory for batches' pixels that is used again, and that workers share with the process that trains.
 
-Fresh pages for each batch, and the copies between processes, would cost half as much again as decoding its pictures.
+Fresh pages for each batch, and the copies between processes, would cost half as much again as decoding its images.
 """
 
 import contextlib
@@ -31,7 +31,8 @@ class Buffers:
     """Arrays of one shape. A buffer is free again once nothing refers to the array that `receive` gave for it."""
 
     def __init__(self, shape: tuple[int, ...], folder: Path | None) -> None:
-        self._shape, self._folder = shape, folder
+        self._shape = shape
+        self._folder = folder
         self._maps: dict[Ticket, mmap.mmap] = {}
         self._lock = threading.Lock()
 
@@ -56,7 +57,8 @@ class Buffers:
         return flat.reshape(self._shape)
 
     def _create(self) -> Ticket:
-        ticket, size = Ticket(uuid.uuid4().hex), _HEADER + math.prod(self._shape)
+        ticket = Ticket(uuid.uuid4().hex)
+        size = _HEADER + math.prod(self._shape)
         if not self._folder:
             self._maps[ticket] = mmap.mmap(-1, size)
             return ticket

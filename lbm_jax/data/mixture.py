@@ -1,18 +1,19 @@
-"""An opened mixture: sources, and their sampling probabilities at each step."""
+"""An opened mixture: its sources, and their sampling probabilities at each step."""
 
 import bisect
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from lbm_jax.data.access import Access
-from lbm_jax.data.frames import PlannedSource, Source
-from lbm_jax.data.mixture_file import Node, load_mixture, phase_shares
-from lbm_jax.data.source import SourceSpec
+from lbm_jax.data.mixture_spec import Node, load_mixture, phase_shares
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.source import PlannedSource, Source
+from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files.documents import load_yaml
+from lbm_jax.io.schema import load_yaml
 from lbm_jax.progress import notice
 from lbm_jax.robot.embodiment import Embodiment
 
@@ -37,7 +38,8 @@ class Mixture:
 
 
 def open_mixture(mixture: str | Node, access: Access | None = None) -> Mixture:
-    whole, access = load_mixture(mixture) if isinstance(mixture, str) else mixture, access or Access()
+    whole = load_mixture(mixture) if isinstance(mixture, str) else mixture
+    access = access or Access()
     tree = present(whole, access)
     planned = [PlannedSource.load(path, access) for path in tree.sources().values()]
     _check_embodiments(planned)
@@ -58,7 +60,8 @@ def mean_probabilities(tree: Node, steps: int, access: Access) -> dict[str, floa
     if any(node.size_exponent for node in tree.walk()):
         mixture = open_mixture(tree, access)
     else:
-        starts, frames = tree.phase_starts(), dict.fromkeys(tree.sources(), 1)
+        starts = tree.phase_starts()
+        frames = dict.fromkeys(tree.sources(), 1)
         mixture = Mixture((), starts, np.array([_probabilities(tree, frames, step) for step in starts]))
     tree.check_drawable(mixture.phases.sum(axis=1))
     return dict(zip(tree.sources(), mixture.mean_probabilities(steps).tolist(), strict=True))
@@ -101,3 +104,24 @@ def _probabilities(node: Node, frames: Mapping[str, int], step: int) -> Float[np
     weights = np.array([entry.weight_at(step) for entry, _ in node.entries]) * sizes**node.size_exponent
     weights *= inner.any(axis=1)
     return weights / (weights.sum() or 1) @ inner
+
+
+def preview(mixture: Mixture, steps: int, batch_size: int) -> dict[str, Any]:
+    """A source's `probability` is its mean over the run."""
+    sources = {
+        source.name: {
+            "embodiment": source.embodiment.name,
+            "checked": source.spec.checked,
+            "probability": mean,
+            "schedule": dict(zip(mixture.phase_starts, phases, strict=True)),
+            "episodes": source.episode_count("training"),
+            "frames": source.frame_count("training"),
+            "held_out_frames": source.frame_count("held_out"),
+            "filtered_frames": source.selection.filtered_frames,
+            "epochs": mean * steps * batch_size / source.frame_count("training"),
+        }
+        for source, mean, phases in zip(
+            mixture.sources, mixture.mean_probabilities(steps).tolist(), mixture.phases.T.tolist(), strict=True
+        )
+    }
+    return {"steps": steps, "batch_size": batch_size, "sources": sources, "dropped": list(mixture.dropped)}

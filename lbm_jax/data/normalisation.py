@@ -8,11 +8,11 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import Int
 
-from lbm_jax.data.frames import Chunks, Source
 from lbm_jax.data.mixture import Mixture
+from lbm_jax.data.sources.source import Chunks, Source
 from lbm_jax.errors import LbmError
-from lbm_jax.files import cache
-from lbm_jax.files.documents import Key
+from lbm_jax.io import cache
+from lbm_jax.io.schema import Key
 from lbm_jax.robot import representation
 from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.layout import Layout

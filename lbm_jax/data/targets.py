@@ -3,19 +3,19 @@
 import dataclasses
 from pathlib import Path
 
-from lbm_jax.data.access import Access
-from lbm_jax.data.drafting.labels import plain_name
-from lbm_jax.data.frames import PlannedSource, Source, open_source
-from lbm_jax.data.indexing import is_indexed
-from lbm_jax.data.metadata import read_dataset
+from lbm_jax.data.datasets.index import is_indexed
+from lbm_jax.data.datasets.provenance import recorded_rate, stand_in_source
+from lbm_jax.data.datasets.rlds.metadata import read_dataset
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.provenance import recorded_rate, stand_in_source
-from lbm_jax.data.source import SourceSpec
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.source import PlannedSource, Source, open_source
+from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files import builtin, storage
-from lbm_jax.files.documents import has_key
-from lbm_jax.files.paths import Location, location
+from lbm_jax.io import builtin, storage
+from lbm_jax.io.schema import has_key
+from lbm_jax.io.storage import Location, location
 from lbm_jax.robot.embodiment import MAX_RATE_HZ, Embodiment
+from lbm_jax.tools.init.labels import plain_name
 
 _ASSUMED_RATE_HZ = 10  # Only to look at a dataset that has no file, and the report says so. Nothing trains at it.
 

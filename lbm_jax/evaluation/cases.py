@@ -9,12 +9,11 @@ from typing import Any
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.evaluation.gymnasium_scene import GymnasiumScene
 from lbm_jax.evaluation.log import Protocol
-from lbm_jax.evaluation.scene import MakeScene
+from lbm_jax.evaluation.rollout import MakeScene
 from lbm_jax.evaluation.stand_in_scene import StandInScene
 from lbm_jax.robot.embodiment import Embodiment, load_embodiment
-from lbm_jax.sim.demonstration import world_of
+from lbm_jax.sim.demonstration import checked_task, world_of
 from lbm_jax.sim.episode import check_disturbances
-from lbm_jax.sim.rehearsal import checked_task
 from lbm_jax.sim.robots import find_stand_in
 from lbm_jax.sim.shifts import SHIFTS
 from lbm_jax.sim.tasks import built_in_task, find_task

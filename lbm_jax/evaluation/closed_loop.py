@@ -13,16 +13,15 @@ import numpy as np
 from lbm_jax.client.remote import SCHEMES, RemotePolicy
 from lbm_jax.errors import LbmError
 from lbm_jax.evaluation import cases, video
-from lbm_jax.evaluation.lanes import Job, Request, run_lanes
+from lbm_jax.evaluation.batched import Job, Request, run_batched
 from lbm_jax.evaluation.log import LOG_FILE, Case, Log, Protocol, Rollout
 from lbm_jax.evaluation.results import Result
 from lbm_jax.evaluation.rollout import Trajectory
-from lbm_jax.files import atomic
+from lbm_jax.io import atomic
 from lbm_jax.parallel import usable_cores
 from lbm_jax.policy.bundle import Manifest
-from lbm_jax.policy.fetching import open_bundle
-from lbm_jax.policy.inference import Policy
-from lbm_jax.policy.robot_file import load_robot, with_robot
+from lbm_jax.policy.loading import load_robot, open_bundle, with_robot
+from lbm_jax.policy.policy import Policy
 from lbm_jax.progress import notice, progress_bar
 
 _EPISODES_PER_WORKER = 12  # Fewer do not repay starting a process.
@@ -59,7 +58,8 @@ def evaluate(
         if str(run).startswith(SCHEMES):
             if euler_steps:
                 raise LbmError("--euler-steps: the server has its own. Give the flag to `lbm serve`.")
-            policy, bundle = stack.enter_context(RemotePolicy(str(run))), None
+            policy = stack.enter_context(RemotePolicy(str(run)))
+            bundle = None
             served = policy.describe(name)
             known = [(served["embodiment"], each["embodiment"], each["task"]) for each in served["simulated"]]
         else:
@@ -103,11 +103,12 @@ def play(
 ) -> Case:
     with contextlib.closing(setting.make_scene()) as scene:  # Mistakes show before any worker starts.
         stages = scene.stages
-    name, rollouts = setting.embodiment, []
+    name = setting.embodiment
+    rollouts = []
     job = Job(setting.make_scene, policy.describe(name), protocol, effort.episodes, effort.batch_size, log, stem)
     workers = effort.workers or max(1, min(usable_cores(), effort.episodes // _EPISODES_PER_WORKER))
     with (
-        contextlib.closing(run_lanes(job, functools.partial(_answer, policy, name, job.lanes), workers)) as ended,
+        contextlib.closing(run_batched(job, functools.partial(_answer, policy, name, job.slots), workers)) as ended,
         progress_bar(f"Evaluating {name} at {setting.task}", effort.episodes) as update,
     ):
         for rollout in ended:
@@ -120,18 +121,18 @@ def play(
 
 
 def _answer(
-    policy: Policy | RemotePolicy, name: str, lanes: int, asked: Mapping[int, Request]
+    policy: Policy | RemotePolicy, name: str, slots: int, asked: Mapping[int, Request]
 ) -> dict[int, np.ndarray]:
     if isinstance(policy, RemotePolicy):
         return {
-            lane: policy.infer(seen, name, seed, prefix=prefix)["actions"]
-            for lane, (seen, seed, prefix) in asked.items()
+            slot: policy.infer(seen, name, seed, prefix=prefix)["actions"]
+            for slot, (seen, seed, prefix) in asked.items()
         }
-    # Another size of batch would round differently, so a lane that has ended keeps its row.
+    # Another size of batch would round differently, so a slot that has ended keeps its row.
     filler = next(iter(asked.values()))
-    observations, seeds, prefixes = zip(*(asked.get(lane, filler) for lane in range(lanes)), strict=True)
+    observations, seeds, prefixes = zip(*(asked.get(slot, filler) for slot in range(slots)), strict=True)
     chunks = policy.infer_batch(observations, name, seeds, prefixes=prefixes)["actions"]
-    return {lane: chunks[lane] for lane in asked}
+    return {slot: chunks[slot] for slot in asked}
 
 
 def _trained(run: str | Path, manifest: Manifest, embodiment: str | None) -> list[cases.Trained]:

@@ -9,9 +9,8 @@ from jaxtyping import Float, UInt8
 
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.evaluation.log import Failure, Protocol, Rollout
-from lbm_jax.robot.embodiment import Embodiment
-from lbm_jax.robot.environment import Environment
-from lbm_jax.sim.seeds import episode_rng
+from lbm_jax.robot.embodiment import Embodiment, Environment
+from lbm_jax.sim.episode import episode_rng
 
 _RENDER = "render"
 _LOWEST_SEED = 2**30  # Demonstrations from lower seeds share no start with an evaluation.
@@ -22,8 +21,13 @@ class GymnasiumScene:
     stages: tuple[str, ...] = ("success",)
 
     def __init__(self, file: str, robot: Embodiment, keys: Environment, task: str, protocol: Protocol) -> None:
-        self._where, self._robot, self._keys, self._protocol = f"{file}: gymnasium", robot, keys, protocol
-        self.label, self.rate_hz, self._task = f"{robot.name} (Gymnasium)", robot.rate_hz, keys.tasks[task]
+        self._where = f"{file}: gymnasium"
+        self._robot = robot
+        self._keys = keys
+        self._protocol = protocol
+        self.label = f"{robot.name} (Gymnasium)"
+        self.rate_hz = robot.rate_hz
+        self._task = keys.tasks[task]
         try:
             import gymnasium
         except ImportError:
@@ -41,20 +45,26 @@ class GymnasiumScene:
     def start(self, episode: int) -> np.random.Generator:
         rng = episode_rng("evaluate", "gymnasium", self._protocol.seed, episode)
         self._observation, _ = self._env.reset(seed=int(rng.integers(_LOWEST_SEED, 2**31)))
-        self._episode, self._steps, self._reported = episode, 0, False
+        self._episode = episode
+        self._steps = 0
+        self._reported = False
         self._succeeded = self._terminated = self._truncated = self._unstable = False
         self._rewards: list[float] = []
         return rng
 
     def step(self, preview: Float[np.ndarray, "preview_steps action"]) -> None:
         if not np.isfinite(preview[0]).all():
-            self._steps, self._unstable = self._steps + 1, True
+            self._steps = self._steps + 1
+            self._unstable = True
             return
         action = self._action(self._env.action_space, preview[0])
         self._observation, reward, self._terminated, self._truncated, info = self._env.step(action)
         self._rewards.append(float(reward))
-        self._steps, key, info = self._steps + 1, self._keys.success, {"terminated": self._terminated} | info
-        self._succeeded, self._reported = bool(info.get(key)), self._reported or key in info
+        self._steps = self._steps + 1
+        key = self._keys.success
+        info = {"terminated": self._terminated} | info
+        self._succeeded = bool(info.get(key))
+        self._reported = self._reported or key in info
         if self.is_over() and not self._reported:
             raise LbmError(f"{self._where}.success: no step's info had '{key}'. {suggest(key, map(str, info))}")
 
@@ -85,14 +95,14 @@ class GymnasiumScene:
         return self._task.prompt
 
     def images(self) -> dict[str, UInt8[np.ndarray, "height width 3"]]:
-        pictures = {}
+        images = {}
         for camera, key in self._keys.images.items():
-            picture = np.array(self._env.render() if key == _RENDER else self._find(f"images.{camera}", key))
-            if picture.dtype != np.uint8 or picture.ndim != 3 or 3 not in picture.shape[::2]:
-                found = f"'{key}' is {picture.dtype} {picture.shape}"
-                raise LbmError(f"{self._where}.images.{camera}: {found}. Name a uint8 RGB picture, or `render`.")
-            pictures[camera] = picture if picture.shape[2] == 3 else picture.transpose(1, 2, 0)
-        return pictures
+            image = np.array(self._env.render() if key == _RENDER else self._find(f"images.{camera}", key))
+            if image.dtype != np.uint8 or image.ndim != 3 or 3 not in image.shape[::2]:
+                found = f"'{key}' is {image.dtype} {image.shape}"
+                raise LbmError(f"{self._where}.images.{camera}: {found}. Name a uint8 RGB image, or `render`.")
+            images[camera] = image if image.shape[2] == 3 else image.transpose(1, 2, 0)
+        return images
 
     def state(self) -> dict[str, Float[np.ndarray, " size"]]:
         state = {}

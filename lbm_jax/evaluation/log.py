@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import pydantic
 
 from lbm_jax.errors import LbmError
-from lbm_jax.files.documents import Document, Schema, load_json
+from lbm_jax.io.schema import Document, Schema, load_json
 
 LOG_FILE = "eval.json"
 

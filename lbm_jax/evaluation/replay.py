@@ -10,7 +10,7 @@ from lbm_jax.errors import LbmError
 from lbm_jax.evaluation import cases, video
 from lbm_jax.evaluation.log import Case, Log, Rollout, read_log
 from lbm_jax.evaluation.rollout import Trajectory
-from lbm_jax.policy.robot_file import load_robot
+from lbm_jax.policy.loading import load_robot
 from lbm_jax.sim.tasks import find_task
 
 
@@ -47,7 +47,8 @@ def replay(
         )
     else:
         raise LbmError(f"{folder} is of a Gymnasium environment. Name the robot's file with --robot.")
-    trajectory, states = Trajectory.load(folder / str(logged.trajectory)), []
+    trajectory = Trajectory.load(folder / str(logged.trajectory))
+    states = []
     with contextlib.closing(setting.make_scene()) as scene:
         scene.start(episode)
         for preview in trajectory.actions:

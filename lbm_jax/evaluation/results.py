@@ -1,4 +1,4 @@
-"""Success counts and scores with their intervals, as JSON and as a table."""
+"""Success counts and scores, with 95% intervals in which episodes are the independent units."""
 
 import collections
 import dataclasses
@@ -7,10 +7,32 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+from jaxtyping import Float, Int
+from scipy import stats
 from scipy.stats import binomtest
 
-from lbm_jax.evaluation.intervals import Interval, mean_interval
 from lbm_jax.evaluation.log import Case
+
+Interval = tuple[float, float]
+
+
+def ratio_interval(
+    numerators: Float[np.ndarray, " episodes"],
+    denominators: Float[np.ndarray, " episodes"] | Int[np.ndarray, " episodes"],
+) -> Interval | None:
+    """Returns Student's interval of one sum over another, by the delta method. One episode gives none."""
+    count = len(numerators)
+    if count < 2 or not denominators.sum():
+        return None
+    ratio = numerators.sum() / denominators.sum()
+    residuals = (numerators - ratio * denominators) / denominators.mean()
+    margin = stats.t.ppf(0.975, count - 1) * stats.sem(residuals)
+    return float(ratio - margin), float(ratio + margin)
+
+
+def mean_interval(values: Float[np.ndarray, " episodes"]) -> Interval | None:
+    """Returns Student's interval of a mean. One episode gives none."""
+    return ratio_interval(values, np.ones(len(values)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +94,8 @@ def results_table(results: Sequence[Result], *, swapped: bool = False) -> tuple[
     scored = ["Score", "95% interval"] if any(result.score is not None for result in results) else []
     rows = []
     for result in results:
-        total, (low, high) = result.episodes, result.interval
+        total = result.episodes
+        (low, high) = result.interval
         cells = [result.embodiment, result.task, f"{result.successes}/{total}", f"{low:.0%} to {high:.0%}"]
         if scored:
             cells.append("-" if result.score is None else f"{result.score:.3f}")

@@ -1,21 +1,129 @@
-"""One closed-loop episode. The policy gets what a real robot has: pictures, proprioception and the instruction."""
+"""One closed-loop episode. The policy gets what a real robot has: images, proprioception and the instruction."""
 
 import dataclasses
 import typing
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 
+from lbm_jax.client.executor import MAX_DELAY, SMOOTHING_SECONDS, ChunkExecutor
 from lbm_jax.client.safety import check_ranges
 from lbm_jax.errors import LbmError, StateRefused
 from lbm_jax.evaluation.log import Protocol, Rollout
-from lbm_jax.evaluation.real_time import SimulatedExecutor
-from lbm_jax.evaluation.scene import Scene
+from lbm_jax.robot import geometry
 from lbm_jax.sim.world import fill_preview
+
+
+class Scene(typing.Protocol):
+    """One episode at a time. The same episode and actions give the same course."""
+
+    label: str
+    rate_hz: float
+    preview_steps: int
+    stages: tuple[str, ...]
+
+    def start(self, episode: int) -> np.random.Generator:
+        """Returns the source of the policy's noise."""
+
+    def step(self, preview: Float[np.ndarray, "preview_steps action"]) -> None:
+        """Does the first action."""
+
+    def is_over(self) -> bool: ...
+
+    def outcome(self) -> Rollout: ...
+
+    def close(self) -> None: ...
+
+    # A policy gets these three.
+    def prompt(self) -> str: ...
+
+    def images(self) -> dict[str, UInt8[np.ndarray, "height width 3"]]: ...
+
+    def state(self) -> dict[str, Float[np.ndarray, " size"]]: ...
+
+    def snapshot(self) -> Float[np.ndarray, " size"]:
+        """For the log, to check a replay by."""
+
+    def view(self, size: int) -> UInt8[np.ndarray, "height width 3"] | None:
+        """For a video."""
+
+
+MakeScene = Callable[[], Scene]  # Worker processes are sent it.
+
+
+class SimulatedExecutor(ChunkExecutor):
+    """`naive` commits and smooths nothing: it jumps to the new chunk's action for the present."""
+
+    def __init__(self, policy: Any, embodiment: str, *, speed: float, latency: float, naive: bool, seed: int) -> None:
+        timing = {"latency": latency, "max_delay": latency + MAX_DELAY, "smoothing": 0 if naive else SMOOTHING_SECONDS}
+        super().__init__(policy, embodiment, speed=speed, seed=seed, **timing)
+        self._naive = naive
+        self._delay = self._latencies[0]
+        self._steps = 0
+        self.held_steps = 0
+        self._due: tuple[int, Future[Any], Callable[[], Any]] | None = None
+        self.wanted: list[Float[np.ndarray, " action"]] = []  # Before the limits.
+        self.seams: list[tuple[int, int]] = []  # Each new chunk's first step, and the first that it was free to choose.
+
+    def step(self, observation: Mapping[str, Any]) -> Float[np.ndarray, " action"]:
+        self._deliver()
+        action = super().step(observation)
+        self._steps = self._steps + 1
+        self.held_steps = self.held_steps + bool(self.holding)
+        self.wanted += [action] * (self._steps - len(self.wanted))
+        return action
+
+    def seam_accelerations(self) -> dict[str, list[float]]:
+        """For each field but the grippers, the largest second difference from each seam's start to its end."""
+        actions = np.reshape(self.wanted, (-1, self._robot.width)).astype(np.float64)
+        found = {}
+        seams = [(start, end) for start, end in self.seams if start >= 2 and end < len(actions) - 1]
+        for part in (part for part in self._robot.parts if part.kind != "gripper"):
+            values = actions[:, part.columns]
+            changes = np.diff(values, axis=0, prepend=0) * ~part.moving_as("switch", "flag")
+            moves = {part.name: np.where(part.moving_as("step", "velocity"), values, changes)}
+            if part.rotation and not part.is_step:
+                turns = geometry.to_matrix(values[:, 3:], part.rotation)
+                turned = geometry.from_matrix(turns @ np.roll(turns, 1, axis=0).swapaxes(1, 2), "rotvec")
+                moves = {f"{part.name}/position": moves[part.name][:, :3], f"{part.name}/rotation": turned}
+            for name, each in moves.items():
+                sizes = np.linalg.norm(np.diff(each, axis=0), axis=1) * self.rate_hz ** (2 - (part.kind == "velocity"))
+                found[name] = [float(sizes[start - 1 : end + 1].max()) for start, end in seams]
+        return found
+
+    def _now(self) -> float:
+        return self._steps / self.rate_hz
+
+    def _submit(self, work: Callable[[], Any]) -> Future[Any]:
+        answer: Future[Any] = Future()
+        self._due = self._steps + self._delay, answer, work
+        self._deliver()
+        return answer
+
+    def _deliver(self) -> None:
+        if self._due and self._due[0] <= self._steps:
+            (_, answer, work) = self._due
+            self._due = None
+            try:
+                answer.set_result(work())
+            except LbmError as error:  # As on a malformed state. The robot holds still, as a real one would.
+                answer.set_exception(error)
+
+    def _infer(self, observation: Mapping[str, Any], prefix: np.ndarray | None, seed: int) -> Any:
+        if prefix is not None:
+            still_committed = 0 if self._naive else max(0, int(len(prefix) / self._speed) - self._delay)
+            self.seams.append((self._steps, self._steps + still_committed))
+        return super()._infer(observation, None if self._naive else prefix, seed)
+
+    def _advance(self) -> Float[np.ndarray, " action"] | None:
+        if (action := super()._advance()) is not None:
+            self.wanted.append(action)
+        return action
 
 
 class Driver(typing.Protocol):
@@ -50,7 +158,10 @@ def roll_out(policy: Driver, name: str, scene: Scene, protocol: Protocol, episod
 
     A state that the policy refuses ends it too. In real time only the first does: later the robot holds still.
     """
-    rng, executor, actions, states = scene.start(episode), None, [], []
+    rng = scene.start(episode)
+    executor = None
+    actions = []
+    states = []
     if protocol.in_real_time:
         timing: Any = {"speed": protocol.speed, "latency": protocol.latency or 0, "naive": protocol.naive}
         executor = SimulatedExecutor(policy, name, seed=int(rng.integers(2**31)), **timing)
@@ -101,7 +212,7 @@ def _in_real_time(executor: SimulatedExecutor, scene: Scene) -> Iterator[np.ndar
 
 
 class _Senses(Mapping[str, Any]):
-    """An observation whose pictures are rendered only if they are read."""
+    """An observation whose images are rendered only if they are read."""
 
     def __init__(self, scene: Scene) -> None:
         self._parts: dict[str, Callable[[], Any]] = {

@@ -6,29 +6,35 @@ from jaxtyping import Float, UInt8
 
 from lbm_jax.evaluation.log import Failure, Protocol, Rollout
 from lbm_jax.sim.cameras import RayCamera
-from lbm_jax.sim.episode import Episode, Progress
+from lbm_jax.sim.episode import Episode, Progress, episode_rng
 from lbm_jax.sim.robots import find_stand_in
-from lbm_jax.sim.seeds import episode_rng
 from lbm_jax.sim.shifts import Shifts, add_distractors
 from lbm_jax.sim.tasks import find_task
 from lbm_jax.sim.world import SPECTATOR, World
 
-_MOVED_METRES, _DROPPED_METRES = 0.02, 0.15
+_MOVED_METRES = 0.02
+_DROPPED_METRES = 0.15
 
 
 class StandInScene:
     def __init__(self, stand_in: str, task: str, protocol: Protocol) -> None:
-        self.task, self._protocol = find_task(task), protocol
+        self.task = find_task(task)
+        self._protocol = protocol
         self.world = world = World(find_stand_in(stand_in), self._add_scene)
-        self.label, self.rate_hz = f"{stand_in} (simulated stand-in)", world.embodiment.rate_hz
-        self.preview_steps, self._shifts = world.preview_steps, Shifts(world, protocol.shift)
+        self.label = f"{stand_in} (simulated stand-in)"
+        self.rate_hz = world.embodiment.rate_hz
+        self.preview_steps = world.preview_steps
+        self._shifts = Shifts(world, protocol.shift)
         self.stages = tuple(stage.name for stage in self.task.stages(world, self.task.goals[0]))
         self._spectators: dict[int, RayCamera] = {}
 
     def start(self, episode: int) -> np.random.Generator:
-        world, task, protocol = self.world, self.task, self._protocol
+        world = self.world
+        task = self.task
+        protocol = self._protocol
         rng = episode_rng("evaluate", world.embodiment.name, protocol.seed, episode)
-        self._number, self._episode = episode, Episode(world, task, episode, rng, protocol.disturb)
+        self._number = episode
+        self._episode = Episode(world, task, episode, rng, protocol.disturb)
         goal = self._episode.goal
         self._shifts.apply(task.part(goal), rng)
         other = str(rng.choice([each for each in task.goals if each != goal] or [goal]))
@@ -38,7 +44,8 @@ class StandInScene:
             self._obeying = Progress(task.stages(world, self._told), self.rate_hz)
         self._wording = int(rng.integers(len(task.wordings(self._told, 0, protocol.unseen_wording))))
         self._prompts = [(0, self._word(0))]
-        self._origin, self._moved = world.position(task.part(goal)), False
+        self._origin = world.position(task.part(goal))
+        self._moved = False
         return rng
 
     def step(self, preview: Float[np.ndarray, "preview_steps action"]) -> None:

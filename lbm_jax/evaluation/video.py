@@ -10,12 +10,14 @@ import av
 from PIL import Image, ImageDraw, ImageOps
 
 from lbm_jax.errors import LbmError
-from lbm_jax.evaluation.rollout import Trajectory
-from lbm_jax.evaluation.scene import MakeScene, Scene
-from lbm_jax.files import atomic
+from lbm_jax.evaluation.rollout import MakeScene, Scene, Trajectory
+from lbm_jax.io import atomic
 
 FRAMES_PER_SECOND = 15
-_VIEW, _INSET, _CAPTION = 256, 128, 48  # Pixels.
+# Pixels.
+_VIEW = 256
+_INSET = 128
+_CAPTION = 48
 
 
 class Clip(NamedTuple):
@@ -33,7 +35,9 @@ def write(path: Path, clips: Iterable[Clip]) -> None:
     """It plays in real time."""
     with atomic.replacing(path) as scratch, av.open(str(scratch), "w", format="mp4") as container:
         stream = container.add_stream("h264", rate=FRAMES_PER_SECOND)
-        stream.width, stream.height, stream.pix_fmt = _VIEW + _INSET, _VIEW + _CAPTION, "yuv420p"
+        stream.width = _VIEW + _INSET
+        stream.height = _VIEW + _CAPTION
+        stream.pix_fmt = "yuv420p"
         for frame in (frame for clip in clips for frame in frames(clip)):
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())
@@ -56,8 +60,8 @@ def _compose(scene: Scene) -> Image.Image:
     frame = Image.new("RGB", (_VIEW + _INSET, _VIEW + _CAPTION), "white")
     if (view := scene.view(_VIEW)) is not None:
         frame.paste(ImageOps.pad(Image.fromarray(view), (_VIEW, _VIEW), color="white"))
-    for row, picture in enumerate(list(scene.images().values())[: _VIEW // _INSET]):
-        frame.paste(Image.fromarray(picture).resize((_INSET, _INSET), Image.Resampling.NEAREST), (_VIEW, row * _INSET))
+    for row, image in enumerate(list(scene.images().values())[: _VIEW // _INSET]):
+        frame.paste(Image.fromarray(image).resize((_INSET, _INSET), Image.Resampling.NEAREST), (_VIEW, row * _INSET))
     caption = textwrap.fill(f"{scene.label}: {scene.prompt()}", 58, max_lines=2)
     ImageDraw.Draw(frame).multiline_text((6, _VIEW + 6), caption, "black", font_size=13)
     return frame

@@ -1,4 +1,4 @@
-"""Random changes to the training pictures. They run on the accelerator, so that the loader only decodes."""
+"""Random changes to the training images. They run on the accelerator, so that the loader only decodes."""
 
 import jax
 import jax.numpy as jnp
@@ -11,31 +11,32 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 def augment(batch: Batch, key: PRNGKeyArray, config: AugmentConfig) -> Batch:
-    """A picture's change depends on `key`, its camera and its sample's place in the draw alone."""
+    """An image's change depends on `key`, its camera and its sample's place in the draw alone."""
     if config == AugmentConfig():
         return batch
     images = batch.observation.images
     places = jnp.take_along_axis(batch.draw.reshape(len(images.owner), -1), images.owner, axis=1)
 
-    def change(picture: Array, place: Array, camera: Array) -> Array:
-        return _change(picture, jax.random.fold_in(jax.random.fold_in(key, place), camera), config)
+    def change(image: Array, place: Array, camera: Array) -> Array:
+        return _change(image, jax.random.fold_in(jax.random.fold_in(key, place), camera), config)
 
     return batch.with_pixels(jax.vmap(jax.vmap(change))(images.pixels, places, images.camera))
 
 
 def _change(
-    picture: UInt8[Array, "size size 3"], key: PRNGKeyArray, config: AugmentConfig
+    image: UInt8[Array, "size size 3"], key: PRNGKeyArray, config: AugmentConfig
 ) -> UInt8[Array, "size size 3"]:
     """Every change is centred on none, which is what a policy gets at run time."""
     down, right, zoom, brightness, contrast, saturation, hue = jax.random.uniform(key, (7,), minval=-1)
-    pixels = picture.astype(jnp.float32)
+    pixels = image.astype(jnp.float32)
     if config.shift or config.zoom:
-        rows, columns = (_resampling(len(picture), 1 + config.zoom * zoom, config.shift * by) for by in (down, right))
+        rows, columns = (_resampling(len(image), 1 + config.zoom * zoom, config.shift * by) for by in (down, right))
         pixels = jnp.einsum("ay,yxc,bx->abc", rows, pixels, columns)
     grey = (pixels * jnp.array(_LUMA)).sum(axis=-1, keepdims=True)
     colour = (pixels - grey) * (1 + config.saturation * saturation)
     if config.hue:  # A turn about the grey axis.
-        angle, mean = 2 * jnp.pi * config.hue * hue, colour.mean(axis=-1, keepdims=True)
+        angle = 2 * jnp.pi * config.hue * hue
+        mean = colour.mean(axis=-1, keepdims=True)
         across = (jnp.roll(colour, 1, axis=-1) - jnp.roll(colour, -1, axis=-1)) / jnp.sqrt(3)
         colour = mean + (colour - mean) * jnp.cos(angle) + across * jnp.sin(angle)
     pixels = grey.mean() + (grey + colour - grey.mean()) * (1 + config.contrast * contrast)
@@ -44,6 +45,7 @@ def _change(
 
 def _resampling(size: int, scale: Array, shift: Array) -> Float[Array, "size size"]:
     """Linear interpolation along one side as a matrix, since TPUs gather slowly. The edge is repeated outwards."""
-    places, centre = jnp.arange(size), (size - 1) / 2
+    places = jnp.arange(size)
+    centre = (size - 1) / 2
     wanted = jnp.clip(centre + (places - centre) * scale + shift * size, 0, size - 1)
     return jnp.maximum(1 - jnp.abs(wanted[:, None] - places), 0)

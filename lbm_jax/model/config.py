@@ -1,4 +1,4 @@
-"""The model's sizes. A new key needs a line in `files/upgrades.py`."""
+"""The model's sizes. A new key needs a line in `io/upgrades.py`."""
 
 import math
 from typing import Literal, Self
@@ -6,7 +6,7 @@ from typing import Literal, Self
 import pydantic
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from lbm_jax.files.documents import Schema
+from lbm_jax.io.schema import Schema
 from lbm_jax.robot.codec import CodecSettings
 
 _ALIGNMENT = 8  # cuDNN's attention needs heads of such a size, and matmuls like it.

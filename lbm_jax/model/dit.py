@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from lbm_jax.model.attention import attend
 from lbm_jax.model.config import ModelConfig
-from lbm_jax.model.projection import Projection
-from lbm_jax.model.stack import Compute, map_stack, run_stack, stack
+from lbm_jax.model.layers.attention import attend
+from lbm_jax.model.layers.linear import Projection
+from lbm_jax.model.layers.stack import Compute, map_stack, run_stack, stack
 
 
 def normalise(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
@@ -20,8 +20,10 @@ def normalise(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
 
 class Block(nnx.Module):
     def __init__(self, config: ModelConfig, compute: Compute, rngs: nnx.Rngs) -> None:
-        width, dtype = config.width, compute.dtype
-        self.heads, self.cudnn = config.heads, compute.cudnn
+        width = config.width
+        dtype = compute.dtype
+        self.heads = config.heads
+        self.cudnn = compute.cudnn
         self.modulate = Projection(width, 6 * width, kernel_init=nnx.initializers.zeros, dtype=dtype, rngs=rngs)
         self.attend = Projection(width, 3 * width, use_bias=False, dtype=dtype, rngs=rngs)
         self.remember = Projection(width, 2 * width, use_bias=False, dtype=dtype, rngs=rngs)

@@ -1,4 +1,4 @@
-"""The model's size, and an analytic count of the operations in its matrix products."""
+"""The model's size, and an analytic count of the operations in its matmuls."""
 
 import dataclasses
 import math
@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from lbm_jax.model.network import Network
-from lbm_jax.model.weights import Skeleton
+from lbm_jax.model.params import Skeleton
 from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.robot.layout import Layout
 
@@ -55,8 +55,8 @@ class Flops:
 
     def of_step(self, batch: Batch, text: Text) -> int:
         body, images = batch.observation
-        pictures, states, words = (int(np.sum(each)) for each in (images.place >= 0, body.frame_mask, text.mask))
-        return self.of_counts(pictures, states, words, len(batch.actions))
+        seen, states, words = (int(np.sum(each)) for each in (images.place >= 0, body.frame_mask, text.mask))
+        return self.of_counts(seen, states, words, len(batch.actions))
 
     def of_counts(self, images: int, states: int, words: int, samples: int) -> int:
         """Forward and backward. Padding and what remat computes again do not count."""

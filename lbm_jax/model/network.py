@@ -12,13 +12,12 @@ from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.dit import DiT, normalise
 from lbm_jax.model.encoders.base import ImageEncoder
 from lbm_jax.model.encoders.choice import built_in_encoder
-from lbm_jax.model.hardware import compute_dtype
+from lbm_jax.model.encoders.pooling import KeypointPooling, WordPooling, WordTokens
 from lbm_jax.model.heads import InputHead, OutputHead
-from lbm_jax.model.pooling import KeypointPooling
-from lbm_jax.model.stack import Compute
-from lbm_jax.model.words import WordPooling, WordTokens
+from lbm_jax.model.layers.stack import Compute
 from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
 from lbm_jax.robot.layout import Layout
+from lbm_jax.runtime.devices import compute_dtype
 
 AGE_SCALE = 0.3  # Of the initial embedding of an earlier observation's age.
 
@@ -54,10 +53,12 @@ class Network(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         """`encoder` is that of the checkpoint which the config names, if it names one."""
-        self.config, dtype = config, compute_dtype(config.dtype)
+        self.config = config
+        dtype = compute_dtype(config.dtype)
         compute = Compute(dtype, config.scan, config.remat, config.cudnn)
         self.image_encoder = encoder or built_in_encoder(config.image)
-        width, token_width = config.width, config.steps_per_token * config.step_width
+        width = config.width
+        token_width = config.steps_per_token * config.step_width
 
         def linear(inputs: int, outputs: int) -> nnx.Linear:
             return nnx.Linear(inputs, outputs, dtype=dtype, rngs=rngs)
@@ -69,12 +70,14 @@ class Network(nnx.Module):
         self.cameras = nnx.Param(0.3 * rngs.params.normal((max(1, len(layout.cameras)), width)))
         self.state_in = InputHead(layout.index_map("state"), width, config.own_heads, rngs=rngs)
         self.rate_in = linear(1, width)
-        self.pool_in, self.pool_out = linear(2 * width, 2 * width), linear(2 * width, width)
+        self.pool_in = linear(2 * width, 2 * width)
+        self.pool_out = linear(2 * width, width)
         self.time_in = linear(2 * _TIME_FREQUENCIES, width)
 
         self.action_in = InputHead(layout.index_map("action"), config.step_width, config.own_heads, rngs=rngs)
         self.step_flags = linear(2, config.step_width)
-        self.token_in, self.token_out = linear(token_width, width), linear(width, token_width)
+        self.token_in = linear(token_width, width)
+        self.token_out = linear(width, token_width)
         longest = max(each.chunk_steps(config.horizon) for each in layout.embodiments)
         self.tokens = math.ceil(longest / config.steps_per_token)  # The later ones are padding for every robot.
         self.positions = nnx.Param(0.5 * rngs.params.normal((config.horizon // config.steps_per_token, width)))
@@ -117,7 +120,8 @@ class Network(nnx.Module):
         tokens = [frames.reshape(len(frames), -1, frames.shape[-1]), instruction[:, None]]
         mask = [present.reshape(len(frames), -1), text.mask.any(axis=1, keepdims=True)]
         if self.word_tokens is not None:
-            tokens, mask = [*tokens, self.word_tokens(text)], [*mask, text.mask]
+            tokens = [*tokens, self.word_tokens(text)]
+            mask = [*mask, text.mask]
         return Context(body, pooled, self.dit.remember(jnp.concatenate(tokens, axis=1)), jnp.concatenate(mask, axis=1))
 
     def modulation(self, context: Context, level: Float[Array, "batch draws"]) -> Modulation:
@@ -174,8 +178,9 @@ class Network(nnx.Module):
     def _encode_images(
         self, images: Images, instruction: Float[Array, "batch width"]
     ) -> tuple[Float[Array, "batch frames tokens width"], Bool[Array, "batch frames tokens"]]:
-        """Every gather stays within its shard, so that no picture crosses between devices."""
-        (shards, capacity), width = images.camera.shape, instruction.shape[1]
+        """Every gather stays within its shard, so that no image crosses between devices."""
+        (shards, capacity) = images.camera.shape
+        width = instruction.shape[1]
         within_shard = jax.vmap(lambda rows, chosen: rows[chosen])
         text = within_shard(instruction.reshape(shards, -1, width), images.owner).reshape(-1, width)
         encoder = getattr(self, self.image_encoder.scope)

@@ -9,20 +9,21 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from lbm_jax.model.config import ModelConfig
-from lbm_jax.model.flow import FlowMatching
-from lbm_jax.model.hardware import compute_dtype
+from lbm_jax.model.layers.linear import OutputFirst
+from lbm_jax.model.layers.stack import Apart
 from lbm_jax.model.network import Network
-from lbm_jax.model.projection import OutputFirst
-from lbm_jax.model.stack import Apart
-from lbm_jax.model.weights import Skeleton, Weights
+from lbm_jax.model.objectives import FlowMatching
+from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.robot.batch import Observation, Text
+from lbm_jax.runtime.devices import compute_dtype
 
 
 class Sampler:
     def __init__(
         self, skeleton: Skeleton[Network], weights: Weights, config: ModelConfig, euler_steps: int | None = None
     ) -> None:
-        self._paths, self._dtype = list(skeleton.shapes), compute_dtype(config.dtype)
+        self._paths = list(skeleton.shapes)
+        self._dtype = compute_dtype(config.dtype)
         sample = FlowMatching(euler_steps=euler_steps).sample_actions
         self._sample = jax.jit(lambda weights, *rest: sample(skeleton.bind(weights), *rest))
         self._weights = self._prepared(weights)

@@ -7,7 +7,7 @@ import numpy as np
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders.base import ImageEncoder
 from lbm_jax.model.network import AGE_SCALE
-from lbm_jax.model.weights import Weights
+from lbm_jax.model.params import Weights
 from lbm_jax.robot.layout import Layout, Part
 
 _HEADS: dict[str, Part] = {"state_in": "state", "action_in": "action", "action_out": "action"}
@@ -26,14 +26,16 @@ def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) ->
             return
         weights[path] = np.array(fresh[path])
         for place in places:
-            old, new = trained[path][place[: len(place) // 2]], place[len(place) // 2 :]
+            old = trained[path][place[: len(place) // 2]]
+            new = place[len(place) // 2 :]
             if old.shape == weights[path][new].shape:
                 weights[path][new] = old
 
     move("cameras", cameras)
     for head, part in _HEADS.items():
         columns = [(old, was, new, goes) for old, new in robots for was, goes in _columns(before, old, now, new, part)]
-        old_rows, new_rows = before.index_map(part), now.index_map(part)
+        old_rows = before.index_map(part)
+        new_rows = now.index_map(part)
         move(f"{head}/shared", [(old_rows[old][was], new_rows[new][goes]) for old, was, new, goes in columns])
         move(f"{head}/residual", columns)
         move(f"{head}/residual_bias", columns if head == "action_out" else robots)
@@ -91,7 +93,8 @@ def has_rows(path: str) -> bool:
 
 def own_rows(layout: Layout, name: str) -> dict[str, tuple[int, ...]]:
     """By path, the rows that reach this robot and no other."""
-    robot, others = layout.names.index(name), [each for each in layout.embodiments if each.name != name]
+    robot = layout.names.index(name)
+    others = [each for each in layout.embodiments if each.name != name]
     cameras = set(layout.embodiment(name).cameras).difference(*(each.cameras for each in others))
     rows = {"cameras": tuple(sorted(map(layout.cameras.index, cameras)))}
     for head, part in _HEADS.items():

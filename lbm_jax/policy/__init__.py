@@ -1,1 +1,1 @@
-"""The saved policy folder, and inference from it."""
+"""The policy folder, and inference from it."""

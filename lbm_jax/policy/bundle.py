@@ -9,17 +9,17 @@ import numpy as np
 import pydantic
 import safetensors.numpy
 
-from lbm_jax.data.provenance import Recording
+from lbm_jax.data.datasets.provenance import Recording
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files import atomic
-from lbm_jax.files.documents import Document, Schema, load_json
-from lbm_jax.files.upgrades import upgrade_part
+from lbm_jax.io import atomic
+from lbm_jax.io.schema import Document, Schema, load_json
+from lbm_jax.io.upgrades import upgrade_part
 from lbm_jax.model.config import ModelConfig
+from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.choice import ImageEncoderReference
+from lbm_jax.model.encoders.text import TextEncoder
 from lbm_jax.model.network import Network
-from lbm_jax.model.pretrained import hub
-from lbm_jax.model.pretrained.text_encoder import TextEncoder
-from lbm_jax.model.weights import Skeleton, Weights
+from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.envelope import Envelope
 from lbm_jax.robot.layout import Layout
@@ -27,8 +27,10 @@ from lbm_jax.robot.letterbox import Bars
 from lbm_jax.robot.statistics import Statistics
 
 POLICY_FOLDER = "policy"  # Its name inside a run.
-MANIFEST_FILE, TEXT_FOLDER = "policy.json", "text_encoder"
-WEIGHTS_FILE, STATISTICS_FILE = "weights.safetensors", "statistics.safetensors"
+MANIFEST_FILE = "policy.json"
+TEXT_FOLDER = "text_encoder"
+WEIGHTS_FILE = "weights.safetensors"
+STATISTICS_FILE = "statistics.safetensors"
 
 
 class TextEncoderReference(Schema):
@@ -137,7 +139,8 @@ class Manifest(Document):
 
 def _last_trained(inherited: tuple[TrainedSource, ...]) -> set[str]:
     """Finds the robots of the last of several trainings. The probabilities of each training's sources add up to 1."""
-    names, total = set(), 0.0
+    names = set()
+    total = 0.0
     for source in reversed(inherited):
         total += source.probability
         if total > 1 + 1e-6:
@@ -155,7 +158,8 @@ class Bundle:
     text_folder: Path | None = None  # Where the manifest's contained encoder is.
 
     def text_encoder(self) -> TextEncoder:
-        name, revision = self.manifest.text_encoder.name, self.manifest.text_encoder.revision
+        name = self.manifest.text_encoder.name
+        revision = self.manifest.text_encoder.revision
         folder = self.text_folder
         files = hub.Pretrained(name, revision, folder, "text") if folder else hub.locate(name, revision)
         return TextEncoder(files, self.manifest.model.text.max_tokens)
@@ -179,7 +183,8 @@ def load_bundle(path: Path) -> Bundle:
     if not (folder / MANIFEST_FILE).exists():
         raise no_policy(path)
     manifest = load_json(folder / MANIFEST_FILE, Manifest)
-    weights, arrays = _load_arrays(folder / WEIGHTS_FILE), _load_arrays(folder / STATISTICS_FILE)
+    weights = _load_arrays(folder / WEIGHTS_FILE)
+    arrays = _load_arrays(folder / STATISTICS_FILE)
     if misfit := manifest.skeleton().first_misfit(weights):
         raise _incomplete(folder / WEIGHTS_FILE, f"has no '{misfit}' of the shape that {MANIFEST_FILE} implies")
     statistics = {}

@@ -8,11 +8,11 @@ from typing import Any
 
 import safetensors.numpy
 
-from lbm_jax.files import atomic
-from lbm_jax.files.documents import read_json
-from lbm_jax.model.pretrained import checkpoint, hub
+from lbm_jax.io import atomic
+from lbm_jax.io.schema import read_json
+from lbm_jax.model.encoders import hub
 from lbm_jax.policy.bundle import TEXT_FOLDER, Manifest, save_bundle
-from lbm_jax.policy.fetching import open_bundle
+from lbm_jax.policy.loading import open_bundle
 
 _UNUSED = "decoder.", "lm_head.", "vision_model.", "visual_projection."  # T5's other half, and the image towers.
 
@@ -54,7 +54,7 @@ def _copy_encoder(encoder: hub.Pretrained, folder: Path) -> None:
             atomic.write_json(folder / name, _without_origin(read_json(encoder.folder / name)))
         else:
             shutil.copyfile(encoder.folder / name, folder / name)
-    with checkpoint.reading(encoder), safetensors.safe_open(encoder.folder / hub.WEIGHTS_FILE, "numpy") as file:
+    with hub.reading(encoder), safetensors.safe_open(encoder.folder / hub.WEIGHTS_FILE, "numpy") as file:
         weights = {name: file.get_tensor(name) for name in file.keys() if not name.startswith(_UNUSED)}  # noqa: SIM118
     atomic.write_bytes(folder / hub.WEIGHTS_FILE, safetensors.numpy.save(weights))
 

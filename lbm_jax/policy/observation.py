@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from lbm_jax.data.pictures import is_placeholder
+from lbm_jax.data.datasets.images import is_placeholder
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.robot.codec import Picture
+from lbm_jax.robot.codec import RgbImage
 from lbm_jax.robot.embodiment import Embodiment
 
 MAX_PROMPT_CHARACTERS = 10_000
@@ -24,7 +24,8 @@ def read_frames(observation: Mapping[str, Any], history: int) -> dict[str, Mappi
 
 
 def read_state(name: str, observation: Mapping[str, Any], embodiment: Embodiment) -> Float[np.ndarray, " state"]:
-    given, parts = _part(name, observation, "state"), [np.zeros(0, np.float32)]
+    given = _part(name, observation, "state")
+    parts = [np.zeros(0, np.float32)]
     for field in embodiment.state:
         where = f"{name}['state']['{field.name}']"
         if field.name not in given:
@@ -38,7 +39,7 @@ def read_state(name: str, observation: Mapping[str, Any], embodiment: Embodiment
 
 def read_images(
     name: str, observation: Mapping[str, Any], embodiment: Embodiment, camera_sets: Sequence[Sequence[str]]
-) -> dict[str, Picture]:
+) -> dict[str, RgbImage]:
     """The largest set of cameras that the policy was trained with and that is all there. Others are ignored."""
     given = _part(name, observation, "images")
     for camera in given:
@@ -50,18 +51,18 @@ def read_images(
         needed = " or ".join(dict.fromkeys(str(list(cameras)) for cameras in camera_sets))
         raise LbmError(f"{name}['images'] has {list(given)}. {embodiment.name} needs {needed}.")
     try:
-        pictures = {camera: np.asarray(given[camera]) for camera in max(complete, key=len)}
+        images = {camera: np.asarray(given[camera]) for camera in max(complete, key=len)}
     except ValueError:
         raise LbmError(f"{name}['images'] has uneven rows. Give uint8 RGB, [height, width, 3].") from None
-    for camera, picture in pictures.items():
-        if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[-1] != 3 or not picture.size:
+    for camera, image in images.items():
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[-1] != 3 or not image.size:
             raise LbmError(
-                f"{name}['images']['{camera}'] is {picture.dtype} {picture.shape}. Give uint8 RGB, [height, width, 3]."
+                f"{name}['images']['{camera}'] is {image.dtype} {image.shape}. Give uint8 RGB, [height, width, 3]."
             )
-    return pictures
+    return images
 
 
-def without_placeholders(images: Mapping[str, Picture], optional: Collection[str]) -> dict[str, Picture]:
+def without_placeholders(images: Mapping[str, RgbImage], optional: Collection[str]) -> dict[str, RgbImage]:
     """Drops the all-black images of the `optional` cameras, as training did."""
     return {camera: image for camera, image in images.items() if not (camera in optional and is_placeholder(image))}
 

@@ -8,12 +8,12 @@ Array: TypeAlias = Any
 
 
 class Images(NamedTuple):
-    """Only the pictures that exist, packed for each of `shards` equal runs of the batch."""
+    """Only the images that exist, packed for each of `shards` equal runs of the batch."""
 
     pixels: UInt8[Array, "shards capacity height width 3"]
     camera: Int[Array, "shards capacity"]  # The row of the layout's camera table.
     owner: Int[Array, "shards capacity"]  # The sample, counted within its shard.
-    place: Int[Array, "batch frames cameras"]  # Where a sample's pictures lie in its shard's pack, or -1.
+    place: Int[Array, "batch frames cameras"]  # Where a sample's images lie in its shard's pack, or -1.
 
 
 class Proprioception(NamedTuple):

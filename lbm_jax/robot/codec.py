@@ -11,13 +11,13 @@ import pydantic
 from jaxtyping import Bool, Float, UInt8
 from PIL import Image
 
-from lbm_jax.files.documents import Schema
+from lbm_jax.io.schema import Schema
 from lbm_jax.robot import representation
 from lbm_jax.robot.batch import Images, Proprioception
 from lbm_jax.robot.layout import Layout
 from lbm_jax.robot.statistics import Statistics
 
-Picture = UInt8[np.ndarray, "height width 3"]
+RgbImage = UInt8[np.ndarray, "height width 3"]
 
 
 class CodecSettings(Schema):
@@ -58,9 +58,12 @@ class Codec:
         known: Bool[np.ndarray, "batch given"] | None = None,
     ) -> Proprioception:
         """Now, and then ever earlier. Frames that are not given or not `known` are masked."""
-        embodiment, statistics, (count, given, _) = self.layout.embodiment(name), self.statistics[name], states.shape
+        embodiment = self.layout.embodiment(name)
+        statistics = self.statistics[name]
+        (count, given, _) = states.shape
         values = representation.represent_state(embodiment, states)
-        width, frames = self.layout.width("state"), 1 + self.settings.history
+        width = self.layout.width("state")
+        frames = 1 + self.settings.history
         frame_mask = np.zeros((count, frames), bool)
         frame_mask[:, :given] = True if known is None else known
 
@@ -101,19 +104,20 @@ class Codec:
 
     def encode_images(
         self,
-        samples: Sequence[Mapping[str, Picture]],
+        samples: Sequence[Mapping[str, RgbImage]],
         *,
         shards: int,
         capacity: int,
         cameras: int,
         pixels: np.ndarray | None = None,
     ) -> Images:
-        """Packs each shard's pictures into `capacity` places. No sample may have more than `cameras` of them.
+        """Packs each shard's images into `capacity` places. No sample may have more than `cameras` of them.
 
         `samples` has an entry for each frame of each sample, in the order of the states. `pixels` is an array to
         overwrite in place of a new one.
         """
-        size, frames = self.settings.image_size, 1 + self.settings.history
+        size = self.settings.image_size
+        frames = 1 + self.settings.history
         per_shard = len(samples) // frames // shards
         images = Images(
             pixels=np.empty((shards, capacity, size, size, 3), np.uint8) if pixels is None else pixels,
@@ -125,9 +129,9 @@ class Codec:
         for number, sample in enumerate(samples):
             row, frame = divmod(number, frames)
             shard, owner = divmod(row, per_shard)
-            for column, (camera, picture) in enumerate(sample.items()):
+            for column, (camera, image) in enumerate(sample.items()):
                 place = images.place[row, frame, column] = used[shard]
-                images.pixels[shard, place] = resize(picture, self.settings)
+                images.pixels[shard, place] = resize(image, self.settings)
                 images.camera[shard, place] = self.layout.cameras.index(camera)
                 images.owner[shard, place] = owner
                 used[shard] += 1
@@ -142,17 +146,19 @@ def _padded(values: Float[np.ndarray, "batch *shape"], *shape: int) -> Float[np.
     return padded
 
 
-def resize(picture: Picture, settings: CodecSettings) -> UInt8[np.ndarray, "size size 3"]:
+def resize(image: RgbImage, settings: CodecSettings) -> UInt8[np.ndarray, "size size 3"]:
     """With antialiasing. The fast one is within a level of Pillow's, in about a third of the time."""
-    (height, width, _), size, crop = picture.shape, settings.image_size, settings.image_crop
+    (height, width, _) = image.shape
+    size = settings.image_size
+    crop = settings.image_crop
     if (height, width, crop) == (size, size, 1):
-        return picture
+        return image
     if not settings.fast_resize:
         box = (1 - crop) / 2 * width, (1 - crop) / 2 * height, (1 + crop) / 2 * width, (1 + crop) / 2 * height
         return np.asarray(
-            Image.fromarray(picture).resize((size, size), Image.Resampling[settings.image_filter.upper()], box)
+            Image.fromarray(image).resize((size, size), Image.Resampling[settings.image_filter.upper()], box)
         )
-    stored = resizer.ImageData(width, height, resizer.PixelType.U8x3, picture.tobytes())
+    stored = resizer.ImageData(width, height, resizer.PixelType.U8x3, image.tobytes())
     resized = resizer.ImageData(size, size, resizer.PixelType.U8x3)
     resizer.Resizer().resize(stored, resized, _resize_options(height, width, crop, settings.image_filter))
     return np.frombuffer(resized.get_buffer(), np.uint8).reshape(size, size, 3)

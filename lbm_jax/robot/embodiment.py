@@ -8,9 +8,8 @@ import numpy as np
 import pydantic
 
 from lbm_jax.errors import suggest
-from lbm_jax.files import builtin
-from lbm_jax.files.documents import Document, KeyProblem, Schema, load_yaml
-from lbm_jax.robot.environment import Environment
+from lbm_jax.io import builtin
+from lbm_jax.io.schema import YES_OR_NO, Document, KeyProblem, Schema, load_yaml
 from lbm_jax.robot.geometry import ROTATION_SIZE, Convention
 
 Kind = Literal["pose", "delta_pose", "joints", "gripper", "velocity", "wrench", "vector"]
@@ -27,6 +26,33 @@ NOT_TRAINED_ON: dict[str, Any] = {
     "state": {"__all__": {"limits"}},
     "action": {"__all__": {"limits", "motion"}},
 }
+
+
+class Reading(Schema):
+    key: str = ""  # In the observation. One that is a single array has none.
+    slice: tuple[int, int] | None = None
+
+
+class EnvironmentTask(Schema):
+    prompt: str
+    id: str = ""
+    kwargs: Annotated[dict[str, pydantic.JsonValue], YES_OR_NO] = pydantic.Field(default={})
+
+
+class Environment(Schema):
+    id: str = ""
+    kwargs: Annotated[dict[str, pydantic.JsonValue], YES_OR_NO] = pydantic.Field(default={})
+    images: dict[str, str] = pydantic.Field(default={})
+    state: dict[str, Reading] = pydantic.Field(default={})
+    success: str = "is_success"
+    max_steps: pydantic.PositiveInt | None = None
+    tasks: dict[str, EnvironmentTask] = pydantic.Field(min_length=1)
+
+    @pydantic.model_validator(mode="after")
+    def _check_ids(self) -> Self:
+        if not self.id and not all(task.id for task in self.tasks.values()):
+            raise KeyProblem("id", problem="a task has no environment. Add an id here, or to each task")
+        return self
 
 
 def _explain_name(name: Any, check: pydantic.ValidatorFunctionWrapHandler) -> str:
@@ -118,8 +144,10 @@ class Field(Schema):
 
     @pydantic.model_validator(mode="after")
     def _check_limits(self) -> Self:
-        limits, size = self.limits or Limits(), 3 if self.rotation else self.size
-        low, high = (-np.inf if limits.low is None else limits.low), (np.inf if limits.high is None else limits.high)
+        limits = self.limits or Limits()
+        size = 3 if self.rotation else self.size
+        low = -np.inf if limits.low is None else limits.low
+        high = np.inf if limits.high is None else limits.high
         for key, bound in (("low", low), ("high", high)):
             if isinstance(bound, tuple) and len(bound) != size:
                 raise KeyProblem("limits", key, problem=f"it has {len(bound)} values. Give one, or {size}")
@@ -295,7 +323,8 @@ def load_embodiment(name: str, *, named_in: Path | None = None) -> Embodiment:
 
 
 def _columns(fields: tuple[Field, ...]) -> dict[str, slice]:
-    columns, start = {}, 0
+    columns = {}
+    start = 0
     for field in fields:
         columns[field.name] = slice(start, start + field.size)
         start += field.size

@@ -9,16 +9,16 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from lbm_jax.files.documents import Schema
+from lbm_jax.io.schema import Schema
 from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import ActionField, Embodiment, Field, Motion
 from lbm_jax.robot.motion import Reading
 
 _STEP_FACTOR = 2.0  # On the largest recorded step.
 _RANGE_MARGIN = 0.5  # Of a column's range, on each side.
-_SHARE_OF_FIELD = 0.1  # A column that hardly moved gets at least this share of the widest one's room.
+_SHARE_OF_FIELD = 0.1  # A column that hardly moved gets at least this share of the widest one's margin.
 # By unit, the least margin of an action's range. Twice as much is the least that it may move in a second.
-_LEAST_ROOM = {"m": 0.25, "mm": 250.0, "rad": 0.5, "deg": 30.0}
+_LEAST_MARGIN = {"m": 0.25, "mm": 250.0, "rad": 0.5, "deg": 30.0}
 _LEAST_TURN = 1.0  # Radians a second.
 
 # A state's margin, in ranges of its field's widest column. A velocity, or what may be one, varies more than a position.
@@ -149,14 +149,14 @@ def default_limits(field: ActionField, moves: Moves, rate_hz: float) -> dict[str
     adds_up = (motions == "step") | (motions == "velocity")
     low = np.where(adds_up, np.minimum(low, 0), low)
     high = np.where(adds_up, np.maximum(high, 0), high)
-    room = abs(field.stroke) / 2 or _LEAST_ROOM.get(field.units or "", 0)
-    # A constant column's room is for the sampler's noise.
+    margin = abs(field.stroke) / 2 or _LEAST_MARGIN.get(field.units or "", 0)
+    # A constant column's margin is for the sampler's noise.
     noise = 1e-3 * np.maximum(1, np.abs(high))
-    least = np.maximum(np.where(adds_up, room / rate_hz, room), noise)
+    least = np.maximum(np.where(adds_up, margin / rate_hz, margin), noise)
     margin = np.maximum(_shared(_RANGE_MARGIN * (high - low)), least)
     limits: dict[str, Any] = {"low": (low - margin).tolist(), "high": (high + margin).tolist()}
     if (is_target := motions == "target").any() and field.kind != "wrench":
-        steps = np.maximum(_shared(_STEP_FACTOR * step * is_target), np.maximum(2 * room / rate_hz, noise))
+        steps = np.maximum(_shared(_STEP_FACTOR * step * is_target), np.maximum(2 * margin / rate_hz, noise))
         limits["step"] = float(steps[0]) if field.rotation else np.where(is_target, steps, _NO_BOUND).tolist()
     if field.rotation:
         limits["turn"] = max(_STEP_FACTOR * moves.turn, _LEAST_TURN / rate_hz)
@@ -230,8 +230,8 @@ def _largest(values: Float[np.ndarray, "frames columns"], skipped: int) -> Float
     return np.partition(values, -1 - skipped, axis=0)[-1 - skipped]
 
 
-def _shared(room: Float[np.ndarray, " columns"]) -> Float[np.ndarray, " columns"]:
-    return np.maximum(room, _SHARE_OF_FIELD * room.max())
+def _shared(margin: Float[np.ndarray, " columns"]) -> Float[np.ndarray, " columns"]:
+    return np.maximum(margin, _SHARE_OF_FIELD * margin.max())
 
 
 def _agreed(first: Reading, second: Reading) -> Reading:

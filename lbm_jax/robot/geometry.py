@@ -1,10 +1,11 @@
-"""Rotations and poses as flat vectors. A pose is xyz followed by a rotation in one of the conventions below."""
+"""Rotations and poses as flat vectors, and paths between them. A pose is xyz followed by a rotation."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 if TYPE_CHECKING:  # A robot's own computer need not have it.
@@ -21,6 +22,10 @@ ROTATION_SIZE: dict[Convention, int] = {
     "quat_xyzw": 4,
     "quat_wxyz": 4,
 }
+
+STRIDE = 0.22  # Metres.
+
+_STEP_HEIGHT = 0.07
 
 
 def to_matrix(values: Float[np.ndarray, "*batch n"], convention: Convention) -> Float[np.ndarray, "*batch 3 3"]:
@@ -75,7 +80,7 @@ def relative_poses(
     """`poses` as seen from the frame `reference`: inverse(reference) * pose on SE(3)."""
     frame = to_matrix(reference[..., 3:], "rows")
     position = (poses[..., :3] - reference[..., None, :3]) @ frame
-    # Contracting with the chunk folded into one axis makes one matrix product a sample, not one a step.
+    # Contracting with the chunk folded into one axis makes one matmul a sample, not one a step.
     columns = to_matrix(poses[..., 3:], "rows").swapaxes(-1, -2)
     turned = (columns.reshape(*frame.shape[:-2], -1, 3) @ frame).reshape(columns.shape).swapaxes(-1, -2)
     return np.concatenate([position, from_matrix(turned, "rows")], axis=-1)
@@ -129,3 +134,15 @@ def _orthonormalise(rows: Float[np.ndarray, "*batch 6"]) -> Float[np.ndarray, "*
     first = unit(rows[..., :3])
     second = unit(rows[..., 3:] - dot(first, rows[..., 3:]) * first)
     return np.stack([first, second, np.cross(first, second)], axis=-2)
+
+
+def eased(phase: float | Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    phase = np.clip(phase, 0, 1)
+    return phase**2 * (3 - 2 * phase)
+
+
+def swing(
+    stride: Float[np.ndarray, " 3"], phase: float | Float[np.ndarray, "*steps 1"]
+) -> Float[np.ndarray, "*steps 3"]:
+    """A foot's way from where it stood. It is off the floor before it travels, and arrives before it lands."""
+    return stride * eased((phase - 0.15) / 0.7) + np.sin(np.pi * phase) * np.array([0, 0, _STEP_HEIGHT])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, Self
 
 from lbm_jax.errors import LbmError
-from lbm_jax.files.documents import Schema
+from lbm_jax.io.schema import Schema
 from lbm_jax.robot.embodiment import ActionField, Embodiment, Field
 
 Part = Literal["state", "action"]
@@ -47,7 +47,8 @@ class Layout(Schema):
 
     def index_map(self, part: Part) -> tuple[tuple[int, ...], ...]:
         """For each embodiment and padded column, its row in the shared projection, or -1 for padding."""
-        rows, start = {}, 0
+        rows = {}
+        start = 0
         for slot in self.state_slots if part == "state" else self.action_slots:
             rows.update(dict.fromkeys(slot.fields, range(start, start + slot.size)))
             start += slot.size
@@ -62,7 +63,8 @@ def _assign_slots(embodiments: Sequence[Embodiment], part: Part) -> tuple[Slot, 
     slots: dict[tuple[object, ...], Slot] = {}
     for embodiment in embodiments:
         for field in getattr(embodiment, part):
-            key, user = _sharing_key(embodiment, field), f"{embodiment.name}/{field.name}"
+            key = _sharing_key(embodiment, field)
+            user = f"{embodiment.name}/{field.name}"
             slot = slots.get(key, Slot(size=field.encoded_size, fields=()))
             if slot.size != field.encoded_size:
                 raise LbmError(

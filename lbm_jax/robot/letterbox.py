@@ -6,10 +6,12 @@ import numpy as np
 import pydantic
 from jaxtyping import Shaped, UInt8
 
-from lbm_jax.files.documents import Schema
+from lbm_jax.io.schema import Schema
 
 _CAMERA_SHAPES = 3 / 4, 9 / 16  # The short side over the long one, for most cameras.
-_LEAST_CONTENT, _MOST_CONTENT = 0.4, 0.97  # The share of a side that lies between two bars.
+# The share of a side that lies between two bars.
+_LEAST_CONTENT = 0.4
+_MOST_CONTENT = 0.97
 _EDGE_ROWS = 8  # A scene that fades to black is brighter this far in than at its edge.
 _CODEC_NOISE = 8  # JPEG and video leave levels up to about this in a bar.
 _RINGING = 0.2  # Beside its edge, they leave up to this share of the scene's brightness.

@@ -19,7 +19,8 @@ def represent_state(
 def represent_actions(
     embodiment: Embodiment, actions: Float[np.ndarray, "batch time action"], state: Float[np.ndarray, "batch state"]
 ) -> Float[np.ndarray, "batch time encoded"]:
-    parts, columns = [], embodiment.action_columns
+    parts = []
+    columns = embodiment.action_columns
     for field in embodiment.action:
         values = _represent(field, actions[..., columns[field.name]])
         if field.relative_to:
@@ -33,7 +34,8 @@ def restore_actions(
     embodiment: Embodiment, encoded: Float[np.ndarray, "batch time encoded"], state: Float[np.ndarray, "batch state"]
 ) -> Float[np.ndarray, "batch time action"]:
     """The inverse of `represent_actions`. Poses come back as exact rotations."""
-    parts, start = [], 0
+    parts = []
+    start = 0
     for field in embodiment.action:
         values = encoded[..., start : start + field.encoded_size]
         start += field.encoded_size

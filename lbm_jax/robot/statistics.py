@@ -113,7 +113,8 @@ def fit_statistics(
 
 def _fit(values: Float[np.ndarray, "frames columns"], resolution: Float[np.ndarray, " columns"]) -> Scaling:
     least, low, high, most = np.percentile(np.sort(values.T), [0, *PERCENTILES, 100], axis=1)
-    centre, half_range = (low + high) / 2, (high - low) / 2
+    centre = (low + high) / 2
+    half_range = (high - low) / 2
     resolution = np.maximum(resolution, _UNITLESS_RESOLUTION * np.abs(centre))
     # The percentiles of a column that rarely moves show only its noise, so its moves set the range.
     at_rest = (half_range < resolution) | (high - low < _SPARSE_SHARE * (most - least))

@@ -1,33 +1,98 @@
-"""Model-predictive control of the centre of mass, as a linear inverted pendulum over the coming footsteps.
+"""Walking: footsteps read from commanded foot poses, and model-predictive control of the centre of mass over them.
 
 It reads what a real robot's state estimator and wrist sensors give, and nothing about the scene.
 """
 
+import dataclasses
+
 import daqp
 import mujoco
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.ndimage import uniform_filter1d
 
-from lbm_jax.sim.footwork import Footsteps
+from lbm_jax.robot.geometry import wrap_angle
 from lbm_jax.sim.robots.parts import DAMPING_PER_GAIN, SIDES
 
-_NODES, _STEPS_PER_NODE = 12, 3
+FEET = "right_foot", "left_foot"
+
+_LIFTED = 0.035  # Metres. A lower command leaves the foot planted: a whole chunk may be 2 cm off.
+# The widths of two moving averages.
+_NOISE_STEPS = 5
+_BLEND_STEPS = 7
+_PAST = _NOISE_STEPS // 2 + _BLEND_STEPS // 2
+_SLIP_GAIN = 0.2
+
+_NODES = 12
+_STEPS_PER_NODE = 3
 PREVIEW_STEPS = _NODES * _STEPS_PER_NODE
 
 _GRAVITY = 9.81
 _HALF_SOLE = np.array([0.08, 0.05])  # Metres, less a margin.
 _SHIFT_STEPS = 5  # In which the weight goes from both feet to one.
-_SHARE_COST, _CAPTURE_COST = 0.02, 1e5  # Relative to that of pressing off a sole's centre.
+# Relative to that of pressing off a sole's centre.
+_SHARE_COST = 0.02
+_CAPTURE_COST = 1e5
 # Shares of an error that a step takes up. The servos are stiff, so a plan that gave way wholly would leave them idle.
-_POSITION_GAIN, _VELOCITY_GAIN, _SAG_GAIN, _LOAD_GAIN = 0.1, 0.1, 0.01, 0.05
-_SLACK, _SLACK_SPEED = 0.005, 0.02  # Errors that are left to the servos, so that a quiet stance stays still.
+_POSITION_GAIN = 0.1
+_VELOCITY_GAIN = 0.1
+_SAG_GAIN = 0.01
+_LOAD_GAIN = 0.05
+# Errors that are left to the servos, so that a quiet stance stays still.
+_SLACK = 0.005
+_SLACK_SPEED = 0.02
+
+
+@dataclasses.dataclass(frozen=True)
+class Footsteps:
+    poses: Float[np.ndarray, "feet 9"]  # For now.
+    heading: float
+    places: Float[np.ndarray, "steps feet 2"]  # From now on.
+    swinging: Bool[np.ndarray, "steps feet"]
+
+
+class Footwork:
+    """The floor is level, so the soles are kept so too."""
+
+    def __init__(self, feet: Float[np.ndarray, "feet 9"]) -> None:
+        self._past = np.tile(feet, (_PAST, 1, 1))
+        self._prints = _footprints(feet)
+        self._floor = feet[:, 2].min()
+
+    def advance(self, commanded: Float[np.ndarray, "steps feet 9"], measured: Float[np.ndarray, "feet 9"]) -> Footsteps:
+        path = np.concatenate([self._past, commanded])
+        self._past = path[1 : _PAST + 1]
+        path = uniform_filter1d(path, _NOISE_STEPS, axis=0, mode="nearest")
+        heights = path[..., 2]
+        lifted = (heights > _LIFTED) & (heights > heights[:, ::-1])  # It cannot jump.
+        lift = uniform_filter1d(lifted.astype(float), _BLEND_STEPS, axis=0, mode="nearest")[_PAST:]
+        swinging = lift > 1e-6
+        path = path[_PAST:]
+        # In a walk, a planted foot is left where it really stands, or the legs would strain against each other.
+        error = _footprints(np.where(swinging[0, :, None], path[0], measured)) - self._prints
+        error[:, 2] = wrap_angle(error[:, 2])
+        self._prints += np.where(swinging[0], lift[0], _SLIP_GAIN * swinging.any())[:, None] * error
+        x, y, yaw = self._prints.T
+        cos = np.cos(yaw)
+        sin = np.sin(yaw)
+        zero = np.zeros(2)
+        poses = np.stack(
+            [x, y, self._floor + lift[0] * np.maximum(path[0, :, 2], 0), cos, -sin, zero, sin, cos, zero], axis=1
+        )
+        places = np.where(np.logical_or.accumulate(swinging)[..., None], path[..., :2], self._prints[:, :2])
+        return Footsteps(poses, float(np.arctan2(sin.sum(), cos.sum())), places, swinging)
+
+
+def _footprints(feet: Float[np.ndarray, "feet 9"]) -> Float[np.ndarray, "feet 3"]:
+    """x, y and yaw."""
+    return np.column_stack([feet[:, :2], np.arctan2(feet[:, 6], feet[:, 3])])
 
 
 class Balance:
     def __init__(self, model: mujoco.MjModel, centre: Float[np.ndarray, " 2"], seconds: float) -> None:
         """`model` is the robot's, and `seconds` the time of a step."""
-        self._pelvis, self._seconds = model.jnt_bodyid[0], seconds
+        self._pelvis = model.jnt_bodyid[0]
+        self._seconds = seconds
         self._weight = _GRAVITY * model.body_subtreemass[self._pelvis]
         self._hand_weight = _GRAVITY * model.body("right_palm").subtreemass[0]
         self._position, self._velocity, self._sag, self._load = centre.copy(), *np.zeros((3, 2))
@@ -48,14 +113,17 @@ class Balance:
 
         rate = np.sqrt(_GRAVITY / max(centre[2], 0.3))
         pressure = _plan_pressure(self._position + self._velocity / rate, footsteps, rate * self._seconds)
-        lean, cosh, sinh = self._position - pressure, np.cosh(rate * self._seconds), np.sinh(rate * self._seconds)
+        lean = self._position - pressure
+        cosh = np.cosh(rate * self._seconds)
+        sinh = np.sinh(rate * self._seconds)
         self._position = pressure + lean * cosh + self._velocity / rate * sinh
         self._velocity = lean * rate * sinh + self._velocity * cosh
         return self._position + DAMPING_PER_GAIN * self._velocity - self._sag - self._load  # A damped servo lags.
 
     def _load_offset(self, data: mujoco.MjData, centre: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " 2"]:
         """How far the weight in the hands moves it. A hand on a table would feed other forces back."""
-        moment, weight = np.zeros(2), self._weight
+        moment = np.zeros(2)
+        weight = self._weight
         for side in SIDES:
             wrist = data.site(f"{side}_wrist_wrench")
             down = max(0, wrist.xmat[6:] @ data.sensor(f"{side}_wrist_wrench_force").data - self._hand_weight)
@@ -74,15 +142,18 @@ def _plan_pressure(capture: Float[np.ndarray, " 2"], footsteps: Footsteps, growt
     Each is a share of the way from the right foot to the left, plus an offset within a sole, so that plain bounds
     describe the support polygon. The pendulum stays up only if their discounted mean is its `capture` point.
     """
-    cos, sin = np.cos(footsteps.heading), np.sin(footsteps.heading)
+    cos = np.cos(footsteps.heading)
+    sin = np.sin(footsteps.heading)
     turn = np.array([[cos, -sin], [sin, cos]])
 
     def by_node(values: np.ndarray) -> np.ndarray:
         return values.reshape(_NODES, _STEPS_PER_NODE, *values.shape[1:]).mean(axis=1)
 
-    (right, left), (right_up, left_up) = by_node(footsteps.places).swapaxes(0, 1), footsteps.swinging.T
+    (right, left) = by_node(footsteps.places).swapaxes(0, 1)
+    (right_up, left_up) = footsteps.swinging.T
     loaded = uniform_filter1d(right_up - left_up.astype(float), 2 * _SHIFT_STEPS + 1, mode="nearest")
-    low, high = by_node(right_up & ~left_up), 1 - by_node(left_up & ~right_up)
+    low = by_node(right_up & ~left_up)
+    high = 1 - by_node(left_up & ~right_up)
     wanted = np.clip(by_node(0.5 + loaded), low, high)
     usual = right + wanted[:, None] * (left - right)
 

@@ -1,4 +1,4 @@
-"""Pictures by ray casting: flat colours shaded by the surface normal. It needs no GL, so it runs anywhere."""
+"""Images by ray casting: flat colours shaded by the surface normal. It needs no GL, so it runs anywhere."""
 
 import mujoco
 import numpy as np
@@ -14,7 +14,9 @@ _RANGE = 10.0  # Metres.
 
 class RayCamera:
     def __init__(self, model: mujoco.MjModel, name: str, height: int, width: int) -> None:
-        self._model, self._id, self._shape = model, model.camera(name).id, (height, width, 3)
+        self._model = model
+        self._id = model.camera(name).id
+        self._shape = (height, width, 3)
         pitch = 2 * np.tan(np.radians(model.cam_fovy[self._id]) / 2) / height
         x, y = np.meshgrid(np.arange(width) - (width - 1) / 2, (height - 1) / 2 - np.arange(height))
         # A MuJoCo camera looks along its -z, with y up.
@@ -27,7 +29,9 @@ class RayCamera:
         """The columns of `axes` replace the camera's own."""
         count = len(self._rays)
         rays = self._rays @ (data.cam_xmat[self._id].reshape(3, 3) if axes is None else axes).T
-        hit, distance, normal = np.empty(count, np.int32), np.empty(count), np.zeros((count, 3))
+        hit = np.empty(count, np.int32)
+        distance = np.empty(count)
+        normal = np.zeros((count, 3))
         origin = data.cam_xpos[self._id]
         mujoco.mj_multiRay(
             self._model, data, origin, rays.ravel(), None, True, -1, hit, distance, normal.ravel(), count, _RANGE
@@ -39,7 +43,8 @@ class RayCamera:
                 rays, data.flexvert_xpos[model.flex_vertadr[flex] + corners] - origin
             )
             nearer = (hit[found] < 0) | (depths < distance[found])
-            hit[found[nearer]], normal[found[nearer]] = model.ngeom + flex, normals[nearer]
+            hit[found[nearer]] = model.ngeom + flex
+            normal[found[nearer]] = normals[nearer]
             distance[found[nearer]] = depths[nearer]
         # A ray that misses reports geom -1, the last column, and no normal.
         colours = np.vstack([model.geom_rgba[:, :3], model.flex_rgba[:, :3], np.array(_SKY) / _AMBIENT])

@@ -9,8 +9,7 @@ from jaxtyping import Float
 
 from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import Embodiment
-from lbm_jax.sim.balance import PREVIEW_STEPS, Balance
-from lbm_jax.sim.footwork import FEET, Footwork
+from lbm_jax.sim.balance import FEET, PREVIEW_STEPS, Balance, Footwork
 from lbm_jax.sim.robots.parts import HAND_HOMES, StandIn
 
 # Position and orientation costs by body part. The torso's x and y are left to the centre of mass.
@@ -34,8 +33,10 @@ def site_pose(data: mujoco.MjData, name: str) -> Float[np.ndarray, " 9"]:
 class WholeBodyController:
     def __init__(self, model: mujoco.MjModel, robot: StandIn, embodiment: Embodiment) -> None:
         """`model` is the robot without its scene."""
-        self._robot, self._columns = robot, embodiment.action_columns
-        self._seconds, self.preview_steps = 1 / embodiment.rate_hz, PREVIEW_STEPS if robot.legs else 1
+        self._robot = robot
+        self._columns = embodiment.action_columns
+        self._seconds = 1 / embodiment.rate_hz
+        self.preview_steps = PREVIEW_STEPS if robot.legs else 1
         self._address = {model.joint(i).name: model.jnt_qposadr[i] for i in range(model.njnt)}
         self._servos = model.jnt_qposadr[model.actuator_trnid[:, 0]]
         self._limits = model.jnt_range[model.actuator_trnid[:, 0]].T
@@ -80,7 +81,8 @@ class WholeBodyController:
         self, preview: Float[np.ndarray, "preview_steps action"], data: mujoco.MjData
     ) -> Float[np.ndarray, " servos"]:
         """For the first action of `preview`."""
-        action, poses = preview[0], self._commanded(preview[0])
+        action = preview[0]
+        poses = self._commanded(preview[0])
         if self._centre:
             commanded = np.stack([preview[:, self._columns[name]] for name in FEET], axis=1)
             footsteps = self._footwork.advance(commanded, np.array([site_pose(data, name) for name in FEET]))
@@ -92,7 +94,8 @@ class WholeBodyController:
             bow = -np.arcsin(self._plan.data.site("torso").xmat[6])
             positions[self._address["neck_pitch"]] -= max(0, bow - _FREE_BOW)
         for name in self._columns.keys() - self._poses.keys():
-            joints, values = self._robot.joints[name], action[self._columns[name]]
+            joints = self._robot.joints[name]
+            values = action[self._columns[name]]
             positions[[self._address[joint] for joint in joints]] = values * len(values) / len(joints)
         return np.clip(positions[self._servos], *self._limits)
 

@@ -9,8 +9,11 @@ from lbm_jax.sim.world import World
 
 Disturbance = Iterator[bool]
 
-_PUSH_SECONDS, _PUSH_NEWTONS, _PUSH_TIMES = 0.2, (60, 100), (0.5, 2.0)
-_KNOCK_SECONDS, _KNOCK_REACH = 0.25, (0.07, 0.14)
+_PUSH_SECONDS = 0.2
+_PUSH_NEWTONS = (60, 100)
+_PUSH_TIMES = (0.5, 2.0)
+_KNOCK_SECONDS = 0.25
+_KNOCK_REACH = (0.07, 0.14)
 
 
 def push(world: World, force: Float[np.ndarray, " 2"], after: float) -> Disturbance:
@@ -39,8 +42,11 @@ def knock(
     reach = rng.uniform(*_KNOCK_REACH)
     while np.linalg.norm(world.data.site("right_hand").xpos - aim()) > reach:
         yield False
-    rate, ids = world.embodiment.rate_hz, [world.model.body(name).id for name in bodies]
-    steps, masses, before = round(_KNOCK_SECONDS * rate), world.model.body_mass[ids, None], world.data.xpos[ids, :2]
+    rate = world.embodiment.rate_hz
+    ids = [world.model.body(name).id for name in bodies]
+    steps = round(_KNOCK_SECONDS * rate)
+    masses = world.model.body_mass[ids, None]
+    before = world.data.xpos[ids, :2]
     target = before + slide()
     for step in range(steps + 2):
         now = world.data.xpos[ids, :2]
@@ -56,5 +62,6 @@ def slide_within(
     place: Float[np.ndarray, " 3"], area: tuple[Sequence[float], Sequence[float]], rng: np.random.Generator
 ) -> Float[np.ndarray, " 2"]:
     """To the corner of `area` that lies furthest from `place`, or most of the way."""
-    middle, half = np.mean(area, axis=0), np.ptp(area, axis=0) / 2
+    middle = np.mean(area, axis=0)
+    half = np.ptp(area, axis=0) / 2
     return rng.uniform(0.7, 1) * (middle + np.copysign(half, middle - place[:2]) - place[:2])

@@ -1,7 +1,8 @@
-"""One attempt at a task, by an expert or a policy: its disturbances, the stages reached, and how it ends."""
+"""One attempt at a task, by an expert or a policy: its seed, its disturbances, the stages reached, and how it ends."""
 
 import math
 from collections.abc import Collection, Sequence
+from typing import Literal
 
 import mujoco
 import numpy as np
@@ -12,12 +13,24 @@ from lbm_jax.sim.disturbances import Disturbance, random_push
 from lbm_jax.sim.tasks.task import Stage, Task
 from lbm_jax.sim.world import World
 
+Purpose = Literal["record", "evaluate", "teleop"]
+_STREAMS: dict[Purpose, int] = {"record": 1, "evaluate": 2, "teleop": 3}
+
 ALL = "all"
+
+
+def episode_rng(purpose: Purpose, embodiment: str, seed: int, episode: int) -> np.random.Generator:
+    """Each robot gets its own scenes, so that a mixture holds more of them."""
+    key = (_STREAMS[purpose], episode, *embodiment.encode())
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
 class Progress:
     def __init__(self, stages: Sequence[Stage], rate_hz: float) -> None:
-        self.stages, self.reached, self._rate_hz, self._runs = stages, 0, rate_hz, [0] * len(stages)
+        self.stages = stages
+        self.reached = 0
+        self._rate_hz = rate_hz
+        self._runs = [0] * len(stages)
 
     @property
     def done(self) -> bool:
@@ -43,7 +56,9 @@ class Episode:
         self, world: World, task: Task, number: int, rng: np.random.Generator, disturb: Collection[str] = ()
     ) -> None:
         """The start is the same with and without disturbances."""
-        self.world, self.task, self.goal = world, task, task.goals[number % len(task.goals)]
+        self.world = world
+        self.task = task
+        self.goal = task.goals[number % len(task.goals)]
         self.start = task.reset(world, rng)
         if np.shape(self.start) != (world.embodiment.action_size,):
             raise TypeError("reset: return the action that the robot rests at")
@@ -51,7 +66,9 @@ class Episode:
         known = _disturbances(world, task, self.goal, rng)
         self._disturbances = {name: each for name, each in known.items() if name in disturb or ALL in disturb}
         self.disturbed: list[str] = []
-        self.steps, self.step_limit, self.unstable = 0, math.ceil(task.time_limit * world.embodiment.rate_hz), False
+        self.steps = 0
+        self.step_limit = math.ceil(task.time_limit * world.embodiment.rate_hz)
+        self.unstable = False
 
     @property
     def broke_off(self) -> bool:

@@ -9,19 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from lbm_jax.data.episodes import open_dataset
-from lbm_jax.data.metadata import Feature
-from lbm_jax.data.provenance import RECORDING_FILE, TELEOP_FILE, Recording, check_out, read_recording
-from lbm_jax.data.writer import DatasetWriter
+from lbm_jax.data.datasets.episodes import open_dataset
+from lbm_jax.data.datasets.provenance import RECORDING_FILE, TELEOP_FILE, Recording, check_out, read_recording
+from lbm_jax.data.datasets.rlds.metadata import Feature
+from lbm_jax.data.datasets.rlds.writer import DatasetWriter
 from lbm_jax.errors import LbmError
-from lbm_jax.files import atomic
+from lbm_jax.io import atomic
 from lbm_jax.parallel import ordered_map, usable_cores
 from lbm_jax.progress import progress_bar
 from lbm_jax.robot.embodiment import Embodiment, load_embodiment
 from lbm_jax.sim.cameras import RENDERER
-from lbm_jax.sim.demonstration import LANGUAGE_KEYS, MISTAKE_KEY, demonstrate, world_of
+from lbm_jax.sim.demonstration import LANGUAGE_KEYS, MISTAKE_KEY, checked_task, demonstrate, world_of
 from lbm_jax.sim.episode import check_disturbances
-from lbm_jax.sim.rehearsal import checked_task
 from lbm_jax.sim.robots import find_stand_in
 from lbm_jax.sim.world import IMAGE_SIZE
 
@@ -35,10 +34,10 @@ class Recorded:
     attempts: int
 
 
-def step_features(robot: Embodiment, pictures: Mapping[str, tuple[int, ...]]) -> dict[str, Feature]:
-    """What the stand-ins' sources read, of an expert or of an operator. `pictures` has each camera's shape."""
+def step_features(robot: Embodiment, images: Mapping[str, tuple[int, ...]]) -> dict[str, Feature]:
+    """What the stand-ins' sources read, of an expert or of an operator. `images` has each camera's shape."""
     return {
-        **{f"observation/{camera}": Feature("image", shape, "uint8") for camera, shape in pictures.items()},
+        **{f"observation/{camera}": Feature("image", shape, "uint8") for camera, shape in images.items()},
         **({"observation/state": Feature("tensor", (robot.state_size,), "float32")} if robot.state else {}),
         "action": Feature("tensor", (robot.action_size,), "float32"),
         **dict.fromkeys(("reward", "discount"), Feature("tensor", (), "float32")),
@@ -57,7 +56,8 @@ def record(
     jostle: float = 0,
 ) -> Recorded:
     """Keeps the first `episodes` successful attempts. A folder that holds the start of them is continued."""
-    robot, spec = find_stand_in(embodiment), load_embodiment(embodiment)
+    robot = find_stand_in(embodiment)
+    spec = load_embodiment(embodiment)
     found = checked_task(task, embodiment, with_expert=True)
     check_disturbances(disturb, [(world_of(embodiment, task), found)])
     if reaction and not disturb:

@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 
 from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import Field
-from lbm_jax.sim.curves import STRIDE, eased, swing
-from lbm_jax.sim.footwork import FEET
+from lbm_jax.robot.geometry import STRIDE, eased, swing
+from lbm_jax.sim.balance import FEET
 from lbm_jax.sim.world import World
 
 Moves = Iterator[Float[np.ndarray, "*steps action"]]  # The next action, or that and those planned after it.
@@ -22,7 +22,9 @@ HOVER = np.array([0, 0, 0.1])
 _AIM_SPREAD = np.array([0.02, 0.02, 0.01])
 _MOVED = 0.015  # Metres, at which an approach begins again.
 _ASTRAY = np.array([0.08, 0.08, 0])  # How far a hand that holds nothing may carry on sideways.
-_LEAN_STEPS, _SWING_STEPS, _STANCE_STEPS = 15, 18, 9
+_LEAN_STEPS = 15
+_SWING_STEPS = 18
+_STANCE_STEPS = 9
 
 
 def pose(position: Target, roll: float = 0, pitch: float = 0, yaw: float = 0) -> Float[np.ndarray, " 9"]:
@@ -41,9 +43,13 @@ class Script:
         self, world: World, start: Float[np.ndarray, " action"], rng: np.random.Generator, reaction: float = 0
     ) -> None:
         """A grasp notices that its part has moved up to `reaction` seconds late."""
-        self.world, self.rng, self._reaction = world, rng, reaction
+        self.world = world
+        self.rng = rng
+        self._reaction = reaction
         self.mistakes: list[tuple[float, float]] = []  # The simulated times between which such a grasp went wrong.
-        self._start, self._action, self._columns = start, start.copy(), world.embodiment.action_columns
+        self._start = start
+        self._action = start.copy()
+        self._columns = world.embodiment.action_columns
         self._fields = {field.name: field for field in world.embodiment.action}
 
     def position(self, field: str) -> Float[np.ndarray, " 3"]:
@@ -100,12 +106,14 @@ class Script:
             return lambda: abs(now() - seen)[:, :3].max() > _MOVED and not self.world.touching(part) & places.keys()
 
         while True:
-            began, moved = self.world.data.time, moved_from(now())
+            began = self.world.data.time
+            moved = moved_from(now())
             moves = approach(now(), moved)
             if has_closed := (yield from self.unless(moved, moves)):
                 yield from self.grip(9, grip, *places)
             elif self._reaction:
-                late, before = self.rng.uniform(0, self._reaction) * self.world.embodiment.rate_hz, fingers()
+                late = self.rng.uniform(0, self._reaction) * self.world.embodiment.rate_hz
+                before = fingers()
                 yield from itertools.islice(carry_on(moves), round(late))
                 self.mistakes.append((began, self.world.data.time))
                 has_closed = fingers() != before
@@ -131,7 +139,8 @@ class Script:
     def walk(self, forward: float, left: float) -> Moves:
         """Each foot steps up to the other in turn, and the hands and torso go along."""
         strides = int(np.ceil(np.hypot(forward, left) / STRIDE))
-        stride, plan = np.array([forward, left, 0]) / max(1, strides), list(self.move(_LEAN_STEPS))
+        stride = np.array([forward, left, 0]) / max(1, strides)
+        plan = list(self.move(_LEAN_STEPS))
         for foot in (FEET[::-1] if left > 0 else FEET) * strides:
             starts = {name: self.position(name) for name in (foot, "torso", "right_hand", "left_hand")}
             for step in range(1, _SWING_STEPS + _STANCE_STEPS + 1):

@@ -11,9 +11,15 @@ from lbm_jax.sim.world import World
 
 SHIFTS = "colours", "distractors", "camera"
 
-_TINT, _CAMERA_METRES, _CAMERA_RADIANS = 0.25, 0.02, np.radians(3)  # The most, on each channel or axis.
+# The most, on each channel or axis.
+_TINT = 0.25
+_CAMERA_METRES = 0.02
+_CAMERA_RADIANS = np.radians(3)
 _DISTRACTORS = {"ball": (SPHERE, (0.95, 0.85, 0.1)), "brick": (BOX, (0.6, 0.2, 0.8)), "pin": (CAPSULE, (0.1, 0.8, 0.8))}
-_HALF_SIZE, _CLEARANCE, _SPREAD, _TRIES = 0.02, 0.07, 0.25, 50
+_HALF_SIZE = 0.02
+_CLEARANCE = 0.07
+_SPREAD = 0.25
+_TRIES = 50
 
 
 def add_distractors(spec: mujoco.MjSpec) -> None:
@@ -25,15 +31,19 @@ def add_distractors(spec: mujoco.MjSpec) -> None:
 
 class Shifts:
     def __init__(self, world: World, names: Collection[str]) -> None:
-        self._world, self._names, model = world, names, world.model
+        self._world = world
+        self._names = names
+        model = world.model
         self._scenery = np.flatnonzero(model.geom_bodyid == 0)
         self._cameras = [model.camera(name).id for name in world.robot.cameras]
-        self._colours, self._places = model.geom_rgba[self._scenery, :3], model.cam_pos[self._cameras]
+        self._colours = model.geom_rgba[self._scenery, :3]
+        self._places = model.cam_pos[self._cameras]
         self._turns = Rotation.from_quat(model.cam_quat[self._cameras], scalar_first=True)
 
     def apply(self, part: str, rng: np.random.Generator) -> None:
         """After the scene is laid out. Distractors lie around the body `part`."""
-        model, (colours, distractors, camera) = self._world.model, rng.spawn(3)
+        model = self._world.model
+        (colours, distractors, camera) = rng.spawn(3)
         if "colours" in self._names:
             tints = colours.uniform(-_TINT, _TINT, self._colours.shape)
             model.geom_rgba[self._scenery, :3] = np.clip(self._colours + tints, 0, 1)
@@ -49,7 +59,9 @@ class Shifts:
 
     def _lay(self, mocap: int, part: str, rng: np.random.Generator) -> None:
         """On free scenery, at about the part's height."""
-        model, data, hit = self._world.model, self._world.data, np.zeros(1, np.int32)
+        model = self._world.model
+        data = self._world.data
+        hit = np.zeros(1, np.int32)
         for offset in rng.uniform(-_SPREAD, _SPREAD, (_TRIES, 2)):
             place = self._world.position(part) + np.array([*offset, _SPREAD])
             drop = mujoco.mj_ray(model, data, place, np.array([0, 0, -1.0]), None, True, -1, hit)

@@ -9,16 +9,18 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from lbm_jax.robot.embodiment import Field, load_embodiment
+from lbm_jax.sim.balance import FEET
 from lbm_jax.sim.cameras import RayCamera
 from lbm_jax.sim.controller import WholeBodyController, site_pose
-from lbm_jax.sim.footwork import FEET
 from lbm_jax.sim.robots.parts import StandIn, add_camera
 
 IMAGE_SIZE = 64
 SPECTATOR = "spectator"
 
 _PHYSICS_HZ = 150  # At least.
-_FALLEN_HEIGHT, _FALLEN_LEAN = 0.35, 0.35  # Metres: of the pelvis, and from the feet to the centre of mass.
+# Metres: of the pelvis, and from the feet to the centre of mass.
+_FALLEN_HEIGHT = 0.35
+_FALLEN_LEAN = 0.35
 
 
 def fill_preview(chunk: Float[np.ndarray, "*given action"], steps: int) -> Float[np.ndarray, "steps action"]:
@@ -31,7 +33,8 @@ class World:
     """Tasks may read all of it. A policy gets `state` and `images` alone."""
 
     def __init__(self, robot: StandIn, add_scene: Callable[[mujoco.MjSpec], None]) -> None:
-        self.robot, self.embodiment = robot, load_embodiment(robot.embodiment)
+        self.robot = robot
+        self.embodiment = load_embodiment(robot.embodiment)
         self._substeps = math.ceil(_PHYSICS_HZ / self.embodiment.rate_hz)
         spec = mujoco.MjSpec()
         spec.compiler.degree = False

@@ -3,14 +3,14 @@
 import dataclasses
 from typing import Any
 
-from lbm_jax.data.outline import Outline
-from lbm_jax.files import atomic, builtin
-from lbm_jax.files.documents import on_one_line
+from lbm_jax.io import atomic, builtin
+from lbm_jax.io.schema import on_one_line
 from lbm_jax.sweep import folder
 from lbm_jax.sweep.plan import Plan
 from lbm_jax.sweep.space import OPTIMUM, SUGGESTED, Candidate
 from lbm_jax.sweep.stage import Stage
 from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.planning.outline import Outline
 from lbm_jax.training.planning.targets import Target
 from lbm_jax.training.planning.workload import Workload
 
@@ -27,7 +27,8 @@ def estimate(plan: Plan, target: Target, utilisation: float) -> dict[str, Any]:
         return work.flops_per_step() * config.steps
 
     def row(stage: Stage, number: int | None, label: str, candidate: Candidate | None) -> dict[str, Any]:
-        counted, mixture = candidate or plan.space.baseline, plan.request.workdir / "mixture.yaml"
+        counted = candidate or plan.space.baseline
+        mixture = plan.request.workdir / "mixture.yaml"
         folder.write_mixture(mixture, plan, counted, "")
         configs = [stage.with_keys(counted.keys | {"mixture": str(mixture)})]
         if (tuned := plan.finetune_config(stage, configs[0])) and (robot := plan.robot(stage)):
@@ -36,7 +37,8 @@ def estimate(plan: Plan, target: Target, utilisation: float) -> dict[str, Any]:
                 alone, on_one_line({"sources": [{"source": builtin.reference("source", robot)}]}).encode()
             )
             configs.append(tuned.model_copy(update={"mixture": str(alone)}))
-        runs, operations = len(stage.seeds), sum(map(flops, configs))
+        runs = len(stage.seeds)
+        operations = sum(map(flops, configs))
         return {
             "trial": number,
             "label": label,

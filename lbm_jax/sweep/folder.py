@@ -7,21 +7,23 @@ from typing import Any
 
 import filelock
 
-from lbm_jax.data.frames import Source
 from lbm_jax.data.mixture import open_mixture
+from lbm_jax.data.sources.source import Source
 from lbm_jax.errors import LbmError
-from lbm_jax.files import atomic, builtin, cache, differences
-from lbm_jax.files.documents import on_one_line
-from lbm_jax.files.upgrades import SOURCE_KEYS
+from lbm_jax.io import atomic, builtin, cache, differences
+from lbm_jax.io.schema import on_one_line
+from lbm_jax.io.upgrades import SOURCE_KEYS
 from lbm_jax.sweep.objective import open_targets
 from lbm_jax.sweep.plan import Plan
-from lbm_jax.sweep.record import SWEEP_FILE, SweepRecord, read_sweep
 from lbm_jax.sweep.space import Candidate
+from lbm_jax.sweep.spec import SWEEP_FILE, SweepRecord, read_sweep
 from lbm_jax.sweep.study import JOURNAL_FILE
 from lbm_jax.training.config import recipe_name
-from lbm_jax.training.record import MAY_CHANGE, MODEL_MAY_CHANGE, SOURCE_MAY_CHANGE
+from lbm_jax.training.run_record import MAY_CHANGE, MODEL_MAY_CHANGE, SOURCE_MAY_CHANGE
 
-REPORT_FILE, RESULTS_FILE, BEST_FILE = "report.html", "results.json", "best_mixture.yaml"
+REPORT_FILE = "report.html"
+RESULTS_FILE = "results.json"
+BEST_FILE = "best_mixture.yaml"
 
 
 def set_up(plan: Plan) -> tuple[SweepRecord, dict[str, Source]]:
@@ -66,16 +68,19 @@ def check_same(plan: Plan) -> SweepRecord | None:
 
 def write_mixture(path: Path, plan: Plan, candidate: Candidate, description: str) -> None:
     """It has every source, in the same order. So the layout, the statistics and the instructions never differ."""
-    lines, files = ["format_version: 1", f"description: {on_one_line(description)}", "sources:"], plan.tree.sources()
+    lines = ["format_version: 1", f"description: {on_one_line(description)}", "sources:"]
+    files = plan.tree.sources()
     for name, weight in plan.space.weights(candidate).items():
-        file, beside = files[name].absolute(), path.absolute().parent
+        file = files[name].absolute()
+        beside = path.absolute().parent
         source = f"./{file.relative_to(beside)}" if file.is_relative_to(beside) else builtin.reference("source", file)
         lines.append(f"  - {on_one_line({'source': source, 'weight': float(f'{weight:.7g}')})}")
     atomic.write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
 
 
 def _record(plan: Plan) -> SweepRecord:
-    stages, spec = {"search": plan.search, "confirm": plan.confirmation}, plan.spec
+    stages = {"search": plan.search, "confirm": plan.confirmation}
+    spec = plan.spec
     settings = spec.model_dump(
         mode="json", exclude_defaults=True, include={"record", "weights", "keys", "strategy", "trials", "budget"}
     )

@@ -5,16 +5,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from lbm_jax.data.frames import Source, open_source
+from lbm_jax.data.sources.source import Source, open_source
 from lbm_jax.errors import LbmError
 from lbm_jax.evaluation.cases import misfit, simulated
 from lbm_jax.evaluation.closed_loop import Effort, play
 from lbm_jax.evaluation.log import Protocol
-from lbm_jax.evaluation.offline.replay import Replay
-from lbm_jax.files.paths import Location
-from lbm_jax.policy.fetching import open_bundle
-from lbm_jax.policy.inference import Policy
-from lbm_jax.policy.parts import Parts
+from lbm_jax.evaluation.offline.observations import Replay
+from lbm_jax.io.storage import Location
+from lbm_jax.policy.loading import open_bundle
+from lbm_jax.policy.policy import Parts, Policy
 from lbm_jax.robot.codec import Codec
 from lbm_jax.sim.tasks import TASKS
 from lbm_jax.sweep.plan import Plan
@@ -42,8 +41,10 @@ def open_targets(plan: Plan, stage: Stage, opened: Mapping[str, Source]) -> list
 
 def score(run: Location, objective: Objective, targets: list[Source], seed: int, parts: Parts) -> float:
     """The mean over the targets. Runs with the same `seed` get the same frames or scenes, and the same noise."""
-    bundle, seed = open_bundle(str(run)), seed + _EVALUATION_SEEDS
-    policy, values = Policy(bundle, parts=parts, any_robot=True), []
+    bundle = open_bundle(str(run))
+    seed = seed + _EVALUATION_SEEDS
+    policy = Policy(bundle, parts=parts, any_robot=True)
+    values = []
     for source in targets:
         if source.recording and objective.measure == "success":
             case = source.embodiment.name, source.recording.embodiment, source.recording.task
@@ -58,7 +59,9 @@ def score(run: Location, objective: Objective, targets: list[Source], seed: int,
 
 def _action_error(replay: Replay, codec: Codec, samples: int, seed: int) -> float:
     """The mean absolute error of the normalised values, on frames that are drawn as training draws its own."""
-    source, name, errors = replay.source, replay.source.embodiment.name, []
+    source = replay.source
+    name = replay.source.embodiment.name
+    errors = []
     steps, width = codec.statistics[name].action.centre.shape
     for frame in source.draw("held_out", samples, np.random.default_rng(seed)).tolist():
         state, actions, recorded = source.chunks(np.array([frame]), steps)

@@ -8,25 +8,70 @@ from typing import Any
 
 import numpy as np
 
-from lbm_jax.data.access import Access
 from lbm_jax.data.mixture import mean_probabilities, present
-from lbm_jax.data.mixture_file import Node, load_mixture
+from lbm_jax.data.mixture_spec import Entry, Node, load_mixture
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files import builtin
-from lbm_jax.files.documents import Key, load_yaml
-from lbm_jax.files.paths import Location
-from lbm_jax.sweep.record import read_sweep
-from lbm_jax.sweep.recorded import Recordings
+from lbm_jax.io import atomic, builtin
+from lbm_jax.io.schema import Key, load_yaml, on_one_line, validate
+from lbm_jax.io.storage import Location
+from lbm_jax.sim.demonstration import checked_task
+from lbm_jax.sim.recording import record
+from lbm_jax.sim.robots import find_stand_in
+from lbm_jax.sim.tasks import built_in_task
+from lbm_jax.sweep.search import drawn, planned_trials
 from lbm_jax.sweep.space import Candidate, Space
-from lbm_jax.sweep.spec import Bounds, SweepSpec
+from lbm_jax.sweep.spec import Bounds, Recorded, SweepSpec, read_sweep
 from lbm_jax.sweep.stage import Stage, check_varied
-from lbm_jax.sweep.strategies import drawn, planned_trials
 from lbm_jax.training.config import TrainConfig, config_keys
 from lbm_jax.training.finetuning.request import foreseen_config
 
 DATA_FOLDER = "data"
 
 _PROBES = 50
+
+
+class Recordings:
+    """Sources with the same options share one dataset."""
+
+    def __init__(self, where: Key, wanted: Mapping[str, Recorded], folder: Path) -> None:
+        self._wanted = wanted
+        self._folder = folder
+        self._sources = {name: _source(where / name, each) for name, each in wanted.items()}
+
+    def mixture(self, path: Path) -> Node:
+        """With equal weights. `path` is what errors call it."""
+        return Node(path, entries=tuple((Entry(source=name), Node(self._file(name))) for name in self._wanted))
+
+    def write_sources(self) -> None:
+        for name, source in self._sources.items():
+            lines = (f"{key}: {on_one_line(value)}\n" for key, value in source.items())
+            atomic.write_bytes(self._file(name), "".join(lines).encode())
+
+    def record(self) -> None:
+        for dataset, each in {_dataset(each): each for each in self._wanted.values()}.items():
+            record(each.embodiment, each.task, each.episodes, self._folder / dataset, each.seed)
+
+    def _file(self, name: str) -> Path:
+        return self._folder / f"{name}.yaml"
+
+
+def _dataset(recorded: Recorded) -> str:
+    return f"{recorded.embodiment}_{recorded.task}_{recorded.episodes}_seed_{recorded.seed}"
+
+
+def _source(where: Key, recorded: Recorded) -> dict[str, Any]:
+    try:
+        checked_task(built_in_task(recorded.task).name, find_stand_in(recorded.embodiment).embodiment)
+    except LbmError as error:
+        flag, _, problem = str(error).partition(":")
+        raise LbmError(f"{where / flag.removeprefix('--')}:{problem}") from None
+    built_in = load_yaml(builtin.find("source", f"sim_{recorded.embodiment}"), SourceSpec)
+    values = built_in.model_dump(mode="json", exclude_unset=True, exclude={"description"}) | recorded.source
+    values["dataset"] = f"./{_dataset(recorded)}"
+    validate(str(where / "source"), SourceSpec, values)
+    return values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +105,8 @@ class Plan:
         return _robot(self.path, stage)
 
     def finetune_config(self, stage: Stage, config: TrainConfig) -> TrainConfig | None:
-        robot, finetune = self.robot(stage), stage.objective.finetune
+        robot = self.robot(stage)
+        finetune = stage.objective.finetune
         return (
             foreseen_config(robot, config, finetune.config, stage.where / "finetune" / "config")
             if robot and finetune
@@ -70,7 +116,8 @@ class Plan:
 
 def make_plan(request: Request) -> Plan:
     path = builtin.find("sweep", request.file)
-    spec, file = load_yaml(path, SweepSpec), Key(path)
+    spec = load_yaml(path, SweepSpec)
+    file = Key(path)
     before = read_sweep(request.workdir)
     if before:
         request = dataclasses.replace(request, access=dataclasses.replace(request.access, stored=before.data))

@@ -1,33 +1,72 @@
-"""What a sweep has found so far, as `lbm sweep --json` prints it."""
+"""What a sweep has found so far, with the paired test of its winner against the baseline on fresh seeds."""
 
 import dataclasses
+import math
 import shlex
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
+from scipy import stats
 
 from lbm_jax.sweep.folder import BEST_FILE, REPORT_FILE
 from lbm_jax.sweep.plan import Plan
-from lbm_jax.sweep.regression import Fit
 from lbm_jax.sweep.schedule import Schedule
-from lbm_jax.sweep.significance import LEVEL, Comparison, seed_noise
+from lbm_jax.sweep.search import Fit
 from lbm_jax.sweep.space import Candidate
 from lbm_jax.sweep.study import Trial, scored
+
+LEVEL = 0.05
 
 _STATE_ORDER = "complete", "pruned", "running", "failed"
 
 
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    difference: float  # The mean of the winner's score less the baseline's.
+    interval: tuple[float, float]
+    p_value: float  # Two-sided.
+
+    @classmethod
+    def of(cls, winner: Sequence[float], baseline: Sequence[float], episodes: int | None = None) -> Self:
+        """Student's test. `episodes` is each score's number of them, if the scores are success rates.
+
+        A few rates may agree by chance, as at 0 and 1. So the error is never taken for less than that of counting.
+        """
+        differences = np.subtract(winner, baseline)
+        count = len(winner)
+        mean = float(differences.mean())
+        variance = float(differences.var(ddof=1)) / count
+        if episodes:
+            rates = (np.sum([winner, baseline], axis=1) * episodes + 1) / (count * episodes + 2)  # Agresti and Caffo's.
+            variance = max(variance, float((rates * (1 - rates)).sum()) / (count * episodes + 2))
+        error = max(math.sqrt(variance), 1e-12)
+        student = stats.t(count - 1)
+        margin = float(student.isf(LEVEL / 2)) * error
+        return cls(mean, (mean - margin, mean + margin), 2 * float(student.sf(abs(mean) / error)))
+
+
+def seed_noise(groups: Sequence[Sequence[float]]) -> float | None:
+    """The standard deviation between seeds, pooled over groups that each share a mixture."""
+    freedom = sum(len(each) - 1 for each in groups if each)
+    return math.sqrt(sum(float(np.var(each)) * len(each) for each in groups if each) / freedom) if freedom else None
+
+
 def collect(plan: Plan, schedule: Schedule) -> dict[str, Any]:
-    trials, winner, fit = schedule.search.trials(), schedule.winner(), schedule.fit()
+    trials = schedule.search.trials()
+    winner = schedule.winner()
+    fit = schedule.fit()
     confirmation = _confirmation(plan, schedule)
-    has_ended, tested = schedule.has_ended(), confirmation and confirmation["p_value"] is not None
+    has_ended = schedule.has_ended()
+    tested = confirmation and confirmation["p_value"] is not None
     gain = plan.confirmation.objective.sign * confirmation["difference"] if confirmation and tested else 0
     differs = bool(confirmation and tested and confirmation["p_value"] < LEVEL)
     keeps_baseline = differs and gain < 0 and plan.space.allows(plan.space.baseline)
     best = trials[0] if keeps_baseline else winner
     candidate = best.candidate if best else None
     failed = sum(each.state == "failed" for each in trials)
-    sign, folder = plan.search.objective.sign, plan.request.workdir
+    sign = plan.search.objective.sign
+    folder = plan.request.workdir
     ranked = sorted(
         trials, key=lambda each: (_STATE_ORDER.index(each.state), -sign * each.score if each.state == "complete" else 0)
     )
@@ -62,7 +101,8 @@ def collect(plan: Plan, schedule: Schedule) -> dict[str, Any]:
 
 
 def _row(plan: Plan, trial: Trial) -> dict[str, Any]:
-    candidate, scores = trial.candidate, [run.score for run in trial.runs]
+    candidate = trial.candidate
+    scores = [run.score for run in trial.runs]
     return {
         "trial": trial.number,
         "label": candidate.label if candidate else "",
@@ -86,12 +126,14 @@ def _confirmation(plan: Plan, schedule: Schedule) -> dict[str, Any] | None:
     """There is no test until every seed has both scores. Leaving out a seed that failed would favour one side."""
     if not (found := schedule.confirmation()):
         return None
-    stage, trials = plan.confirmation, {each.number: each for each in found[0].trials()}
+    stage = plan.confirmation
+    trials = {each.number: each for each in found[0].trials()}
     scores = [
         trials[n].score if n in trials and trials[n].state == "complete" else None for n in range(2 * len(stage.seeds))
     ]
     winner, baseline = ([each for each in scores[side::2] if each is not None] for side in (0, 1))
-    objective, test = stage.objective, dict.fromkeys(("difference", "interval", "p_value"))
+    objective = stage.objective
+    test = dict.fromkeys(("difference", "interval", "p_value"))
     if None not in scores:
         episodes = objective.episodes * max(1, len(objective.sources)) if objective.measure == "success" else None
         test = dataclasses.asdict(Comparison.of(winner, baseline, episodes))
@@ -134,7 +176,8 @@ def _verdict(
 
 def _effect(plan: Plan, group: str, trials: list[Trial], fit: Fit | None) -> dict[str, Any]:
     """How the score changes if the group goes from the baseline's share to its least, and to its most."""
-    space, effect = plan.space, dict[str, Any]()
+    space = plan.space
+    effect = dict[str, Any]()
     complete = scored(trials)
 
     def measured(shares: np.ndarray) -> float | None:
@@ -145,7 +188,8 @@ def _effect(plan: Plan, group: str, trials: list[Trial], fit: Fit | None) -> dic
 
     for end, share in zip(("least", "most"), space.reach(group), strict=True):
         shares = space.moved(group, share)
-        there, start = measured(shares), measured(space.base_shares)
+        there = measured(shares)
+        start = measured(space.base_shares)
         effect[end] = {"share": share, "change": None, "method": None}
         if there is not None and start is not None:
             effect[end] |= {"change": there - start, "method": "measured"}

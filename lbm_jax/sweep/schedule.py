@@ -10,9 +10,8 @@ import numpy as np
 import optuna
 
 from lbm_jax.sweep.plan import Plan
-from lbm_jax.sweep.regression import Fit
+from lbm_jax.sweep.search import Fit, suggested
 from lbm_jax.sweep.space import OPTIMUM, Candidate
-from lbm_jax.sweep.strategies import suggested
 from lbm_jax.sweep.study import Journal, Study, Taken, Trial
 
 _MOST_RANDOM_TRIALS = 10  # Before the Bayesian sampler has enough to go on.
@@ -32,7 +31,8 @@ class Assignment:
 
 class Schedule:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._journal = plan, Journal(plan.request.workdir)
+        self._plan = plan
+        self._journal = Journal(plan.request.workdir)
         self.search = Study(self._journal, "search", plan.search.objective.sign)
         self.search.optuna.pruner = optuna.pruners.MedianPruner(_UNPRUNED_TRIALS)
         self.lock = self._journal.lock
@@ -50,7 +50,8 @@ class Schedule:
 
     def winner(self) -> Trial | None:
         """The best so far within the bounds. A good fit's optimum rests on all the trials, and so wins a near tie."""
-        sign, allowed = self._plan.search.objective.sign, []
+        sign = self._plan.search.objective.sign
+        allowed = []
         for trial in self.search.trials():
             if trial.state == "complete" and trial.candidate and self._plan.space.allows(trial.candidate):
                 allowed.append((trial, trial.candidate.label))
@@ -85,8 +86,10 @@ class Schedule:
             yield assignment
 
     def _search(self, stack: contextlib.ExitStack) -> Assignment | None:
-        plan, trials = self._plan, self.search.trials()
-        is_bayesian, count = plan.spec.strategy == "bayesian", len(plan.trials)
+        plan = self._plan
+        trials = self.search.trials()
+        is_bayesian = plan.spec.strategy == "bayesian"
+        count = len(plan.trials)
         waiting = (
             count - 1 if plan.spec.strategy == "regression" and not _all_ended(trials[: count - 1], count - 1) else None
         )
@@ -98,7 +101,9 @@ class Schedule:
                 taken.finish("failed")
                 return None
             taken.note(candidate=candidate)
-        number, redrawn, checks = taken.trial.number, taken.trial.redrawn, plan.spec.budget.checks * is_bayesian
+        number = taken.trial.number
+        redrawn = taken.trial.redrawn
+        checks = plan.spec.budget.checks * is_bayesian
         name = self.search.folder_name(number) + f"-retry-{redrawn}" * bool(redrawn)
         title = f"Trial {number} ({number + 1} of {count}, {candidate.label})"
         return Assignment(taken, candidate, name, title, False, plan.search.seeds, checks)

@@ -9,13 +9,15 @@ import numpy as np
 import pydantic
 from jaxtyping import Float
 
-from lbm_jax.data.mixture_file import Node
+from lbm_jax.data.mixture_spec import Node
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files.documents import Key, Schema
+from lbm_jax.io.schema import Key, Schema
 from lbm_jax.sweep.spec import Bounds, Range
 
 OTHERS = "others"  # The group of the sources that no other has.
-OPTIMUM, SUGGESTED = "optimum", "suggested"  # The labels of candidates that depend on earlier results.
+# The labels of candidates that depend on earlier results.
+OPTIMUM = "optimum"
+SUGGESTED = "suggested"
 
 _TOLERANCE = 1e-6
 _TRACE = 1e-9  # Of a weight, so that a group can take what the others' bounds leave.
@@ -63,7 +65,8 @@ class Space:
             if (total - 1) * (1 if key == "min" else -1) > _TOLERANCE:
                 remedy = "Lower" if key == "min" else "Raise"
                 raise LbmError(f"{where}: each group's '{key}' adds up to {total:g}, and shares to 1. {remedy} some.")
-        members, probabilities = np.equal.outer(list(groups), owner), np.array(list(baseline.values()))
+        members = np.equal.outer(list(groups), owner)
+        probabilities = np.array(list(baseline.values()))
         shares = members @ probabilities
         parts = members * np.where(shares[:, None] > 0, probabilities, 1)
         parts /= parts.sum(axis=1, keepdims=True)
@@ -156,7 +159,8 @@ class Space:
 
 def _owners(where: Key, groups: Mapping[str, Bounds], tree: Node) -> dict[str, str]:
     """Each named source's group."""
-    nodes, owners = {node.path.stem: node for node in list(tree.walk())[1:]}, dict[str, str]()
+    nodes = {node.path.stem: node for node in list(tree.walk())[1:]}
+    owners = dict[str, str]()
     for group, bounds in groups.items():
         for name in bounds.sources or [group] * (group != OTHERS or group in nodes):
             if name not in nodes:
@@ -172,9 +176,11 @@ def _scaled(
 ) -> Float[np.ndarray, "*rows groups"]:
     """Bisects for the factor at which the clipped weights add up to 1."""
     weights = weights / np.maximum(weights.max(axis=-1, keepdims=True), 1e-300) + _TRACE
-    least, most = np.full_like(weights[..., :1], -60), np.full_like(weights[..., :1], 30)
+    least = np.full_like(weights[..., :1], -60)
+    most = np.full_like(weights[..., :1], 30)
     for _ in range(60):
         middle = (least + most) / 2
         over = (weights * np.exp(middle)).clip(low, high).sum(axis=-1, keepdims=True) >= 1 - 1e-12
-        least, most = np.where(over, least, middle), np.where(over, middle, most)
+        least = np.where(over, least, middle)
+        most = np.where(over, middle, most)
     return (weights * np.exp(most)).round(7).clip(low, high)

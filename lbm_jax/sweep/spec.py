@@ -1,17 +1,22 @@
-"""A sweep file: what to vary, how to search, and what counts as better."""
+"""A sweep file, which says what to vary and what counts as better, and the `sweep.json` that records it."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from lbm_jax.data.source import Some
-from lbm_jax.files.documents import YES_OR_NO, Document, KeyProblem, Schema
+from lbm_jax.data.sources.spec import Some
+from lbm_jax.io.schema import YES_OR_NO, Document, KeyProblem, Schema, load_json
+from lbm_jax.io.upgrades import upgrade_config, upgrade_part
+from lbm_jax.training.config import TrainConfig
 
 MAX_TRIALS = 1000
 
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 Name = Annotated[str, pydantic.Field(pattern=r"^\w[\w -]{0,63}$")]
+
+SWEEP_FILE = "sweep.json"
 
 
 class Bounds(Schema):
@@ -157,3 +162,29 @@ class SweepSpec(Document):
             if not (re.fullmatch(r"[a-z][a-z_-]*", key) and is_plain):
                 raise KeyProblem("slurm", key, problem="give an option of sbatch without its dashes, and one value")
         return self
+
+
+class SweepRecord(Document):
+    id: str = ""
+    settings: dict[str, Any]
+    configs: dict[str, TrainConfig]
+    data: dict[str, dict[str, Any]] = pydantic.Field(default={})  # By source.
+    recipes: dict[str, str] = pydantic.Field(default={})  # The built-in config that each stage named.
+
+    @pydantic.field_validator("configs", "data", mode="before")
+    @classmethod
+    def _upgrade(cls, stored: Any, info: pydantic.ValidationInfo) -> Any:
+        if not isinstance(stored, dict):
+            return stored
+        if info.field_name == "data":
+            return {name: upgrade_part(each, "source") for name, each in stored.items()}
+        return {name: upgrade_config(each) for name, each in stored.items()}
+
+    def config_of(self, stage: str, recipe: str) -> TrainConfig | None:
+        """Returns None if the stage now names another built-in config, all of whose keys then count."""
+        began = self.recipes.get(stage)
+        return None if recipe and began and recipe != began else self.configs.get(stage)
+
+
+def read_sweep(workdir: Path) -> SweepRecord | None:
+    return load_json(workdir / SWEEP_FILE, SweepRecord) if (workdir / SWEEP_FILE).exists() else None

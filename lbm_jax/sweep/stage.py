@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from lbm_jax.errors import LbmError
-from lbm_jax.files import builtin
-from lbm_jax.files.documents import Key, validate
-from lbm_jax.sweep.record import SWEEP_FILE, SweepRecord
-from lbm_jax.sweep.spec import Objective, SweepSpec
+from lbm_jax.io import builtin
+from lbm_jax.io.schema import Key, validate
+from lbm_jax.sweep.spec import SWEEP_FILE, Objective, SweepRecord, SweepSpec
 from lbm_jax.training.config import TrainConfig, leaves, load_config, recipe_name, set_key
 from lbm_jax.training.resume import resumed_config
 
@@ -36,7 +35,8 @@ class Stage:
     @classmethod
     def search(cls, path: Path, spec: SweepSpec, overrides: Mapping[str, str], before: SweepRecord | None) -> Self:
         """`overrides` are the command's, and replace the file's."""
-        base, changes = _base(path, spec.base), dotted(Key(path) / "config", spec.config)
+        base = _base(path, spec.base)
+        changes = dotted(Key(path) / "config", spec.config)
         kept = _kept(base, before, "search")
         if "mixture" in changes:
             changes["mixture"] = str(builtin.find("mixture", str(changes["mixture"]), named_in=path))
@@ -50,7 +50,8 @@ class Stage:
         self, path: Path, spec: SweepSpec, overrides: Mapping[str, str], before: SweepRecord | None
     ) -> "Stage":
         """With a base of its own, it takes none of the search's changes."""
-        own, where = spec.confirmation, Key(path) / "confirmation"
+        own = spec.confirmation
+        where = Key(path) / "confirmation"
         changes = dotted(where / "config", own.config)
         for key in {"mixture", "seed"} & set(changes):
             raise LbmError(f"{where / 'config' / key}: the search's config sets this. Remove it.")

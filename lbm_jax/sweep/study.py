@@ -18,10 +18,11 @@ from optuna.storages import journal
 from optuna.trial import FrozenTrial, TrialState
 
 from lbm_jax.errors import LbmError
-from lbm_jax.files.documents import Schema
+from lbm_jax.io.schema import Schema
 from lbm_jax.sweep.space import OPTIMUM, SUGGESTED, Candidate
 
-JOURNAL_FILE, TRIALS_FOLDER = "study.journal", "trials"
+JOURNAL_FILE = "study.journal"
+TRIALS_FOLDER = "trials"
 
 State = Literal["running", "complete", "pruned", "failed"]
 _STATES: dict[TrialState, State] = {
@@ -66,7 +67,8 @@ def scored(trials: list[Trial]) -> list[tuple[Candidate, float]]:
 class Journal:
     def __init__(self, workdir: Path) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.folder, self.path = workdir / TRIALS_FOLDER, workdir / JOURNAL_FILE
+        self.folder = workdir / TRIALS_FOLDER
+        self.path = workdir / JOURNAL_FILE
         self.lock = filelock.FileLock(workdir / ".lock")  # Hold it from reading the trials to adding one.
         backend = journal.JournalFileBackend(str(self.path), _AppendLock(self.path, self.lock))
         try:
@@ -77,7 +79,8 @@ class Journal:
 
 class Study:
     def __init__(self, store: Journal, name: str, sign: int) -> None:
-        self._store, self._name = store, name
+        self._store = store
+        self._name = name
         with store.lock:
             if name not in optuna.get_all_study_names(store.storage):
                 optuna.create_study(
@@ -117,7 +120,8 @@ class Study:
             except filelock.Timeout:
                 yield None
                 return
-            frozen, storage = self._latest()[number], self._store.storage
+            frozen = self._latest()[number]
+            storage = self._store.storage
             identifier = storage.get_trial_id_from_study_id_trial_number(
                 storage.get_study_id_from_name(self._name), frozen.number
             )
@@ -132,7 +136,8 @@ class Study:
 
 class Taken:
     def __init__(self, trial: optuna.Trial) -> None:
-        self.optuna, self.trial = trial, Trial.model_validate(trial.user_attrs["trial"])
+        self.optuna = trial
+        self.trial = Trial.model_validate(trial.user_attrs["trial"])
 
     def note(self, **changes: Any) -> None:
         self.trial = self.trial.model_copy(update=changes)
@@ -155,7 +160,8 @@ class _AppendLock(journal._file.BaseJournalFileLock):
     """Optuna's own outlives a killed worker by 30 s, and would append to a line that a full disk has cut short."""
 
     def __init__(self, path: Path, lock: filelock.BaseFileLock) -> None:
-        self._path, self._lock = path, lock
+        self._path = path
+        self._lock = lock
 
     def acquire(self) -> bool:
         self._lock.acquire()

@@ -1,7 +1,7 @@
 """The training state, through Orbax. Every host writes its part of a checkpoint while training goes on.
 
 On a disk, all hosts write into one folder, which Orbax renames when it is whole. For a bucket, each host writes its
-chunks into a folder of its own and uploads them, and the lead then adds the mark of a whole checkpoint.
+chunks into a folder of its own and uploads them, and process 0 then adds the mark of a whole checkpoint.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from lbm_jax.errors import JobError, LbmError, StorageError
-from lbm_jax.training import hosts
+from lbm_jax.runtime import distributed
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.run_folder import CHECKPOINTS_FOLDER, COMMIT_FILE, RunFolder
 from lbm_jax.training.step import TrainState
@@ -56,10 +56,11 @@ class Checkpoints:
         with self._explaining_writes():
             self._orbax.wait_until_finished()
         if self._run.bucket:
-            name, mark = f"{CHECKPOINTS_FOLDER}/{step}", self._local(step) / COMMIT_FILE
-            self._run.push(name, only=lambda path: path != mark and (hosts.is_lead() or _is_chunk(path)))
-            hosts.wait_for_all("uploaded")
-            if hosts.is_lead():
+            name = f"{CHECKPOINTS_FOLDER}/{step}"
+            mark = self._local(step) / COMMIT_FILE
+            self._run.push(name, only=lambda path: path != mark and (distributed.is_process_0() or _is_chunk(path)))
+            distributed.wait_for_all("uploaded")
+            if distributed.is_process_0():
                 self._run.push(f"{name}/{COMMIT_FILE}")
             shutil.rmtree(self._local(step))
 
@@ -98,7 +99,9 @@ class Stored:
     """One checkpoint, on this host's disk."""
 
     def __init__(self, orbax: ocp.AsyncCheckpointer, folder: Path, name: str) -> None:
-        self._orbax, self._folder, self._name = orbax, folder, name
+        self._orbax = orbax
+        self._folder = folder
+        self._name = name
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         with self._explaining():
@@ -130,7 +133,9 @@ class Stored:
 def _quieten_orbax() -> None:
     logging.getLogger("absl").addFilter(_is_news)
     # After one array has failed, TensorStore still reports on the others, to an event loop that Orbax has closed.
-    late, unraisable, uncaught = "Event loop is closed", sys.unraisablehook, sys.excepthook
+    late = "Event loop is closed"
+    unraisable = sys.unraisablehook
+    uncaught = sys.excepthook
     sys.unraisablehook = lambda found: None if str(found.exc_value) == late else unraisable(found)
     sys.excepthook = lambda kind, error, trace: None if str(error) == late else uncaught(kind, error, trace)
 

@@ -9,9 +9,9 @@ import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from lbm_jax.errors import LbmError, in_users_code, suggest
-from lbm_jax.files import builtin
-from lbm_jax.files.documents import Schema, validate
-from lbm_jax.files.upgrades import REMOVED_KEYS
+from lbm_jax.io import builtin
+from lbm_jax.io.schema import Schema, validate
+from lbm_jax.io.upgrades import REMOVED_KEYS
 from lbm_jax.model.config import AugmentConfig, FlowConfig, ModelConfig
 
 # Their files change from release to release. Any other file is the user's own, wherever it lies.
@@ -32,7 +32,7 @@ class OptimizerConfig(Schema):
 
 
 class TrainConfig(Schema):
-    """A new key here, or in a group, needs a line in `files/upgrades.py`."""
+    """A new key here, or in a group, needs a line in `io/upgrades.py`."""
 
     mixture: str
     steps: NonNegativeInt

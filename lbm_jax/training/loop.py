@@ -1,24 +1,108 @@
-"""The train loop, over any iterator of batches."""
+"""The train loop over any iterator of batches, with its throughput meter and its count of skipped steps."""
 
 import collections
 import contextlib
+import json
 import math
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
-from lbm_jax.model.weights import Weights
+from lbm_jax.errors import Diverged
+from lbm_jax.model.flops import Flops
+from lbm_jax.model.params import Weights
 from lbm_jax.progress import notice, progress_bar
+from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.training.config import TrainConfig
-from lbm_jax.training.meter import Meter
-from lbm_jax.training.metrics import Log
-from lbm_jax.training.step import Dials, Inputs, Metrics, Outcome, Trainer, TrainState
+from lbm_jax.training.logs import SKIPPED_FILE, Log
+from lbm_jax.training.step import Hyperparameters, Inputs, Metrics, Outcome, Trainer, TrainState
+
+_WINDOW = 100  # Steps.
+_SHOWN = 3  # Samples.
 
 _STEPS_IN_FLIGHT = 2  # The host prepares the next batch while the device works, and runs no further ahead.
 _TRACED_STEPS = 3
 _UNTRACED_STEPS = 5  # They compile, and fill the loader's queue.
+
+
+class Meter:
+    def __init__(self, sources: Sequence[str], flops: Flops, peak_flops: float) -> None:
+        self._sources = sources
+        self._flops = flops
+        self._peak_flops = peak_flops
+        self.reset()
+
+    def reset(self) -> None:
+        self._drawn: collections.Counter[int] = collections.Counter()
+        self._since = time.monotonic()
+        self._waited = 0.0
+        self._operations = 0
+        self._images = 0
+        self._places = 0
+
+    def watch(self, batches: Iterable[tuple[Batch, Text]]) -> Iterator[tuple[Batch, Text]]:
+        asked = time.monotonic()
+        for batch, text in batches:
+            self._waited += time.monotonic() - asked
+            self._drawn.update(batch.source.tolist())
+            self._operations += self._flops.of_step(batch, text)
+            self._images += int((batch.observation.images.place >= 0).sum())
+            self._places += batch.observation.images.camera.size
+            yield batch, text
+            asked = time.monotonic()
+
+    def read(self) -> dict[str, float]:
+        """Over all hosts. Each must call it, once its devices have finished."""
+        seconds = time.monotonic() - self._since
+        own = [
+            self._waited,
+            self._operations,
+            self._images,
+            self._places,
+            *map(self._drawn.__getitem__, range(len(self._sources))),
+        ]
+        every = multihost_utils.process_allgather(np.array(own, np.float32)).astype(float)
+        _, operations, images, places, *drawn = every.sum(axis=0).tolist()
+        return {
+            "samples_per_second": sum(drawn) / seconds,
+            "flop_utilisation": operations / seconds / self._peak_flops,
+            "data_wait": float(every[:, 0].max()) / seconds,  # The slowest host holds up the others.
+            "real_images": images / places,
+            **{f"share/{name}": count / sum(drawn) for name, count in zip(self._sources, drawn, strict=True)},
+        }
+
+
+class Skips:
+    def __init__(
+        self, config: TrainConfig, name_sample: Callable[[int, int], Mapping[str, Any]], write: Callable[[str], None]
+    ) -> None:
+        """`name_sample` takes a source's number and a frame. `write` takes a line for the run's list."""
+        self._limit = min(config.skip_limit, config.steps)
+        self._name_sample = name_sample
+        self._write = write
+        self._recent: collections.deque[int] = collections.deque(maxlen=self._limit)
+
+    def report(self, step: int, outcome: Outcome) -> None:
+        # Where only the gradient overflowed, no sample stands out, and any may be the cause.
+        cause, rows = ("loss", outcome.non_finite) if outcome.non_finite.any() else ("gradient", slice(None))
+        places = zip(np.asarray(outcome.source)[rows].tolist(), np.asarray(outcome.frame)[rows].tolist(), strict=True)
+        samples = [self._name_sample(*place) for place in sorted(set(places))]
+        self._write(json.dumps({"step": step, "not_finite": cause, "samples": samples}))
+        shown = "; ".join("{source} episode {episode} frame {frame}".format_map(each) for each in samples[:_SHOWN])
+        more = f"; and {len(samples) - _SHOWN} more" * (len(samples) > _SHOWN)
+        notice(f"Step {step} was skipped: its {cause} is not finite, on {shown}{more}.")
+        self._recent.append(step)
+        if len(self._recent) == self._limit and step - self._recent[0] < _WINDOW:
+            raise Diverged(
+                f"Training diverged: {self._limit} of steps {self._recent[0]} to {step} were not finite, and none of "
+                f"those was applied. The run's {SKIPPED_FILE} lists their samples. Exclude those episodes, or lower "
+                "--config.optimizer.learning_rate. `lbm train` and `lbm finetune` then go on with --allow-changes."
+            )
 
 
 def run_loop(
@@ -61,14 +145,15 @@ def run_loop(
             if trace and step == traced[0]:
                 tracing.enter_context(jax.profiler.trace(trace))
             with jax.profiler.StepTraceAnnotation("train", step_num=step):
-                state, outcome = trainer.step(state, *trainer.place(*inputs), frozen, Dials.of(config))
+                state, outcome = trainer.step(state, *trainer.place(*inputs), frozen, Hyperparameters.of(config))
             in_flight.append((step, outcome))
             if step in traced[-1:]:
                 collect(0)
                 tracing.close()
             collect(0 if step == steps[0] else _STEPS_IN_FLIGHT - 1)
             update(step)
-            stopping, saving = should_stop(step), step % config.save_every == 0 or step == config.steps
+            stopping = should_stop(step)
+            saving = step % config.save_every == 0 or step == config.steps
             if not (saving or stopping or step == 1 or step % config.log_every == 0):
                 continue
 

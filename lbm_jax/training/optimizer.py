@@ -3,7 +3,7 @@
 import optax
 from jaxtyping import Array, Float
 
-from lbm_jax.model.weights import Weights
+from lbm_jax.model.params import Weights
 from lbm_jax.training.config import OptimizerConfig
 
 

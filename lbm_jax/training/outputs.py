@@ -9,18 +9,29 @@ from collections.abc import Callable, Iterator, Mapping
 import jax
 
 from lbm_jax.errors import Diverged
-from lbm_jax.files import atomic
-from lbm_jax.model.weights import Weights
+from lbm_jax.io import atomic
+from lbm_jax.model.params import Weights
 from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, Bundle, save_bundle
-from lbm_jax.policy.fetching import BEST_FILE, KEPT_FOLDER, Best, kept_steps
+from lbm_jax.policy.loading import BEST_FILE, KEPT_FOLDER, Best, kept_steps
 from lbm_jax.progress import notice
-from lbm_jax.training import diagnostics, hosts, metrics, sharding, validation
+from lbm_jax.runtime import distributed
+from lbm_jax.training import sharding, validation
 from lbm_jax.training.checkpoints import Checkpoints
 from lbm_jax.training.config import TrainConfig
-from lbm_jax.training.metrics import METRICS_FILE, SKIPPED_FILE, TENSORBOARD_FOLDER, Log
+from lbm_jax.training.logs import (
+    METRICS_FILE,
+    SKIPPED_FILE,
+    TENSORBOARD_FOLDER,
+    Log,
+    append_line,
+    drop_lines_after,
+    line_log,
+    tensorboard_log,
+    wandb_log,
+)
 from lbm_jax.training.preparation import Prepared
-from lbm_jax.training.record import RunRecord
 from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.run_record import RunRecord
 from lbm_jax.training.step import TrainState
 
 _LOGS = METRICS_FILE, SKIPPED_FILE, TENSORBOARD_FOLDER
@@ -44,7 +55,7 @@ class Outputs:
         self._prepared = prepared
         self._checkpoints = checkpoints
         self._logs = logs
-        self._warnings = diagnostics.Warnings(record, prepared.mixture.sources, start)
+        self._warnings = validation.Warnings(record, prepared.mixture.sources, start)
         self._best: Best | None = None
         self._saved = start
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
@@ -54,17 +65,17 @@ class Outputs:
     def log(self, step: int, values: Mapping[str, float]) -> None:
         for log in self._logs:
             log(step, values)
-        if hosts.is_lead():
+        if distributed.is_process_0():
             self._warnings.check_waiting(step, values)
             if validation.LOSS in values:
-                self._warnings.check_overfitting(diagnostics.read_validations(self._run.local / METRICS_FILE))
+                self._warnings.check_overfitting(validation.read_validations(self._run.local / METRICS_FILE))
         if self._run.bucket and not self._pending and time.monotonic() > self._uploaded + _UPLOAD_SECONDS:
             self._uploaded = time.monotonic()
             self._later(self.push_logs)
 
     def log_skipped(self, line: str) -> None:
-        if hosts.is_lead():
-            metrics.append_line(self._run.local / SKIPPED_FILE, line)
+        if distributed.is_process_0():
+            append_line(self._run.local / SKIPPED_FILE, line)
 
     def save(self, step: int, state: TrainState, policy: Weights) -> None:
         """It waits for the save before, so a crash loses at most two intervals."""
@@ -73,14 +84,14 @@ class Outputs:
         self._later(self.push_logs)  # A checkpoint must never be ahead of the logs.
         self._later(lambda: self._checkpoints.finish(step))
         self.save_policy(step, policy)
-        if hosts.is_lead():
+        if distributed.is_process_0():
             self._later(self._prune)
 
     def save_policy(self, step: int, weights: Weights) -> None:
         self._saved = step
         manifest = self._prepared.manifest.model_copy(update={"step": step})
         bundle = Bundle(manifest, self._prepared.codec, sharding.to_host(weights), self._prepared.text_folder)
-        if hosts.is_lead():
+        if distributed.is_process_0():
             self._later(lambda: save_bundle(self._run.local / POLICY_FOLDER, bundle))
             self._later(lambda: self._run.push(POLICY_FOLDER))
             if step:
@@ -92,7 +103,7 @@ class Outputs:
             notice(f"Step {best.step} had the lowest {best.measure}. To use it, pass `--step best`.")
 
     def push_logs(self) -> None:
-        if hosts.is_lead():
+        if distributed.is_process_0():
             self._run.push(*_LOGS)
 
     def check(self) -> None:
@@ -116,8 +127,8 @@ class Outputs:
             if run.bucket:
                 shutil.rmtree(run.local / name)
         # The metrics are the only state, so a resume, which drops their lost lines, finds the same best.
-        validations = diagnostics.read_validations(run.local / METRICS_FILE)
-        self._best = diagnostics.find_best(validations, self._record, {*kept, step})
+        validations = validation.read_validations(run.local / METRICS_FILE)
+        self._best = validation.find_best(validations, self._record, {*kept, step})
         if self._best:
             atomic.write_json(run.local / KEPT_FOLDER / BEST_FILE, self._best.model_dump(mode="json"))
             run.push(f"{KEPT_FOLDER}/{BEST_FILE}")
@@ -145,15 +156,15 @@ def open_outputs(
     outputs = Outputs(run, record, prepared, checkpoints, logs, start)
     try:
         with contextlib.ExitStack() as stack:
-            if hosts.is_lead():
+            if distributed.is_process_0():
                 for name in (METRICS_FILE, SKIPPED_FILE):
                     run.pull(name)
-                    metrics.drop_lines_after(run.local / name, start)
-                logs.append(metrics.line_log(run.local / METRICS_FILE))
-                logs.append(stack.enter_context(metrics.tensorboard_log(run.local, start)))
+                    drop_lines_after(run.local / name, start)
+                logs.append(line_log(run.local / METRICS_FILE))
+                logs.append(stack.enter_context(tensorboard_log(run.local, start)))
                 if record.wandb:
                     config = record.model_dump(mode="json", include=set(TrainConfig.model_fields))
-                    remote = metrics.wandb_log(record.wandb, record.id, run.place.name, config, run.local)
+                    remote = wandb_log(record.wandb, record.id, run.place.name, config, run.local)
                     logs.append(stack.enter_context(remote))
             yield outputs
     except BaseException as error:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lbm_jax.model.weights import Weights
+from lbm_jax.model.params import Weights
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,19 +11,19 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
 
-from lbm_jax.data.access import Access
-from lbm_jax.data.batches import Batches
-from lbm_jax.data.fetching import Pictures
-from lbm_jax.data.frames import Source
+from lbm_jax.data.datasets.rlds.fetching import DecodedImages
+from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import Mixture, open_mixture
 from lbm_jax.data.normalisation import extend_codec
-from lbm_jax.files.upgrades import SOURCE_KEYS
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.source import Source
+from lbm_jax.io.upgrades import SOURCE_KEYS
 from lbm_jax.model import transfer
 from lbm_jax.model.config import ModelConfig
+from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.choice import ImageEncoderReference, describe_checkpoint
-from lbm_jax.model.pretrained import hub
-from lbm_jax.model.pretrained.text_encoder import TextEncoder
-from lbm_jax.model.weights import Weights
+from lbm_jax.model.encoders.text import TextEncoder
+from lbm_jax.model.params import Weights
 from lbm_jax.policy.bundle import Bundle, Manifest, TextEncoderReference, TrainedSource
 from lbm_jax.progress import notice
 from lbm_jax.robot.codec import Codec, CodecSettings
@@ -33,10 +33,9 @@ from lbm_jax.robot.letterbox import Bars, find_bars
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.finetuning.tuning import Tuning
 from lbm_jax.training.partition import ALL_TRAINED, Partition
-from lbm_jax.training.record import RunRecord
 from lbm_jax.training.resume import StoredCodec, data_digest
-from lbm_jax.training.sharding import count_passes, own_shards
-from lbm_jax.training.versions import describe_start
+from lbm_jax.training.run_record import RunRecord, describe_start
+from lbm_jax.training.sharding import count_microbatches, own_shards
 
 _FRAMES_FOR_BARS = 4  # Of each source.
 
@@ -89,14 +88,17 @@ def prepare(
     mesh: Mesh,
     before: RunRecord | None,
     tuning: Tuning | None,
-    room: Sequence[Float[np.ndarray, " sources"]] = (),
+    widest: Sequence[Float[np.ndarray, " sources"]] = (),
     stored: StoredCodec | None = None,
 ) -> Prepared:
     """`stored` is the codec to keep, as far as the model and the data are still those that it was made for."""
-    passes = count_passes(mesh.size, config.batch_size, config.microbatch)
-    if passes > 1 and 2 * (rows := config.batch_size // mesh.size // passes) < config.microbatch:
-        notice(f"Each pass has only {rows} samples, since they must be equal. A rounder batch_size would be faster.")
-    mixture, model = open_mixture(tuning.mixture(config) if tuning else config.mixture, access), config.model
+    microbatches = count_microbatches(mesh.size, config.batch_size, config.microbatch)
+    if microbatches > 1 and 2 * (rows := config.batch_size // mesh.size // microbatches) < config.microbatch:
+        notice(
+            f"Each microbatch has only {rows} samples, since they must be equal. A rounder batch_size would be faster."
+        )
+    mixture = open_mixture(tuning.mixture(config) if tuning else config.mixture, access)
+    model = config.model
     if tuning:
         encoder = tuning.base.text_encoder()
         image = tuning.base.manifest.image_encoder
@@ -114,10 +116,10 @@ def prepare(
         codec,
         size=config.batch_size,
         seed=config.seed,
-        shards=mesh.size * passes,
-        own=own_shards(mesh, passes),
+        shards=mesh.size * microbatches,
+        own=own_shards(mesh, microbatches),
         history_dropout=config.flow.history_dropout,
-        room=room,
+        widest=widest,
     )
     manifest = _describe(config, _sizes(model, mixture, before, tuning), mixture, codec, encoder, image)
     if not tuning:
@@ -180,7 +182,8 @@ def _describe(
     encoder: TextEncoder,
     image: ImageEncoderReference | None,
 ) -> Manifest:
-    names, pretrained = codec.layout.names, encoder.pretrained
+    names = codec.layout.names
+    pretrained = encoder.pretrained
     sources = [
         TrainedSource(
             name=source.name,
@@ -235,7 +238,7 @@ def _find_bars(mixture: Mixture, embodiment: str) -> dict[str, Bars]:
     for source in mixture.sources:
         if source.embodiment.name == embodiment:
             frames = source.draw("training", _FRAMES_FOR_BARS, np.random.default_rng(0))
-            for sample in Pictures(source.real_images(frames)):
+            for sample in DecodedImages(source.real_images(frames)):
                 for camera, image in sample.items():
                     images[camera].append(image)
     return {camera: bars for camera, each in images.items() if (bars := find_bars(each))}

@@ -9,19 +9,19 @@ from typing import Any, Self
 import numpy as np
 import safetensors.numpy
 
-from lbm_jax.data.access import Access
 from lbm_jax.data.mixture import Mixture
-from lbm_jax.files import storage
-from lbm_jax.files.differences import compare
-from lbm_jax.files.documents import validate
+from lbm_jax.data.sources.access import Access
+from lbm_jax.io import storage
+from lbm_jax.io.differences import compare
+from lbm_jax.io.schema import validate
 from lbm_jax.policy.bundle import POLICY_FOLDER, STATISTICS_FILE
 from lbm_jax.progress import notice
 from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.layout import Layout
 from lbm_jax.robot.statistics import Statistics
 from lbm_jax.training.config import TrainConfig, leaves, set_key
-from lbm_jax.training.record import SOURCE_MAY_CHANGE, RunRecord
 from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.run_record import SOURCE_MAY_CHANGE, RunRecord
 
 # These describe a job and its machines, so each command sets them anew.
 _OF_THE_JOB = "workers", "fsdp", "wandb"

@@ -8,11 +8,11 @@ from pathlib import Path
 import filelock
 
 from lbm_jax.errors import LbmError
-from lbm_jax.files import buckets, cache, lease, storage
-from lbm_jax.files.buckets import BucketPath
-from lbm_jax.files.paths import Location
+from lbm_jax.io import buckets, cache, locks, storage
+from lbm_jax.io.buckets import BucketPath
+from lbm_jax.io.storage import Location
 from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER
-from lbm_jax.policy.fetching import KEPT_FOLDER, kept_steps
+from lbm_jax.policy.loading import KEPT_FOLDER, kept_steps
 
 CHECKPOINTS_FOLDER = "checkpoints"
 COMMIT_FILE = "commit_success.txt"  # Orbax's mark of a whole checkpoint.
@@ -27,7 +27,8 @@ class RunFolder:
     def __init__(self, place: Location, process: int = 0) -> None:
         if isinstance(place, Path) and place.exists() and not place.is_dir():
             raise LbmError(f"--workdir: {place} is a file. Name a folder.")
-        self.place, self.bucket = place, place if isinstance(place, BucketPath) else None
+        self.place = place
+        self.bucket = place if isinstance(place, BucketPath) else None
         local = place if isinstance(place, Path) else cache.place("runs", [str(place), process])
         self.local = local.resolve()
         self._is_ours: Callable[[], bool] = lambda: True
@@ -38,13 +39,13 @@ class RunFolder:
         with contextlib.ExitStack() as stack:
             try:
                 if self.bucket:
-                    self._is_ours = stack.enter_context(lease.leased(self.bucket / _LOCK_FILE))
+                    self._is_ours = stack.enter_context(locks.leased(self.bucket / _LOCK_FILE))
                 else:
                     new = [each for each in (self.local, *self.local.parents) if not each.exists()]
                     self.local.mkdir(parents=True, exist_ok=True)
                     stack.enter_context(filelock.FileLock(self.local / _LOCK_FILE, timeout=0))
                     stack.callback(self._remove_if_unused, new)
-            except (lease.Held, filelock.Timeout):
+            except (locks.Held, filelock.Timeout):
                 raise LbmError(
                     f"--workdir: another job is writing to {self.place}. Stop it, or name another."
                 ) from None

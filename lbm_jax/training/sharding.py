@@ -13,7 +13,8 @@ from lbm_jax.errors import LbmError
 
 T = TypeVar("T")
 
-DATA, FSDP = "data", "fsdp"
+DATA = "data"
+FSDP = "fsdp"
 _SMALLEST_SPLIT = 2**14  # Values. Gathering a smaller array costs more than keeping a copy.
 
 
@@ -39,19 +40,20 @@ def make_mesh(fsdp: int, batch_size: int, devices: Sequence[Any] | None = None) 
     else:
         within = math.gcd(fsdp, len(devices) // slices)
         across = fsdp // within
-        inner, outer = (len(devices) // slices // within, within), (slices // across, across)
+        inner = (len(devices) // slices // within, within)
+        outer = (slices // across, across)
         grid = mesh_utils.create_hybrid_device_mesh(inner, outer, devices, allow_split_physical_axes=True)
     return Mesh(grid, (DATA, FSDP), (AxisType.Auto, AxisType.Auto))
 
 
-def own_shards(mesh: Mesh, passes: int) -> list[int]:
+def own_shards(mesh: Mesh, microbatches: int) -> list[int]:
     """The runs of the batch that this process's devices compute."""
     own = [place for place, device in enumerate(mesh.devices.flat) if device.process_index == jax.process_index()]
-    return [place * passes + each for place in own for each in range(passes)]
+    return [place * microbatches + each for place in own for each in range(microbatches)]
 
 
-def count_passes(devices: int, batch_size: int, microbatch: int) -> int:
-    """The fewest equal passes over a device's share of the batch that each have at most `microbatch` samples."""
+def count_microbatches(devices: int, batch_size: int, microbatch: int) -> int:
+    """The fewest equal microbatches of a device's share of the batch that each have at most `microbatch` samples."""
     share = batch_size // devices
     return share // next(rows for rows in range(min(microbatch or share, share), 0, -1) if not share % rows)
 
@@ -60,7 +62,7 @@ def mean_over_devices(mesh: Mesh, function: Callable[..., T]) -> Callable[..., T
     """Runs `function(whole, rows)` on each device: with all of `whole`, and that device's own rows of the batch.
 
     The devices then talk only before and after it. Left to itself, the compiler moves activations between them, sums
-    gradients in every pass, and cannot always partition cuDNN's kernel.
+    gradients in every microbatch, and cannot always partition cuDNN's kernel.
     """
 
     def mean(whole: Any, rows: Any) -> T:

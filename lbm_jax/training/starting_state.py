@@ -7,13 +7,13 @@ import numpy as np
 import optax
 
 from lbm_jax.model import transfer
-from lbm_jax.model.weights import Weights
+from lbm_jax.model.params import Weights
 from lbm_jax.progress import notice
 from lbm_jax.training import sharding
 from lbm_jax.training.checkpoints import Checkpoints, Stored
 from lbm_jax.training.preparation import Prepared
-from lbm_jax.training.record import Change, RunRecord
-from lbm_jax.training.step import Dials, Trainer, TrainState
+from lbm_jax.training.run_record import Change, RunRecord
+from lbm_jax.training.step import Hyperparameters, Trainer, TrainState
 
 
 def starting_state(
@@ -29,7 +29,7 @@ def starting_state(
     frozen = sharding.from_host(trainer.partition.frozen(weights), trainer.abstract_frozen)
     if step:
         return _restored(trainer, record, checkpoints, step), frozen
-    return trainer.initial_state(weights, Dials.of(record)), frozen
+    return trainer.initial_state(weights, Hyperparameters.of(record)), frozen
 
 
 def _restored(trainer: Trainer, record: RunRecord, checkpoints: Checkpoints, step: int) -> TrainState:
@@ -46,7 +46,7 @@ def _carried_over(trainer: Trainer, record: RunRecord, stored: Stored, change: C
     shapes = {path: jax.ShapeDtypeStruct(shape, np.float32) for path, shape in stored.weight_shapes().items()}
     like = jax.tree.map(lambda each: np.empty(each.shape, each.dtype), jax.eval_shape(trainer.state_of, shapes))
     trained = stored.restore(like)
-    fresh = sharding.to_host(trainer.initial_state(_pretrained(record), Dials.of(record)))
+    fresh = sharding.to_host(trainer.initial_state(_pretrained(record), Hyperparameters.of(record)))
 
     def kept(weights: Weights) -> Weights:
         replaced = change.image_encoder != record.image_encoder

@@ -11,10 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lbm_jax.model import transfer
 from lbm_jax.model.augmentation import augment
-from lbm_jax.model.flow import FlowMatching
 from lbm_jax.model.network import Network
-from lbm_jax.model.objective import Objective
-from lbm_jax.model.weights import Skeleton, Weights
+from lbm_jax.model.objectives import FlowMatching, Objective
+from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.training import sharding
 from lbm_jax.training.config import TrainConfig
@@ -44,7 +43,7 @@ class Outcome(NamedTuple):
     non_finite: Bool[Array, " batch"]  # The sample's own loss.
 
 
-class Dials(NamedTuple):
+class Hyperparameters(NamedTuple):
     """The keys of the config that are arguments of the compiled code, so that runs which differ in them share it."""
 
     seed: int
@@ -61,9 +60,12 @@ class Trainer:
     def __init__(
         self, skeleton: Skeleton[Network], config: TrainConfig, mesh: Mesh, partition: Partition = ALL_TRAINED
     ) -> None:
-        self.skeleton, self._config, self._mesh, self.partition = skeleton, config, mesh, partition
+        self.skeleton = skeleton
+        self._config = config
+        self._mesh = mesh
+        self.partition = partition
         self.objective: Objective = FlowMatching(config.flow)
-        self.passes = sharding.count_passes(mesh.size, config.batch_size, config.microbatch)
+        self.microbatches = sharding.count_microbatches(mesh.size, config.batch_size, config.microbatch)
         whole = {path: jax.ShapeDtypeStruct(shape, jnp.float32) for path, shape in skeleton.shapes.items()}
         shapes = jax.eval_shape(self._initial_state), partition.frozen(whole)
         places = sharding.state_shardings(mesh, shapes)
@@ -91,14 +93,21 @@ class Trainer:
         """The arrays that a new robot adds to."""
         return {path: each for path, each in self._random_weights(seed).items() if transfer.has_rows(path)}
 
-    def _initial_state(self, pretrained: Weights | None = None, dials: Dials | None = None) -> TrainState:
-        seed = (dials or Dials.of(self._config)).seed
+    def _initial_state(
+        self, pretrained: Weights | None = None, hyperparameters: Hyperparameters | None = None
+    ) -> TrainState:
+        seed = (hyperparameters or Hyperparameters.of(self._config)).seed
         return self.state_of(self.partition.trained(self._random_weights(seed) | (pretrained or {}), seed))
 
     def _step(
-        self, state: TrainState, batch: Batch, text: Text, frozen: Weights | None = None, dials: Dials | None = None
+        self,
+        state: TrainState,
+        batch: Batch,
+        text: Text,
+        frozen: Weights | None = None,
+        hyperparameters: Hyperparameters | None = None,
     ) -> tuple[TrainState, Outcome]:
-        seed, learning_rate = dials or Dials.of(self._config)
+        seed, learning_rate = hyperparameters or Hyperparameters.of(self._config)
         key = jax.random.fold_in(jax.random.split(jax.random.key(seed))[1], state.step)
         schedule = make_schedule(self._config.optimizer, self._config.steps, learning_rate)
         compute = sharding.mean_over_devices(self._mesh, self.gradients)
@@ -126,23 +135,24 @@ class Trainer:
 
     def gradients(self, whole: tuple[Weights, Weights, PRNGKeyArray], rows: Inputs) -> _Gradients:
         """What one device computes alone."""
-        (weights, frozen, key), none = whole, jnp.zeros(self._config.batch_size)
+        (weights, frozen, key) = whole
+        none = jnp.zeros(self._config.batch_size)
 
         @functools.partial(jax.value_and_grad, has_aux=True)
-        def one_pass(weights: Weights, batch: Batch, text: Text) -> tuple[Array, Array]:
+        def one_microbatch(weights: Weights, batch: Batch, text: Text) -> tuple[Array, Array]:
             # The loss folds each sample's place into the same key, and no batch has this many.
             batch = augment(batch, jax.random.fold_in(key, 2**31 - 1), self._config.augment)
             network = self.skeleton.bind(self.partition.join(weights, frozen))
             losses = self.objective.compute_loss(network, batch, text, key)
-            return losses.mean() / self.passes, none.at[batch.draw].set(1.0 - jnp.isfinite(losses))
+            return losses.mean() / self.microbatches, none.at[batch.draw].set(1.0 - jnp.isfinite(losses))
 
         def add(total: _Gradients, inputs: Inputs) -> tuple[_Gradients, None]:
-            return optax.tree.add(total, one_pass(weights, *inputs)), None
+            return optax.tree.add(total, one_microbatch(weights, *inputs)), None
 
-        if self.passes == 1:
-            return one_pass(weights, *rows)
-        passes = jax.tree.map(lambda array: array.reshape(self.passes, -1, *array.shape[1:]), rows)
-        return jax.lax.scan(add, ((jnp.zeros(()), none), optax.tree.zeros_like(weights)), passes)[0]
+        if self.microbatches == 1:
+            return one_microbatch(weights, *rows)
+        microbatches = jax.tree.map(lambda array: array.reshape(self.microbatches, -1, *array.shape[1:]), rows)
+        return jax.lax.scan(add, ((jnp.zeros(()), none), optax.tree.zeros_like(weights)), microbatches)[0]
 
     def _held_out_loss(self, weights: Weights, batch: Batch, text: Text, number: int) -> Float[Array, ""]:
         """With the same noise in every run, and none on the state."""
@@ -158,7 +168,8 @@ class Trainer:
         """Each sample's frame and encoded chunk, with the same noise in every run."""
 
         def chunks(whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> Array:
-            (weights, key), (batch, text) = whole, rows
+            (weights, key) = whole
+            (batch, text) = rows
             noise = jax.vmap(lambda place: jax.random.normal(jax.random.fold_in(key, place), batch.actions.shape[1:]))
             free = jnp.zeros_like(batch.recorded)
             return self.objective.sample_actions(

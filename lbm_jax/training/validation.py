@@ -1,19 +1,25 @@
-"""What each checkpoint's line of metrics says of the held-out episodes."""
+"""Measures each checkpoint on held-out episodes, and concludes which is best and whether the run overfits."""
 
 import itertools
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from lbm_jax.data.frames import Source
-from lbm_jax.model.weights import Weights
-from lbm_jax.robot.accuracy import mean_distances
+from lbm_jax.data.sources.source import Source
+from lbm_jax.io.buckets import BucketPath
+from lbm_jax.model.params import Weights
+from lbm_jax.policy.loading import Best
+from lbm_jax.progress import notice
 from lbm_jax.robot.batch import Batch
 from lbm_jax.robot.codec import Codec
+from lbm_jax.robot.metrics import mean_distances
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.preparation import Prepared
+from lbm_jax.training.run_record import RunRecord
 from lbm_jax.training.step import Inputs, Trainer
 
 LOSS = "held_out/loss"
@@ -24,6 +30,12 @@ BEST_BY = "held_out/sample_error"  # benchmarks/checkpoint_ranking.py compares t
 _DRAWS = 4  # Sampled chunks for each frame.
 _STEPS_PER_SAMPLED_BATCH = 50  # Sampling a batch costs about two train steps, so this keeps it near 4% of a run.
 _SHORTEST_INTERVAL = 100  # A run that saves more often samples nothing, unless `held_out_errors` asks.
+
+Validations = dict[int, dict[str, float]]  # Lines of the metrics by step, without their null values.
+
+_OVERFIT = 1.1  # The held-out loss over its lowest.
+_WAITING_SHARE = 0.3
+_WAITING_SECONDS = 5  # Less is a hiccup, or the start of the loader's workers.
 
 
 def validate(
@@ -42,7 +54,7 @@ def validate(
         losses = []
         predictions = []
         for number in range(config.held_out_batches):
-            inputs = trainer.place(*with_text(prepared.batches.held_out(place, number, trainer.passes)))
+            inputs = trainer.place(*with_text(prepared.batches.held_out(place, number, trainer.microbatches)))
             losses.append(float(trainer.held_out_loss(weights, *inputs, number)))
             draws = _DRAWS if number < repeated else int(config.held_out_errors)
             seeds = [number + (draw << 20) for draw in range(draws)]
@@ -113,3 +125,93 @@ def _errors(
         for kind, other in others.items()
         for (name, units), distance in mean_distances(source.embodiment, actions, other, recorded).items()
     }
+
+
+def read_validations(path: Path) -> Validations:
+    """Reads the lines of `metrics.jsonl` that have a finite held-out loss. The last line may be half written."""
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    parsed = (json.loads(line) for line in lines if line.endswith("\n") and f'"{LOSS}"' in line)
+    finite = ({key: value for key, value in line.items() if value is not None} for line in parsed)
+    return {line["step"]: line for line in finite if LOSS in line}
+
+
+def find_best(validations: Validations, record: RunRecord, kept: Collection[int]) -> Best | None:
+    """Chooses among the kept steps. One from before a change of the data or the model is only a last resort."""
+    lines = {step: line for step, line in validations.items() if step in kept}
+    lines = _since_the_last_change(lines, record) or lines
+    if not lines:
+        return None
+    measure = BEST_BY if all(BEST_BY in line for line in lines.values()) else LOSS
+    step = min(lines, key=lambda step: lines[step][measure])
+    return Best(step=step, measure=measure, value=lines[step][measure])
+
+
+class Warnings:
+    """Says each of its warnings once in a job."""
+
+    def __init__(self, record: RunRecord, sources: Sequence[Source], start: int) -> None:
+        self._record = record
+        self._sources = sources
+        self._start = start
+        self._step = start
+        self._waited = 0.0
+        self._seconds = 0.0
+        self._said: set[str] = set()
+
+    def check_waiting(self, step: int, values: Mapping[str, float]) -> None:
+        """Takes each line of the metrics. It judges every stretch in which the loop has waited `_WAITING_SECONDS`."""
+        if "data_wait" not in values:
+            return
+        seconds = (step - self._step) * self._record.batch_size / values["samples_per_second"]
+        is_first = self._step == self._start  # That line includes the loader's start.
+        self._step = step
+        if is_first:
+            return
+        self._seconds += seconds
+        self._waited += seconds * values["data_wait"]
+        if self._waited < _WAITING_SECONDS:
+            return
+        if (share := self._waited / self._seconds) > _WAITING_SHARE:
+            self._say("waiting", f"training waits for data {share:.0%} of the time. {self._loader_remedy()}")
+        self._waited = self._seconds = 0.0
+
+    def check_overfitting(self, validations: Validations) -> None:
+        lines = {
+            step: line for step, line in _since_the_last_change(validations, self._record).items() if "loss" in line
+        }
+        if not lines:
+            return
+        now = lines[max(lines)]
+        lowest = min(lines.values(), key=lambda line: line[LOSS])
+        if now[LOSS] > _OVERFIT * lowest[LOSS] and now["loss"] < lowest["loss"]:
+            self._say(
+                "overfitting",
+                f"the run overfits. From step {lowest['step']} to {now['step']} the training loss fell, and the "
+                f"held-out loss rose from {lowest[LOSS]:.3g} to {now[LOSS]:.3g}. Evaluate "
+                "`--step best` beside the last step. More episodes, or fewer --config.steps, would help.",
+            )
+
+    def _loader_remedy(self) -> str:
+        size = self._record.model.image.size
+        for source in self._sources:
+            for camera in source.spec.cameras.values():
+                height, width, *_ = source.index.split.step_features[camera.key].shape or (None, None)
+                if height and width and min(height, width) > 1.5 * size:
+                    return (
+                        f"The images of {source.name} are {width} x {height}, and the model sees {size} px. Import "
+                        f"them with `--size {size}`, or copy the dataset with `lbm data resize --size {size}`."
+                    )
+        is_remote = any(isinstance(source.index.split.folder, BucketPath) for source in self._sources)
+        place = "out of its bucket" if is_remote else "to a faster disk"
+        return f"Raise --config.workers above {self._record.workers} if CPUs are idle, or copy the data {place}."
+
+    def _say(self, kind: str, text: str) -> None:
+        if kind not in self._said:
+            self._said.add(kind)
+            notice(f"Warning: {text}")
+
+
+def _since_the_last_change(validations: Validations, record: RunRecord) -> Validations:
+    """Leaves out the steps up to an allowed change, which were measured with other statistics or data."""
+    changed = max((change.step for change in record.changes), default=0)
+    return {step: line for step, line in validations.items() if step > changed}

@@ -11,10 +11,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lbm_jax import LbmError
-from lbm_jax.data.drafting.draft import write_draft
-from lbm_jax.data.frames import open_source
-from lbm_jax.evaluation.real_time import SimulatedExecutor
+from lbm_jax.data.sources.source import open_source
+from lbm_jax.evaluation.rollout import SimulatedExecutor
 from lbm_jax.policy.description import describe_actions
+from lbm_jax.tools.init.draft import write_draft
 from tests.support import toys
 from tests.support.recordings import wander, write_numbers
 

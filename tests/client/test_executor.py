@@ -5,7 +5,7 @@ import pytest
 
 from lbm_jax import ChunkExecutor, LbmError
 from lbm_jax.client import safety
-from lbm_jax.evaluation.real_time import SimulatedExecutor
+from lbm_jax.evaluation.rollout import SimulatedExecutor
 from tests.support.clients import description, robot_of
 
 SLIDE = {"kind": "joints", "size": 1}

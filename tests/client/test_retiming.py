@@ -4,9 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import RigidTransform, Rotation
 
-from lbm_jax.client.pace import Pace
-from lbm_jax.client.retiming import retime
-from lbm_jax.client.smoothing import smooth
+from lbm_jax.client.retiming import Pace, retime, smooth
 from tests.support.clients import robot_of
 
 SPEEDS, SEEDS = st.floats(0.3, 5), st.integers(0, 2**32 - 1)

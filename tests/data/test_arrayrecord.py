@@ -5,8 +5,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lbm_jax import LbmError, open_dataset
-from lbm_jax.data.arrayrecord import ArrayRecordFile, unpack_chunk
-from lbm_jax.data.frames import open_source
+from lbm_jax.data.datasets.rlds.arrayrecord import ArrayRecordFile, unpack_chunk
+from lbm_jax.data.sources.source import open_source
 from tests.support import toys
 
 # Near 65,426 bytes the first chunk ends at a block's edge, or the second one's header straddles it.
@@ -58,5 +58,5 @@ def test_a_dataset_reads_as_its_tfrecord_does(tmp_path):
     path, written = toys.write_source(tmp_path, toys.ROVER), toys.random_episodes(toys.ROVER)
     toys.to_array_record(tmp_path / "rover data", "group_size:2")
     np.testing.assert_array_equal(open_dataset(tmp_path / "rover data")[3]["action"], written[3]["action"])
-    found = toys.pictures(open_source(path), range(sum(toys.LENGTHS)))
+    found = toys.images(open_source(path), range(sum(toys.LENGTHS)))
     np.testing.assert_array_equal(found["rear"], np.concatenate([episode["rear"] for episode in written]))

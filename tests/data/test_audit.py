@@ -9,11 +9,11 @@ import pytest
 import yaml
 
 from lbm_jax.cli.main import main
-from lbm_jax.data.audit.report import find_faults
-from lbm_jax.data.audit.sample import sampled_steps
-from lbm_jax.data.audit.survey import Survey
-from lbm_jax.data.frames import open_source
-from lbm_jax.files import pages
+from lbm_jax.data.sources.source import open_source
+from lbm_jax.tools.audit.faults import Survey
+from lbm_jax.tools.audit.report import find_faults
+from lbm_jax.tools.audit.sample import sampled_steps
+from lbm_jax.web import reports
 from tests.support import toys
 
 STEPS = 60
@@ -109,7 +109,7 @@ PLANTED = {
     "infinity": ("non_finite", put(STATE, (7, 0), np.inf, ONE), (2,)),
     "a long wait": ("idle", put(ACTION, (slice(21, 44), slice(6)), 0, ONE), (2,)),
     "a camera that stalls": ("frozen_camera", put("front", slice(30, 50), lambda e: e["front"][30], ONE), (2,)),
-    "a still picture from a video": ("frozen_camera", put("front", ALL, with_codec_noise, ONE), (2,)),
+    "a still image from a video": ("frozen_camera", put("front", ALL, with_codec_noise, ONE), (2,)),
     "a black camera": ("black_camera", put("wrist", ALL, lambda e: e["wrist"] % 5), (0, 1, 2, 3, 4, 5)),
     "a black episode": ("black_camera", put("wrist", ALL, 0, ONE), (2,)),
     "no words": ("missing_language", put("words", ALL, [" "] * STEPS, ONE), (2,)),
@@ -246,7 +246,7 @@ def test_the_plots_name_every_column(tmp_path, capsys, monkeypatch):
         file.write("  - {name: wide, kind: joints, size: 19}\n")
     path.write_text(SOURCE.replace("language:", "  wide: {key: wide, slice: [1, 20]}\nlanguage:"))
     drawn = []
-    monkeypatch.setattr(pages, "png", lambda figure: drawn.extend(figure.axes) or b"")
+    monkeypatch.setattr(reports, "png", lambda figure: drawn.extend(figure.axes) or b"")
     check(capsys, path, "--out", tmp_path / "audit.html")
     names = [text.get_text() for axes in drawn if axes.get_legend() for text in axes.get_legend().get_texts()]
     assert names == ["x", "y", "z", "roll", "pitch", "yaw", "grip", *(each.replace("$", r"\$") for each in joints[1:])]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lbm_jax import LbmError
-from lbm_jax.data.batches import Batches
+from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.robot.codec import CodecSettings
@@ -17,7 +17,7 @@ def open_batches(path, **options):
 
 
 def samples(batch):
-    """Each sample with its own pictures, in the order of the draw."""
+    """Each sample with its own images, in the order of the draw."""
     images, per_shard = batch.observation.images, len(batch.draw) // len(batch.observation.images.pixels)
     result = []
     for row in np.argsort(batch.draw):
@@ -35,7 +35,7 @@ def test_a_batch_depends_on_seed_and_step_and_not_on_the_devices(toy_mixture):
         assert (other.frame != batch.frame).any()
 
 
-def test_a_sample_has_the_pictures_and_words_of_its_frame(toy_mixture):
+def test_a_sample_has_the_images_and_words_of_its_frame(toy_mixture):
     batches = open_batches(toy_mixture, shards=2)
     codec = fit_codec(open_mixture(str(toy_mixture)), SETTINGS)
     for source, frame, instruction, *_, pixels, _ in samples(batches.training(0)):
@@ -44,8 +44,8 @@ def test_a_sample_has_the_pictures_and_words_of_its_frame(toy_mixture):
             key: np.concatenate([e[key] for e in toys.random_episodes(robot)]) for key in ("words", *robot["cameras"])
         }
         assert batches.instructions[instruction] == stored.pop("words")[frame].strip()
-        pictures = {camera: column[frame] for camera, column in stored.items()}
-        expected = codec.encode_images([pictures], shards=1, capacity=len(pictures), cameras=2)
+        images = {camera: column[frame] for camera, column in stored.items()}
+        expected = codec.encode_images([images], shards=1, capacity=len(images), cameras=2)
         np.testing.assert_array_equal(pixels, expected.pixels[0])
 
 

@@ -3,12 +3,12 @@ import pytest
 
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
-from lbm_jax.data.access import Access
-from lbm_jax.data.batches import Batches
-from lbm_jax.data.frames import open_source
+from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import fit_codec
-from lbm_jax.files.paths import location
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.source import open_source
+from lbm_jax.io.storage import location
 from lbm_jax.robot.codec import CodecSettings
 from tests.support import toys
 
@@ -50,7 +50,7 @@ def test_a_replaced_or_removed_object_is_noticed(bucket, tmp_path, capsys):
     assert f"s3://robots/{key} fails its checksum" in capsys.readouterr().err
     bucket.delete(key)
     with pytest.raises(LbmError, match=f"s3://robots/{key} is missing"):
-        toys.pictures(source, [0])
+        toys.images(source, [0])
 
 
 @pytest.mark.parametrize(

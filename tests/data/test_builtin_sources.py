@@ -9,17 +9,17 @@ import pytest
 from tensorflow_datasets.proto import tf_example_pb2
 
 from lbm_jax import EpisodeWriter
-from lbm_jax.data import tfrecord
-from lbm_jax.data.access import Access
-from lbm_jax.data.batches import Batches
-from lbm_jax.data.metadata import read_dataset
+from lbm_jax.data.datasets.images import encode_png
+from lbm_jax.data.datasets.rlds import tfrecord
+from lbm_jax.data.datasets.rlds.metadata import read_dataset
+from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.mixture_file import load_mixture
+from lbm_jax.data.mixture_spec import load_mixture
 from lbm_jax.data.normalisation import fit_codec
-from lbm_jax.data.pictures import encode_png
-from lbm_jax.data.source import SourceSpec
-from lbm_jax.files import builtin
-from lbm_jax.files.documents import load_yaml
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.spec import SourceSpec
+from lbm_jax.io import builtin
+from lbm_jax.io.schema import load_yaml
 from lbm_jax.robot.codec import CodecSettings
 from lbm_jax.robot.embodiment import load_embodiment
 from tests.support import toys
@@ -27,14 +27,14 @@ from tests.support import toys
 STEPS = 4
 SPECS = {name: load_yaml(builtin.find("source", name), SourceSpec) for name in builtin.names("source")}
 WITH_SCHEMA = [name for name, spec in SPECS.items() if spec.checked == "schema"]
-PICTURE = np.full((STEPS, 6, 8, 3), [200, 100, 0], np.uint8)
+IMAGE = np.full((STEPS, 6, 8, 3), [200, 100, 0], np.uint8)
 SPOKEN = "a success"
 
 
 def robot_layout(name):
     robot = load_embodiment(name)
-    pictures = {f"observation/{camera}": PICTURE for camera in robot.cameras}
-    return pictures | {
+    images = {f"observation/{camera}": IMAGE for camera in robot.cameras}
+    return images | {
         "observation/state": robot.state_size,
         "action": robot.action_size,
         "language_instruction": SPOKEN,
@@ -43,13 +43,13 @@ def robot_layout(name):
 
 # For datasets whose schema files are not at hand, from their documentation. A number is the size of a tensor.
 DOCUMENTED = {
-    "toto": {"observation/image": PICTURE, "observation/state": 7, "observation/natural_language_instruction": SPOKEN}
+    "toto": {"observation/image": IMAGE, "observation/state": 7, "observation/natural_language_instruction": SPOKEN}
     | {"action/world_vector": 3, "action/rotation_delta": 3},
-    "language_table": {"observation/rgb": PICTURE, "observation/effector_translation": 2, "action": 2}
+    "language_table": {"observation/rgb": IMAGE, "observation/effector_translation": 2, "action": 2}
     | {"observation/instruction": np.array([list(SPOKEN.encode().ljust(512, b"\0"))] * STEPS, np.int32)},
-    "furniture_bench": {"observation/image": PICTURE, "observation/wrist_image": PICTURE, "observation/state": 35}
+    "furniture_bench": {"observation/image": IMAGE, "observation/wrist_image": IMAGE, "observation/state": 35}
     | {"action": 8, "language_instruction": SPOKEN},
-    "droid": {f"observation/{name}_left": PICTURE for name in ("exterior_image_1", "exterior_image_2", "wrist_image")}
+    "droid": {f"observation/{name}_left": IMAGE for name in ("exterior_image_1", "exterior_image_2", "wrist_image")}
     | {"language_instruction": "", "language_instruction_2": SPOKEN, "language_instruction_3": ""}
     | {
         f"{group}/{name}_position": size
@@ -71,7 +71,7 @@ def store_random(stored, feature, count, rng):
     if feature.kind == "text":
         stored.bytes_list.value.extend([SPOKEN.encode()] * count)
     elif feature.kind == "image":
-        stored.bytes_list.value.extend([encode_png(PICTURE[0])] * count)
+        stored.bytes_list.value.extend([encode_png(IMAGE[0])] * count)
     elif feature.encoding:
         blobs = [rng.random(feature.size).astype(feature.dtype).tobytes() for _ in range(count)]
         stored.bytes_list.value.extend(map(zlib.compress, blobs) if feature.encoding == "zlib" else blobs)

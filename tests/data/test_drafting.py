@@ -8,7 +8,7 @@ import pytest
 
 from lbm_jax import LbmError
 from lbm_jax.cli.main import main
-from lbm_jax.data.frames import open_source
+from lbm_jax.data.sources.source import open_source
 from lbm_jax.robot.embodiment import load_embodiment
 from tests.support.recordings import trailing, wander, write_numbers
 

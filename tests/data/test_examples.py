@@ -6,8 +6,8 @@ import pytest
 from tensorflow_datasets.proto import tf_example_pb2
 
 from lbm_jax import LbmError
-from lbm_jax.data.examples import StoredEpisode
-from lbm_jax.data.metadata import Feature, Split
+from lbm_jax.data.datasets.rlds.examples import StoredEpisode
+from lbm_jax.data.datasets.rlds.metadata import Feature, Split
 
 PAIR = np.array([1 + 1e-12, -2])  # More digits than the float32 lists keep.
 RAW, PACKED = (Feature("tensor", (2,), "float64", encoding) for encoding in ("bytes", "zlib"))
@@ -41,7 +41,7 @@ def test_a_sequence_inside_a_step_is_split_by_its_lengths():
         (RAW, {"x": [bytes(8), bytes(24)]}),
         (PACKED, {"x": [b"not zlib"] * 2}),
         (PACKED, {"x": [zlib.compress(bytes(10**6))] * 2}),
-        (Feature("image", (2, 2, 1), "uint16"), {"x": [b"not a picture"] * 2}),
+        (Feature("image", (2, 2, 1), "uint16"), {"x": [b"not an image"] * 2}),
         (NAMES, {"x/ragged_flat_values": [b"a"], "x/ragged_row_lengths_0": [1, 1]}),
     ],
 )

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from lbm_jax import EpisodeWriter, LbmError
-from lbm_jax.data import filters, selection
-from lbm_jax.data.access import Access
-from lbm_jax.data.frames import open_source
+from lbm_jax.data.sources import filters, selection
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.source import open_source
 from tests.support import toys
 
 ROBOT = {

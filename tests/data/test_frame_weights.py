@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lbm_jax import LbmError
-from lbm_jax.data import selection
+from lbm_jax.data.sources import selection
 from tests.support import toys
 
 TAKEN_OVER = np.isin(np.arange(20), [2, 3, 4, 7, 8, 19])  # The episodes start at frames 0, 8 and 14.

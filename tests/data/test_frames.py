@@ -20,9 +20,9 @@ def test_any_frame_is_read_in_place(tmp_path):
     state, actions, _ = source.chunks(frames, 1)
     np.testing.assert_array_equal(state, joined(toys.ROVER, "observation/state"))
     np.testing.assert_array_equal(actions[:, 0], joined(toys.ROVER, "action"))
-    pictures = toys.pictures(source, frames)
-    np.testing.assert_array_equal(pictures["front"], joined(toys.ROVER, "front"))
-    np.testing.assert_array_equal(pictures["rear"], joined(toys.ROVER, "rear")[..., ::-1])
+    images = toys.images(source, frames)
+    np.testing.assert_array_equal(images["front"], joined(toys.ROVER, "front"))
+    np.testing.assert_array_equal(images["rear"], joined(toys.ROVER, "rear")[..., ::-1])
     assert toys.instructions(source, frames) == [text.strip() for text in joined(toys.ROVER, "words")]
 
 
@@ -56,13 +56,13 @@ def test_a_grown_dataset_is_indexed_again(tmp_path):
     assert toys.open_source(tmp_path, held_out=0).frame_count("training") == 2 * before
 
 
-def test_a_picture_that_changed_under_the_index_is_noticed(tmp_path):
+def test_an_image_that_changed_under_the_index_is_noticed(tmp_path):
     source = toys.open_source(tmp_path)
     shard, offset = source.index.split.shards[0].path, int(source.index.column("front")[0, 0])
     with shard.open("rb+") as file:
         os.pwrite(file.fileno(), b"changed", offset + 100)
     with pytest.raises(LbmError, match=r"00000 has changed"):
-        toys.pictures(source, [0])
+        toys.images(source, [0])
 
 
 def test_nan_in_a_recording_names_the_episode(tmp_path):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from lbm_jax.data.batches import Batches
+from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.mixture_file import load_mixture
+from lbm_jax.data.mixture_spec import load_mixture
 from lbm_jax.data.normalisation import fit_codec
-from lbm_jax.data.source import SourceSpec
-from lbm_jax.files.documents import load_yaml
+from lbm_jax.data.sources.spec import SourceSpec
+from lbm_jax.io.schema import load_yaml
 from lbm_jax.robot.codec import CodecSettings, resize
 from lbm_jax.robot.embodiment import load_embodiment
 from lbm_jax.training.config import load_config
@@ -23,7 +23,7 @@ def test_earlier_frames_lie_at_the_robots_spacing_within_their_episode(toy_mixtu
     assert body.frame_mask.all(axis=1).any()
     for row, (source, frame) in enumerate(zip(batch.source, batch.frame, strict=True)):
         robot, spacing = [(toys.ARM, 1), (toys.ROVER, 3)][source]  # A tenth of a second, and at least a step.
-        pictures, states = (
+        stored, states = (
             np.concatenate([e[key] for e in toys.random_episodes(robot)]) for key in ("front", "observation/state")
         )
         for age, earlier in enumerate(frame - spacing * np.arange(3)):
@@ -31,7 +31,7 @@ def test_earlier_frames_lie_at_the_robots_spacing_within_their_episode(toy_mixtu
             assert body.frame_mask[row, age] == (images.place[row, age, 0] >= 0) == exists
             if exists:
                 np.testing.assert_array_equal(
-                    images.pixels[0, images.place[row, age, 0]], resize(pictures[earlier], SETTINGS)
+                    images.pixels[0, images.place[row, age, 0]], resize(stored[earlier], SETTINGS)
                 )
                 alone = codec.encode_state(robot["name"], states[None, None, earlier])
                 np.testing.assert_array_equal(body.state[row, age], alone.state[0, 0])
@@ -73,7 +73,7 @@ def pretraining_mix(tmp_path_factory):
 
 
 @pytest.mark.parametrize("devices", [1, 8, 80])
-def test_most_encoded_pictures_are_real_and_none_is_lost(pretraining_mix, devices):
+def test_most_encoded_images_are_real_and_none_is_lost(pretraining_mix, devices):
     config = load_config("lbm_450m")
     codec = fit_codec(pretraining_mix, config.model.codec_settings.model_copy(update={"image_size": 2}))
     cameras = np.array([len(source.spec.cameras) for source in pretraining_mix.sources])

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from lbm_jax import EpisodeWriter
-from lbm_jax.data.access import Access
-from lbm_jax.data.frames import open_source
-from lbm_jax.files.upgrades import upgrade_part
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.source import open_source
+from lbm_jax.io.upgrades import upgrade_part
 from tests.support import toys
 
 ROBOT = {"name": "dot", "rate_hz": 10, "state": [], "action": [{"name": "place", "kind": "vector", "size": 1}]}

@@ -9,11 +9,11 @@ import pytest
 
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
-from lbm_jax.data import indexing
-from lbm_jax.data.access import Access
-from lbm_jax.data.frames import open_source
+from lbm_jax.data.datasets import index
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import fit_codec
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.source import open_source
 from lbm_jax.robot.codec import CodecSettings
 from tests.support import toys
 
@@ -21,13 +21,13 @@ from tests.support import toys
 @pytest.fixture
 def indexed(monkeypatch):
     """The names of the shards that this process reads to index."""
-    names, index = [], indexing._index
+    names, index_shard = [], index._index_shard
 
     def counted(split, shard, folder):
-        index(split, shard, folder)
+        index_shard(split, shard, folder)
         names.append(shard.path.name[-1])
 
-    monkeypatch.setattr(indexing, "_index", counted)
+    monkeypatch.setattr(index, "_index_shard", counted)
     return names
 
 
@@ -101,9 +101,9 @@ assert frames.open_source(pathlib.Path(sys.argv[1])).index.episode_starts[-1] ==
 
 
 def test_workers_build_the_same_index(tmp_path, monkeypatch, indexed):
-    monkeypatch.setattr(indexing, "_BYTES_PER_WORKER", 1)
-    monkeypatch.setattr(indexing, "usable_cores", lambda: 2)
-    found = toys.pictures(toys.open_source(tmp_path), range(sum(toys.LENGTHS)))["front"]
+    monkeypatch.setattr(index, "_BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(index, "usable_cores", lambda: 2)
+    found = toys.images(toys.open_source(tmp_path), range(sum(toys.LENGTHS)))["front"]
     np.testing.assert_array_equal(found, np.concatenate([each["front"] for each in toys.random_episodes(toys.ARM)]))
     assert not indexed
 

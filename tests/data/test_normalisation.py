@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from lbm_jax.data import normalisation
-from lbm_jax.data.audit.survey import Survey
-from lbm_jax.data.batches import Batches
+from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import extend_codec, fit_codec
 from lbm_jax.robot.codec import CodecSettings
+from lbm_jax.tools.audit.faults import Survey
 from tests.support import toys
 
 JOINTS = {"name": "joints", "kind": "joints", "size": 2, "units": "rad"}

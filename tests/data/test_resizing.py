@@ -5,8 +5,8 @@ import pytest
 
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
-from lbm_jax.data.metadata import read_dataset
-from lbm_jax.data.provenance import read_recording
+from lbm_jax.data.datasets.provenance import read_recording
+from lbm_jax.data.datasets.rlds.metadata import read_dataset
 from tests.support import toys
 
 
@@ -15,7 +15,7 @@ def resize(origin, out, *flags):
 
 
 @pytest.mark.parametrize("kind", ["tfrecord", "array_record"])
-def test_only_the_pictures_change(tmp_path, capsys, kind):
+def test_only_the_images_change(tmp_path, capsys, kind):
     episodes = toys.random_episodes(toys.ARM)
     for episode in episodes:
         episode["front"][:] = episode["front"][:, :1, :1]

@@ -7,13 +7,13 @@ import pytest
 
 from lbm_jax import LbmError
 from lbm_jax.cli.main import main
-from lbm_jax.data import review_file
-from lbm_jax.data.access import Access
-from lbm_jax.data.frames import open_source
-from lbm_jax.data.metadata import read_dataset
-from lbm_jax.data.review_file import REVIEW_FILE, Decision, Span, change_decision
+from lbm_jax.data.datasets.rlds.metadata import read_dataset
+from lbm_jax.data.sources import curation
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.curation import REVIEW_FILE, Decision, Span, change_decision
+from lbm_jax.data.sources.source import open_source
 from lbm_jax.training.config import load_config
-from lbm_jax.training.run import train
+from lbm_jax.training.train import train
 from tests.support import toys
 
 # The episodes start at frames 0, 7, 19, 22 and 31.
@@ -195,7 +195,7 @@ def test_writers_keep_each_other_s_decisions(folder, tmp_path):
     ids=["cut", "deep", "newer", "full"],
 )
 def test_a_file_that_cannot_take_a_decision_stays_as_it_is(folder, tmp_path, monkeypatch, content, message):
-    monkeypatch.setattr(review_file, "MAX_JSON_BYTES", 50)
+    monkeypatch.setattr(curation, "MAX_JSON_BYTES", 50)
     (path := tmp_path / "review.json").write_text(content)
     with pytest.raises(LbmError, match=message):
         decide(folder, path, 0, rejected=True)

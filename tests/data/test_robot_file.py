@@ -10,8 +10,8 @@ import yaml
 
 from lbm_jax import EpisodeWriter, LbmError
 from lbm_jax.cli.main import main
-from lbm_jax.data.frames import open_source
-from lbm_jax.files import builtin
+from lbm_jax.data.sources.source import open_source
+from lbm_jax.io import builtin
 from lbm_jax.robot.embodiment import load_embodiment
 from schemas.generate import generate
 from tests.support import toys

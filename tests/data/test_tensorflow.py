@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 
 from lbm_jax import open_dataset
-from lbm_jax.data.fetching import Pictures
-from lbm_jax.data.index import Index
-from lbm_jax.data.indexing import is_indexed
-from lbm_jax.data.metadata import read_dataset
-from lbm_jax.data.resizing import resize_dataset
+from lbm_jax.data.datasets.index import Index, is_indexed
+from lbm_jax.data.datasets.rlds.fetching import DecodedImages
+from lbm_jax.data.datasets.rlds.metadata import read_dataset
+from lbm_jax.tools.resize import resize_dataset
 
 pytestmark = pytest.mark.slow
 
-# Mean levels in a picture. TFDS has TensorFlow decode JPEG with its fast transform, up to 2.2 off its exact one
+# Mean levels in an image. TFDS has TensorFlow decode JPEG with its fast transform, up to 2.2 off its exact one
 # on Bridge. Our pixels are those of the exact one.
 JPEG_ERROR = 2.5
 
@@ -72,7 +71,7 @@ def test_what_stock_tfds_writes_in_every_oxe_schema_is_read_and_indexed(rlds_roo
         assert {shard.format for shard in index.split.shards} == {kind}
         for key, feature in index.split.step_features.items():
             if feature.kind == "image" and is_indexed(feature):
-                (picture,) = index.pictures(key, index.episode_starts[-1:] - 1)
-                assert (np.asarray(Pictures([{key: picture}])[0][key]) == last[key][-1]).all(), (dataset, key)
+                (image,) = index.images(key, index.episode_starts[-1:] - 1)
+                assert (np.asarray(DecodedImages([{key: image}])[0][key]) == last[key][-1]).all(), (dataset, key)
             elif feature.kind == "tensor" and is_indexed(feature):
                 assert (index.column(key)[-1] == last[key][-1].ravel()).all(), (dataset, key)

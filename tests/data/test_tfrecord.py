@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lbm_jax import LbmError
-from lbm_jax.data import tfrecord
+from lbm_jax.data.datasets.rlds import tfrecord
 
 PAYLOADS = st.lists(st.binary(max_size=40), min_size=1, max_size=4)
 

@@ -13,7 +13,7 @@ from lbm_jax.cli.main import main
 from lbm_jax.evaluation.gymnasium_scene import GymnasiumScene
 from lbm_jax.evaluation.log import read_log
 from lbm_jax.evaluation.rollout import Trajectory
-from lbm_jax.policy.inference import Policy
+from lbm_jax.policy.policy import Policy
 from tests.support import toys
 
 MAPPING = {
@@ -107,7 +107,7 @@ def test_the_steps_to_execute_of_each_chunk_can_be_chosen(toy_run, tmp_path, lbm
         ({"id": "Absent-v0"}, "gymnasium: NameNotFound"),
         ({"success": "wom"}, "gymnasium.success: no step's info had 'wom'. Did you mean 'won'?"),
         ({"images": {"front": "pixels/tip"}}, "Did you mean 'pixels/top'?"),
-        ({"images": {"front": "body"}}, "Name a uint8 RGB picture"),
+        ({"images": {"front": "body"}}, "Name a uint8 RGB image"),
         ({"state": {"hand": {"key": "body"}}}, "gives 8 of 8 values, and the field has 6"),
         ({"state": {}}, "gymnasium.state: 'hand' is missing"),
         ({"images": {}}, "arm needs ['front']"),

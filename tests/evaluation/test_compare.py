@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from lbm_jax.cli.main import main
-from lbm_jax.evaluation.compare import report
-from lbm_jax.evaluation.compare.inputs import read_entries
 from lbm_jax.evaluation.log import LOG_FILE, Case, Log, Protocol, Rollout
+from lbm_jax.tools.compare import report
+from lbm_jax.tools.compare.inputs import read_entries
 
 GOOD, BAD = "1" * 19 + "0", "1" * 2 + "0" * 18
 MP4 = b"\0\0\0\x18ftypisom"

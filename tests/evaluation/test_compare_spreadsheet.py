@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lbm_jax.errors import LbmError
-from lbm_jax.evaluation.compare.inputs import read_entries
-from lbm_jax.evaluation.compare.spreadsheet import MAX_BYTES, read_spreadsheet
-from lbm_jax.evaluation.compare.trials import MAX_TRIALS
+from lbm_jax.tools.compare.inputs import read_entries
+from lbm_jax.tools.compare.spreadsheet import MAX_BYTES, read_spreadsheet
+from lbm_jax.tools.compare.trials import MAX_TRIALS
 
 WORDS = [("0", "1"), ("FALSE", "TRUE"), ("no", " Yes"), ("0,0", "1,0"), ("0.00", "1.00"), ("FALSCH", "WAHR")]
 

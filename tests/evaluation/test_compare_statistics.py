@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.compare import false_positives, simulate, true_positives
-from lbm_jax.evaluation.compare.analysis import analyse, compact_letters
-from lbm_jax.evaluation.compare.exact import exact_test, holm
-from lbm_jax.evaluation.compare.summary import ranked_rates
-from lbm_jax.evaluation.compare.trials import Entry, Trials
+from lbm_jax.tools.compare.analysis import analyse, compact_letters
+from lbm_jax.tools.compare.significance import exact_test, holm
+from lbm_jax.tools.compare.summary import ranked_rates
+from lbm_jax.tools.compare.trials import Entry, Trials
 
 each_design = pytest.mark.parametrize(("paired", "sequential"), list(itertools.product([True, False], repeat=2)))
 

@@ -1,7 +1,7 @@
 """The demo and the fine-tuning page as users run them. A policy that stops learning scores near 0, and one that ignores
 the words near a third.
 
-The bars lie a little under the README's figures, because another processor rounds differently and so trains another
+The bars lie a little under the README's figures, because another CPU rounds differently and so trains another
 policy.
 """
 
@@ -19,7 +19,7 @@ import yaml
 from lbm_jax.evaluation.log import Protocol
 from lbm_jax.evaluation.rollout import roll_out
 from lbm_jax.evaluation.stand_in_scene import StandInScene
-from lbm_jax.files import builtin
+from lbm_jax.io import builtin
 from tests.support import toys
 from tests.support.clients import driver, serving
 
@@ -78,7 +78,7 @@ def test_openpis_own_client_and_ours_drive_a_robot_through_the_server(demo, tmp_
         broker = ActionChunkBroker(WebsocketClientPolicy("127.0.0.1", server.port, api_key="sesame"), 24)
 
         def act(observation, seed):
-            flat = {keys[name]: picture for name, picture in observation["images"].items()}
+            flat = {keys[name]: image for name, image in observation["images"].items()}
             flat["observation/state"] = np.concatenate(list(observation["state"].values()))
             return broker.infer(flat | {"prompt": observation["prompt"]})["actions"][None]
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 from lbm_jax.cli.main import main
 from lbm_jax.evaluation.offline.neighbours import Neighbours
-from lbm_jax.evaluation.offline.replay import Replay
+from lbm_jax.evaluation.offline.observations import Replay
 from lbm_jax.evaluation.offline.scores import Score
 from tests.support import toys
 
@@ -21,7 +21,7 @@ LIFT = {
 
 
 class KnownPolicy:
-    """Raises the lift by 1 cm a step, and is 2 mm off for each step of the front picture's grey."""
+    """Raises the lift by 1 cm a step, and is 2 mm off for each step of the front image's grey."""
 
     def history_steps(self, name):
         return [1, 2]

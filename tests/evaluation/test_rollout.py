@@ -127,16 +127,16 @@ def test_a_walk_with_disturbances_repeats_from_its_saved_actions(tmp_path):
 
 
 @pytest.mark.parametrize("shift", SHIFTS)
-def test_a_shift_changes_the_pictures_and_not_the_start(shift):
+def test_a_shift_changes_the_images_and_not_the_start(shift):
     usual, shifted = (StandInScene("ramen", "pick_place", Protocol(shift=each)) for each in ((), (shift,)))
-    pictures = []
+    images = []
     for scene, episode in ((usual, 1), (shifted, 1), (shifted, 2), (shifted, 1)):
         scene.start(episode)
-        pictures.append(scene.images()["scene_left"])
+        images.append(scene.images()["scene_left"])
     np.testing.assert_equal(
-        (usual.snapshot(), usual.prompt(), pictures[1]), (shifted.snapshot(), shifted.prompt(), pictures[3])
+        (usual.snapshot(), usual.prompt(), images[1]), (shifted.snapshot(), shifted.prompt(), images[3])
     )
-    assert (pictures[0] != pictures[1]).any(axis=-1).sum() > 10
+    assert (images[0] != images[1]).any(axis=-1).sum() > 10
 
 
 def test_the_interval_is_wilsons_and_the_time_is_of_successes():

@@ -1,6 +1,6 @@
 import pytest
 
-from lbm_jax.files import atomic, cache
+from lbm_jax.io import atomic, cache
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

@@ -11,9 +11,9 @@ import pytest
 
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import fit_codec
-from lbm_jax.files import buckets, cache
-from lbm_jax.files.paths import location
-from lbm_jax.model.pretrained.text_table import TextTable
+from lbm_jax.io import buckets, cache
+from lbm_jax.io.storage import location
+from lbm_jax.model.encoders.text_cache import TextTable
 from lbm_jax.robot.codec import CodecSettings
 from tests.support import toys
 
@@ -119,9 +119,7 @@ def test_a_damaged_archive_in_a_bucket_is_replaced(bucket, tmp_path, monkeypatch
 
 
 def test_damaged_compiled_code_is_compiled_and_kept_again(root):
-    program = (
-        "import jax; from lbm_jax.model.compile_cache import *; keep_compiled_code(); jax.jit(jax.numpy.tanh)(1.0)"
-    )
+    program = "import jax; from lbm_jax.runtime.compilation_cache import *; keep_compiled_code(); jax.jit(jax.numpy.tanh)(1.0)"
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)

@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 
 from lbm_jax import LbmError
 from lbm_jax.cli.options import split_overrides
-from lbm_jax.data.mixture_file import MixtureSpec
-from lbm_jax.data.source import SourceSpec
-from lbm_jax.files import builtin
-from lbm_jax.files.documents import MAX_YAML_BYTES, load_yaml, on_one_line
-from lbm_jax.robot.embodiment import Embodiment
-from lbm_jax.robot.environment import Environment
+from lbm_jax.data.mixture_spec import MixtureSpec
+from lbm_jax.data.sources.spec import SourceSpec
+from lbm_jax.io import builtin
+from lbm_jax.io.schema import MAX_YAML_BYTES, load_yaml, on_one_line
+from lbm_jax.robot.embodiment import Embodiment, Environment
 from lbm_jax.sweep.spec import SweepSpec
 from lbm_jax.training.config import load_config
 from tests.support import toys

@@ -2,20 +2,20 @@ import time
 
 import pytest
 
-from lbm_jax.files import buckets, lease
-from lbm_jax.files.paths import location
+from lbm_jax.io import buckets, locks
+from lbm_jax.io.storage import location
 
 
 @pytest.fixture
 def path(bucket, monkeypatch, request):
-    monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.1)
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 2)
+    monkeypatch.setattr(locks, "RENEWAL_SECONDS", 0.1)
+    monkeypatch.setattr(locks, "EXPIRY_SECONDS", 2)
     return location(f"s3://robots/{request.node.name}")
 
 
 def test_a_living_holder_keeps_it_and_then_hands_it_back(path):
-    with lease.leased(path) as is_ours:
-        with pytest.raises(lease.Held), lease.leased(path):
+    with locks.leased(path) as is_ours:
+        with pytest.raises(locks.Held), locks.leased(path):
             pass
         assert is_ours()
     assert buckets.read_versioned(path) is None
@@ -24,15 +24,15 @@ def test_a_living_holder_keeps_it_and_then_hands_it_back(path):
 def test_a_dead_holder_loses_it_after_the_expiry(path, bucket):
     bucket.put(path.key, b"dead")
     began = time.monotonic()
-    with lease.leased(path) as is_ours:
+    with locks.leased(path) as is_ours:
         assert is_ours()
-        assert time.monotonic() >= began + lease.EXPIRY_SECONDS
+        assert time.monotonic() >= began + locks.EXPIRY_SECONDS
 
 
 def test_a_holder_that_was_replaced_knows_and_leaves_the_new_one_alone(path, bucket):
-    with lease.leased(path) as is_ours:
+    with locks.leased(path) as is_ours:
         bucket.put(path.key, b"successor")
-        time.sleep(3 * lease.RENEWAL_SECONDS)
+        time.sleep(3 * locks.RENEWAL_SECONDS)
         assert not is_ours()
     assert buckets.read_versioned(path)[0] == b"successor"
 

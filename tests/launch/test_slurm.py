@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from lbm_jax.files.documents import read_json
-from lbm_jax.files.paths import location
+from lbm_jax.io.schema import read_json
+from lbm_jax.io.storage import location
 from lbm_jax.policy.bundle import load_bundle
 from tests.support import compiling, jobs, toys
 

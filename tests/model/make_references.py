@@ -37,7 +37,7 @@ def timm_outputs(name, where, revision):
             norm = torch.nn.GroupNorm(module.num_features // 16, module.num_features)
             norm.load_state_dict({"weight": module.weight, "bias": module.bias})
             model.set_submodule(path, norm)
-    pixels = torch.tensor(references.picture(references.IMAGE_ENCODERS[name])) / 255
+    pixels = torch.tensor(references.image(references.IMAGE_ENCODERS[name])) / 255
     pixels = (pixels - torch.tensor(model.pretrained_cfg["mean"])) / torch.tensor(model.pretrained_cfg["std"])
     return model.forward_features(pixels.permute(2, 0, 1)[None])[0].flatten(1).T
 
@@ -45,7 +45,7 @@ def timm_outputs(name, where, revision):
 def backbone_outputs(name, where, revision):
     model = transformers.AutoModel.from_pretrained(where, revision=revision).eval()
     prepare = transformers.AutoImageProcessor.from_pretrained(where, revision=revision)
-    image = references.picture(references.IMAGE_ENCODERS[name])
+    image = references.image(references.IMAGE_ENCODERS[name])
     features = model(**prepare(image, do_resize=False, do_center_crop=False, return_tensors="pt")).last_hidden_state[0]
     return features[1:] if name.startswith("dinov2") else features.flatten(1).T
 
@@ -57,7 +57,7 @@ def image_outputs(name, where, revision):
     model = transformers.AutoModel.from_pretrained(where, revision=revision).vision_model.eval()
     kind = transformers.CLIPImageProcessor if name == "clip" else transformers.SiglipImageProcessor
     processor = kind.from_pretrained(where, revision=revision, do_resize=False, do_center_crop=False)
-    tokens = model(**processor(references.picture(model.config.image_size), return_tensors="pt")).last_hidden_state[0]
+    tokens = model(**processor(references.image(model.config.image_size), return_tensors="pt")).last_hidden_state[0]
     # CLIP's last norm is applied to its class token alone. The policy gives it the patches.
     yield f"image/{name}", model.post_layernorm(tokens[1:]) if name == "clip" else tokens
 

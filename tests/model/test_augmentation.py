@@ -14,11 +14,11 @@ def changed(batch, config, key=KEY):
     return jax.device_get(jax.jit(augment, static_argnums=2)(batch, key, config))
 
 
-def filled(batch, picture):
-    return batch.with_pixels(np.broadcast_to(picture, batch.observation.images.pixels.shape).astype(np.uint8))
+def filled(batch, image):
+    return batch.with_pixels(np.broadcast_to(image, batch.observation.images.pixels.shape).astype(np.uint8))
 
 
-def test_a_pictures_change_depends_on_the_key_and_not_on_the_devices(toy_mixture):
+def test_an_images_change_depends_on_the_key_and_not_on_the_devices(toy_mixture):
     one, four = (open_batches(toy_mixture, shards=shards).training(0) for shards in (1, 4))
     np.testing.assert_equal(samples(changed(one, ALL)), samples(changed(four, ALL)))
     first, second = (changed(one, ALL, jax.random.key(seed)).observation.images.pixels for seed in (0, 1))
@@ -26,7 +26,7 @@ def test_a_pictures_change_depends_on_the_key_and_not_on_the_devices(toy_mixture
 
 
 @pytest.mark.parametrize("kind", AugmentConfig.model_fields)
-def test_each_kind_changes_every_picture_in_its_own_way(toy_mixture, kind):
+def test_each_kind_changes_every_image_in_its_own_way(toy_mixture, kind):
     batch = open_batches(toy_mixture).training(0)
     batch = filled(batch, batch.observation.images.pixels[0, 0])
     pixels = changed(batch, AugmentConfig(**{kind: 0.2})).observation.images.pixels[0, :8]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lbm_jax.model import transfer
-from lbm_jax.model.flow import FlowMatching
+from lbm_jax.model.objectives import FlowMatching
 from lbm_jax.model.sampler import Sampler
 from lbm_jax.robot.batch import Images, Observation
 from lbm_jax.training.sharding import make_mesh
@@ -44,7 +44,7 @@ def valid_values(batch):
 
 
 def poison(batch, text):
-    """NaN in the padding of every float array, and white in the spare places for pictures."""
+    """NaN in the padding of every float array, and white in the spare places for images."""
     body, images = batch.observation
     spare = ~np.isin(np.arange(images.camera.shape[1]), images.place)
     for padding in (~body.frame_mask, ~body.state_mask, ~body.step_mask, ~body.column_mask, ~text.mask, spare):
@@ -58,7 +58,7 @@ def poison(batch, text):
 
 @pytest.fixture(scope="module")
 def batch(toy):
-    """One with a sample that has no history, and so with spare places for pictures."""
+    """One with a sample that has no history, and so with spare places for images."""
     return next(each for each in map(toy.batches().training, range(20)) if not each.observation.body.frame_mask.all())
 
 
@@ -167,7 +167,7 @@ def test_remat_and_scan_leave_the_gradients_alone(toy, toy_mixture, batch, gradi
         np.testing.assert_allclose(found[path], expected, atol=1e-4 * np.abs(expected).max(), err_msg=path)
 
 
-def test_packed_pictures_give_the_chunks_of_unpacked_ones(toy, batch, sample):
+def test_packed_images_give_the_chunks_of_unpacked_ones(toy, batch, sample):
     """Unpacked, every sample has a place of its own for each camera and frame."""
     body, images = batch.observation
     own, rows = np.maximum(images.place, 0).reshape(8, -1), np.arange(images.place[0].size)
@@ -178,7 +178,7 @@ def test_packed_pictures_give_the_chunks_of_unpacked_ones(toy, batch, sample):
     np.testing.assert_allclose(sample(Observation(body, unpacked), *rest), sample(batch.observation, *rest), atol=1e-5)
 
 
-def test_an_earlier_state_and_earlier_pictures_reach_the_chunk(toy, batch, sample):
+def test_an_earlier_state_and_earlier_images_reach_the_chunk(toy, batch, sample):
     (body, images), rest = batch.observation, (noise_like(batch), np.zeros_like(batch.recorded))
     text, has_history = toy.text(batch), body.frame_mask[:, 1]
     before = sample(batch.observation, text, *rest)

@@ -9,11 +9,11 @@ import safetensors.numpy
 
 from lbm_jax import LbmError
 from lbm_jax.model.config import ImageConfig
+from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.choice import ImageEncoderReference, built_in_encoder, describe_checkpoint
-from lbm_jax.model.pretrained import hub
-from lbm_jax.model.pretrained.text_encoder import TextEncoder
-from lbm_jax.model.stack import Compute
-from lbm_jax.model.weights import Skeleton
+from lbm_jax.model.encoders.text import TextEncoder
+from lbm_jax.model.layers.stack import Compute
+from lbm_jax.model.params import Skeleton
 from tests.support import random_towers, references
 from tests.support.references import locate
 
@@ -28,7 +28,7 @@ def patch_features(checkpoint, size, pretrained=True):
     spec = describe_checkpoint(ImageConfig(encoder=checkpoint.name, size=size, pretrained=pretrained)).spec
     skeleton = Skeleton(lambda rngs: spec.build(size, Compute(), rngs))
     encode = jax.jit(lambda weights, pixels: skeleton.bind(weights)(pixels))
-    features = np.asarray(encode(spec.load_weights(checkpoint, size), references.picture(size)[None]))
+    features = np.asarray(encode(spec.load_weights(checkpoint, size), references.image(size)[None]))
     return features.reshape(-1, features.shape[-1])
 
 

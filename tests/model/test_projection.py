@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from lbm_jax.model.projection import Projection
+from lbm_jax.model.layers.linear import Projection
 
 
 def output_and_gradients(dtype, inputs):

@@ -3,9 +3,9 @@ import types
 import numpy as np
 import pytest
 
-from lbm_jax.model.pretrained import hub, text_table
-from lbm_jax.model.pretrained.text_encoder import TextEncoder
-from lbm_jax.model.pretrained.text_table import TextTable
+from lbm_jax.model.encoders import hub, text_cache
+from lbm_jax.model.encoders.text import TextEncoder
+from lbm_jax.model.encoders.text_cache import TextTable
 
 
 class CountingEncoder:
@@ -49,8 +49,8 @@ def test_a_text_is_embedded_once_whatever_the_mixture_and_again_for_another_enco
 def test_three_hundred_thousand_instructions_are_mapped_and_survive_an_interruption():
     texts = list(map(str, np.random.default_rng(0).permutation(300_000)))
     with pytest.raises(KeyboardInterrupt):
-        TextTable.cached(CountingEncoder("many", fail_after=2 * text_table.SEGMENT_TEXTS + 5), texts)
+        TextTable.cached(CountingEncoder("many", fail_after=2 * text_cache.SEGMENT_TEXTS + 5), texts)
     table = TextTable.cached(encoder := CountingEncoder("many"), texts)
-    assert encoder.encoded == len(texts) - 2 * text_table.SEGMENT_TEXTS
+    assert encoder.encoded == len(texts) - 2 * text_cache.SEGMENT_TEXTS
     assert all(isinstance(segment.base.base, np.memmap) for segment in table.segments)
     assert read_back(table, range(0, len(texts), 97)) == texts[::97]

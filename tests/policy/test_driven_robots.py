@@ -9,7 +9,7 @@ import pytest
 from lbm_jax import LbmError, Policy
 from lbm_jax.cli.main import main
 from lbm_jax.policy.bundle import load_bundle
-from lbm_jax.policy.service import Service
+from lbm_jax.serving.service import Service
 from tests.support import toys
 
 CRAB = toys.ARM | {"name": "crab"}

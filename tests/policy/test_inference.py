@@ -88,7 +88,7 @@ def folder(toy_run, tmp_path):
 
 
 def test_a_policy_folder_needs_neither_its_run_nor_built_in_files(policy, folder, monkeypatch):
-    monkeypatch.delattr("lbm_jax.files.builtin.find")
+    monkeypatch.delattr("lbm_jax.io.builtin.find")
     observation = policy.example_observation("arm")
     np.testing.assert_equal(Policy.load(folder).infer(observation, "arm"), policy.infer(observation, "arm"))
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from lbm_jax import Policy
 from lbm_jax.cli.main import main
-from lbm_jax.data.pictures import decode_picture, encode_jpeg
+from lbm_jax.data.datasets.images import decode_image, encode_jpeg
 from lbm_jax.robot.letterbox import Bars, as_in_training, find_bars
 from tests.support import toys
 
@@ -74,7 +74,7 @@ def test_a_dark_scene_stays_whole(name):
 
 
 def test_bars_are_found_in_compressed_training_images():
-    stored = [decode_picture(encode_jpeg(padded(scene(126, 224)), quality)) for quality in (60, 90)]
+    stored = [decode_image(encode_jpeg(padded(scene(126, 224)), quality)) for quality in (60, 90)]
     assert find_bars(stored) == Bars(height=224, width=224, top=49)
     assert find_bars([*stored, scene(224, 224)]) is None
 

@@ -16,6 +16,6 @@ def test_a_released_policy_gives_the_same_actions(version):
     assert list(expected) == policy.embodiments
     for name, actions in expected.items():
         observation = policy.example_observation(name) | {"prompt": "stack the cups"}
-        picture = (np.arange(20 * 30 * 3).reshape(20, 30, 3) ** 2 % 251).astype(np.uint8)
-        observation["images"] = dict.fromkeys(observation["images"], picture)
+        image = (np.arange(20 * 30 * 3).reshape(20, 30, 3) ** 2 % 251).astype(np.uint8)
+        observation["images"] = dict.fromkeys(observation["images"], image)
         np.testing.assert_allclose(policy.infer(observation, name, seed=1)["actions"], actions, atol=2e-3)

@@ -10,12 +10,12 @@ from websockets.sync.client import connect
 from lbm_jax import LbmError, Policy, RemotePolicy, open_dataset
 from lbm_jax.cli.main import main
 from lbm_jax.client import wire
-from lbm_jax.data.batches import Batches
+from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.evaluation.offline.replay import Replay
-from lbm_jax.model.pretrained.text_table import TextTable
+from lbm_jax.evaluation.offline.observations import Replay
+from lbm_jax.model.encoders.text_cache import TextTable
 from lbm_jax.policy.bundle import load_bundle
-from lbm_jax.policy.service import Service
+from lbm_jax.serving.service import Service
 from tests.support import toys
 from tests.support.clients import serving
 

@@ -16,10 +16,10 @@ import pytest
 
 from lbm_jax import LbmError, Policy
 from lbm_jax.cli.main import main
-from lbm_jax.model.pretrained import hub
+from lbm_jax.model.encoders import hub
 from lbm_jax.policy import export
 from lbm_jax.policy.bundle import load_bundle
-from lbm_jax.policy.fetching import open_bundle
+from lbm_jax.policy.loading import open_bundle
 from tests.support import toys
 
 COMMIT = "a" * 40

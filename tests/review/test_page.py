@@ -11,14 +11,14 @@ import urllib.parse
 import pytest
 from playwright.sync_api import expect
 
-from lbm_jax.data.access import Access
-from lbm_jax.data.batches import Batches
+from lbm_jax.data.datasets.provenance import IMPORT_FILE, ImportNote
+from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import fit_codec
-from lbm_jax.data.provenance import IMPORT_FILE, ImportNote
-from lbm_jax.files import site
-from lbm_jax.review import desk, server
+from lbm_jax.data.sources.access import Access
 from lbm_jax.robot.codec import CodecSettings
+from lbm_jax.tools.review import desk, server
+from lbm_jax.web.server import listen
 from tests.support import browser, toys
 
 pytestmark = pytest.mark.slow
@@ -110,7 +110,7 @@ def test_decisions_made_in_the_page_change_the_batches_and_html_stays_text(chrom
 @contextlib.contextmanager
 def serving(path, port=0):
     desks = server.open_desks(str(path), Access(), None)
-    with site.listen(port) as listener, server.serving(listener, desks) as url:
+    with listen(port) as listener, server.serving(listener, desks) as url:
         yield url
 
 

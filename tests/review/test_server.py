@@ -6,17 +6,17 @@ import pytest
 
 from lbm_jax import EpisodeWriter
 from lbm_jax.cli.main import main
-from lbm_jax.data.access import Access
-from lbm_jax.data.frames import open_source
-from lbm_jax.files import site
-from lbm_jax.review import desk, server
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.source import open_source
+from lbm_jax.tools.review import desk, server
+from lbm_jax.web.server import listen
 from tests.support import browser, toys
 
 
 @contextlib.contextmanager
 def serving(target, decisions=None):
     desks = server.open_desks(str(target), Access(), decisions)
-    with site.listen(0) as listener, server.serving(listener, desks) as url:
+    with listen(0) as listener, server.serving(listener, desks) as url:
         yield url
 
 
@@ -113,10 +113,10 @@ def test_a_wrong_request_is_refused_and_the_next_is_answered(path):
     with serving(path) as url, tab_on(url) as tab:
         assert "no range of 7 steps" in tab.decide(0, trim=[3, 8])
         assert "another episode" in tab.decide(0, episode=1)
-        assert "does not have" in tab.ask("pictures", place=0, step=7)
+        assert "does not have" in tab.ask("images", place=0, step=7)
         assert "does not have" in tab.ask("page", source=1)
         assert "no episode 5" in tab.ask("page", at=at(5))
-        assert tab.ask("pictures", place=0, step=6)["front"].startswith("data:image/jpeg")
+        assert tab.ask("images", place=0, step=6)["front"].startswith("data:image/jpeg")
     assert open_source(path).frame_count("training") == sum(toys.LENGTHS)
 
 

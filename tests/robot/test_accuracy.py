@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from lbm_jax.robot import representation
-from lbm_jax.robot.accuracy import mean_distances, median_chunks, overall_weights
 from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.robot.metrics import mean_distances, median_chunks, overall_weights
 
 JOINTS = {"name": "arm", "kind": "joints", "size": 2, "units": "rad"}
 ROBOT = Embodiment.model_validate(

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from lbm_jax.files import builtin
+from lbm_jax.io import builtin
 from lbm_jax.robot import geometry, representation
 from lbm_jax.robot.codec import Codec, CodecSettings, resize
 from lbm_jax.robot.embodiment import Embodiment, load_embodiment
@@ -86,11 +86,11 @@ def test_each_step_has_its_own_range_and_rare_moves_survive_clipping():
     np.testing.assert_allclose(half_range, [[0.96, 2, 0.05], [2.88, 2, 0.05]], rtol=0.02)
 
 
-def test_pictures_are_cropped_about_their_centre(codec):
+def test_images_are_cropped_about_their_centre(codec):
     cropping = Codec(codec.layout, codec.statistics, CodecSettings(horizon=48, image_size=8, image_crop=0.5))
-    picture = np.pad(np.full((24, 48, 3), 200, np.uint8), ((8, 8), (16, 16), (0, 0)))
+    image = np.pad(np.full((24, 48, 3), 200, np.uint8), ((8, 8), (16, 16), (0, 0)))
     whole, cropped = (
-        each.encode_images([{"rear": picture}], shards=1, capacity=1, cameras=1).pixels for each in (codec, cropping)
+        each.encode_images([{"rear": image}], shards=1, capacity=1, cameras=1).pixels for each in (codec, cropping)
     )
     assert (whole.min(), cropped.min()) == (0, 200)
 
@@ -104,10 +104,10 @@ def test_pictures_are_cropped_about_their_centre(codec):
 )
 def test_resizing_agrees_with_pillow(height, width, crop, name, seed):
     """Away from black and white, since the two clip a cubic's overshoot in another order."""
-    picture = np.random.default_rng(seed).integers(40, 216, (height, width, 3), np.uint8)
+    image = np.random.default_rng(seed).integers(40, 216, (height, width, 3), np.uint8)
     pillow = CodecSettings(horizon=1, image_size=32, image_crop=crop, image_filter=name)
-    fast = resize(picture, pillow.model_copy(update={"fast_resize": True}))
-    assert np.abs(fast.astype(int) - resize(picture, pillow)).max() <= (1 if name == "bilinear" else 2)
+    fast = resize(image, pillow.model_copy(update={"fast_resize": True}))
+    assert np.abs(fast.astype(int) - resize(image, pillow)).max() <= (1 if name == "bilinear" else 2)
 
 
 @given(st.floats(1e-3, 1e6), SEEDS)

@@ -1,7 +1,7 @@
 import pytest
 
 from lbm_jax import LbmError
-from lbm_jax.files.documents import validate
+from lbm_jax.io.schema import validate
 from lbm_jax.robot.embodiment import Embodiment, load_embodiment
 from lbm_jax.robot.layout import Layout
 from tests.support import toys

@@ -7,10 +7,9 @@ from benchmarks import tasks as measured
 from lbm_jax.sim import balance
 from lbm_jax.sim.cameras import RayCamera
 from lbm_jax.sim.demonstration import perform
-from lbm_jax.sim.episode import Episode
+from lbm_jax.sim.episode import Episode, episode_rng
 from lbm_jax.sim.robots import STAND_INS
 from lbm_jax.sim.script import Script
-from lbm_jax.sim.seeds import episode_rng
 from lbm_jax.sim.tasks import find_task
 from lbm_jax.sim.world import World
 
@@ -98,11 +97,11 @@ def look_at(direction):
 @pytest.mark.parametrize("name", STAND_INS)
 def test_the_first_camera_shows_each_cube_where_it_is(name):
     world, _ = new_world(name)
-    camera, picture = next(iter(world.images().items()))
+    camera, image = next(iter(world.images().items()))
     pose, focal = world.data.camera(camera), 32 / np.tan(np.radians(world.model.camera(camera).fovy[0]) / 2)
     for channel, colour in enumerate(("red", "green", "blue")):
         x, y, z = (world.position(colour) - pose.xpos) @ pose.xmat.reshape(3, 3)
-        pixel = picture[int(32 + focal * y / z), int(32 - focal * x / z)].astype(int)
+        pixel = image[int(32 + focal * y / z), int(32 - focal * x / z)].astype(int)
         assert pixel[channel] > 2 * np.delete(pixel, channel).max()
 
 

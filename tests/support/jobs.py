@@ -52,7 +52,7 @@ class Job:
         return (self._folder / f"{number}.log").read_text()
 
     def samples(self, number):
-        """For each step, as [place in the draw, source, frame, instruction, digest of the pictures and actions]."""
+        """For each step, as [place in the draw, source, frame, instruction, digest of the images and actions]."""
         return _whole_lines(self._folder / f"{number}.jsonl")
 
     def batches(self):

@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from lbm_jax.data.batches import Batches
+from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.model.network import Network
-from lbm_jax.model.weights import Skeleton
+from lbm_jax.model.params import Skeleton
 from lbm_jax.robot.batch import Text
 from lbm_jax.training.config import load_config
 from tests.support import toys

@@ -1,12 +1,12 @@
-"""Scripted operators. They look at the simulator as a person looks at the pictures, and act through a page's inputs."""
+"""Scripted operators. They look at the simulator as a person looks at the images, and act through a page's inputs."""
 
 import time
 
 import numpy as np
 
-from lbm_jax.policy.robot_file import load_robot
+from lbm_jax.policy.loading import load_robot
 from lbm_jax.sim.tasks.pick_place import _MAT
-from lbm_jax.teleop.inputs import Inputs
+from lbm_jax.tools.teleop.limbs import Inputs
 
 EMULATOR = """;
 window.device = new IWER.XRDevice(IWER.metaQuest3, {stereoEnabled: true});

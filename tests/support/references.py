@@ -48,7 +48,7 @@ def locate(name, folder, role):
     import pytest
 
     from lbm_jax import LbmError
-    from lbm_jax.model.pretrained import hub
+    from lbm_jax.model.encoders import hub
 
     try:
         return hub.locate(*checkpoint(name, folder), role)
@@ -58,7 +58,7 @@ def locate(name, folder, role):
         pytest.skip(str(error))
 
 
-def picture(side):
+def image(side):
     """Waves of every size and direction, and some noise."""
     rng, (y, x) = np.random.RandomState(0), np.mgrid[:side, :side] / side
     waves = sum(np.sin(x[..., None] * a + y[..., None] * b + c) for a, b, c in rng.normal(0, 12, (8, 3, 3)))

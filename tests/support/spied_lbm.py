@@ -20,7 +20,7 @@ if __name__ == "__main__":
     from jax._src import compiler
 
     from lbm_jax.cli.main import main
-    from lbm_jax.training.meter import Meter
+    from lbm_jax.training.loop import Meter
 
     # JAX keeps only process 0's compiled code. On a CPU each has its own, and every job of the tests would compile.
     compiler.distributed = SimpleNamespace(global_state=SimpleNamespace(process_id=0, client=None))

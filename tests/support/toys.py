@@ -3,11 +3,11 @@
 import numpy as np
 import yaml
 
-from lbm_jax.data import frames
-from lbm_jax.data.fetching import Pictures
-from lbm_jax.data.metadata import Feature, read_dataset
-from lbm_jax.data.pictures import encode_png
-from lbm_jax.data.writer import DatasetWriter
+from lbm_jax.data.datasets.images import encode_png
+from lbm_jax.data.datasets.rlds.fetching import DecodedImages
+from lbm_jax.data.datasets.rlds.metadata import Feature, read_dataset
+from lbm_jax.data.datasets.rlds.writer import DatasetWriter
+from lbm_jax.data.sources import source as sources
 from lbm_jax.robot.embodiment import Embodiment
 
 _HAND = {"name": "hand", "kind": "pose", "frame": "base"}
@@ -120,16 +120,16 @@ def write_source(folder, robot, episodes=None, **changes):
 
 
 def open_source(folder, robot=ARM, episodes=None, **changes):
-    return frames.open_source(write_source(folder, robot, episodes, **changes))
+    return sources.open_source(write_source(folder, robot, episodes, **changes))
 
 
 def change_source(path, access=None, **changes):
     """Opens it again with other keys, on the same data."""
-    return frames.open_source(write_yaml(path, yaml.safe_load(path.read_text()) | changes), access)
+    return sources.open_source(write_yaml(path, yaml.safe_load(path.read_text()) | changes), access)
 
 
-def pictures(source, numbers):
-    samples = list(Pictures(source.pictures(np.array(numbers))))
+def images(source, numbers):
+    samples = list(DecodedImages(source.images(np.array(numbers))))
     return {camera: np.array([sample[camera] for sample in samples]) for camera in samples[0]}
 
 

@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from lbm_jax.data import sampling
-from lbm_jax.data.access import Access
-from lbm_jax.data.mixture_file import load_mixture
+from lbm_jax.data import loader
+from lbm_jax.data.mixture_spec import load_mixture
+from lbm_jax.data.sources.access import Access
 from lbm_jax.errors import LbmError
-from lbm_jax.files import builtin
-from lbm_jax.files.documents import Key
+from lbm_jax.io import builtin
+from lbm_jax.io.schema import Key
 from lbm_jax.sweep.plan import Request, make_plan
 from lbm_jax.sweep.space import Space
 from lbm_jax.sweep.spec import Bounds
@@ -31,7 +31,7 @@ def weights_of(plan):
 @hypothesis.given(
     st.lists(st.tuples(st.floats(0, 1), st.floats(0, 1)).map(sorted), min_size=3, max_size=3), st.integers(0, 99)
 )
-def test_bounds_are_refused_or_kept_by_every_draw_and_its_pictures_have_room(bounds, seed):
+def test_bounds_are_refused_or_kept_by_every_draw_and_its_images_have_room(bounds, seed):
     tree, cameras = load_mixture("sim"), np.array([1, 6, 2])
     groups = {name: Bounds(min=low / 2, max=high) for name, (low, high) in zip(tree.sources(), bounds, strict=True)}
     arguments = Key(tree.path) / "sources", groups, tree, dict(zip(groups, (0.7, 0.3, 0), strict=True)), {}, {}
@@ -46,7 +46,7 @@ def test_bounds_are_refused_or_kept_by_every_draw_and_its_pictures_have_room(bou
     assert ((low <= shares) & (shares <= high)).all()
     assert all(space.completed({name: end}) is not None for name in groups for end in space.reach(name))
     room = np.array([space.most_of((cameras >= count) * 1.0) for count in cameras])
-    assert max(sampling.image_capacity(each, cameras, 32, 2) for each in shares) <= sampling.image_capacity(
+    assert max(loader.image_capacity(each, cameras, 32, 2) for each in shares) <= loader.image_capacity(
         room, cameras, 32, 2
     )
 

@@ -3,9 +3,8 @@ import pytest
 from scipy import stats
 
 from lbm_jax.sweep.plan import Request, make_plan
-from lbm_jax.sweep.regression import Fit
-from lbm_jax.sweep.significance import Comparison, seed_noise
-from lbm_jax.sweep.strategies import drawn
+from lbm_jax.sweep.results import Comparison, seed_noise
+from lbm_jax.sweep.search import Fit, drawn
 
 
 @pytest.fixture

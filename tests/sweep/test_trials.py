@@ -14,14 +14,14 @@ import pytest
 from lbm_jax.cli.main import main
 from lbm_jax.errors import StorageError
 from lbm_jax.policy.bundle import load_bundle
-from lbm_jax.sweep import legs, objective, worker
+from lbm_jax.sweep import objective, trial, workers
 from lbm_jax.sweep.folder import set_up
 from lbm_jax.sweep.plan import Request, make_plan
-from lbm_jax.training import run
+from lbm_jax.training import train
 from lbm_jax.training.config import stating
 from lbm_jax.training.finetuning.request import open_request
-from lbm_jax.training.meter import Meter
-from lbm_jax.training.series import Series
+from lbm_jax.training.loop import Meter
+from lbm_jax.training.train import TrainerCache
 from tests.support import jobs, toys
 
 
@@ -30,7 +30,7 @@ def _one_series():
     """The tests share compiled steps, as one sweep's trials do."""
     first = {}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(legs, "Series", lambda room: first.setdefault("series", Series(room)))
+        patch.setattr(trial, "TrainerCache", lambda widest: first.setdefault("trainers", TrainerCache(widest)))
         yield
 
 
@@ -89,7 +89,7 @@ def test_trials_are_comparable_share_compiled_code_and_end_in_a_mixture_that_tra
     best = load_bundle(runs[f"search-{results['best_trial']}/seed-0"]).weights
     assert max(np.abs(each - best[path]).max() for path, each in load_bundle(Path("runs/best")).weights.items()) < 1e-3
 
-    monkeypatch.setattr(legs, "train", None)
+    monkeypatch.setattr(trial, "train", None)
     assert sweep(file) == sweep(file, "--report") == results
     assert "began with search.steps=6 (now 7)" in sweep(file, "--config.steps=7", status=2)
 
@@ -126,18 +126,18 @@ def test_a_sigterm_at_a_runs_last_step_and_a_full_disk_stop_the_sweep_and_fail_n
 
     file = write_sweep()
     with monkeypatch.context() as patch:
-        patch.setattr(run, "validate", lambda *_: signal.raise_signal(signal.SIGTERM) or {})
+        patch.setattr(train, "validate", lambda *_: signal.raise_signal(signal.SIGTERM) or {})
         assert "step 6 saved" in sweep(file, status=143)
-    monkeypatch.setattr(legs, "train", full)
-    for _ in range(worker.MOST_STARTS + 1):
+    monkeypatch.setattr(trial, "train", full)
+    for _ in range(workers.MOST_STARTS + 1):
         assert sweep(file, status=2).endswith("full\n")
     assert [row["state"] for row in sweep(file, "--report")["ranking"]] == ["running"]
 
 
 def test_a_trial_that_keeps_ending_its_process_is_given_up(write_sweep, sweep, monkeypatch):
     file = write_sweep()
-    monkeypatch.setattr(legs, "train", lambda *_, **__: sys.exit(9))
-    for _ in range(2 * worker.MOST_STARTS):
+    monkeypatch.setattr(trial, "train", lambda *_, **__: sys.exit(9))
+    for _ in range(2 * workers.MOST_STARTS):
         with pytest.raises(SystemExit):
             sweep(file)
     assert "Its process ended 3 times" in sweep(file, status=2)
@@ -181,8 +181,8 @@ def test_a_sweep_keeps_the_recipes_that_it_began_with(write_sweep, sweep, tmp_pa
         optimizer = config.optimizer.model_copy(update={"learning_rate": next(rates)})
         return stating(config.model_copy(update={"optimizer": optimizer}), ["seed"]), tuning
 
-    monkeypatch.setattr("lbm_jax.sweep.legs.open_request", with_new_default)
-    configs = [json.loads((run / "config.json").read_text()) for run in runs_of(sweep(file)).values()]
+    monkeypatch.setattr("lbm_jax.sweep.trial.open_request", with_new_default)
+    configs = [json.loads((train / "config.json").read_text()) for train in runs_of(sweep(file)).values()]
     assert [each["flow"]["state_noise"] for each in configs if not each["tuning"]] == [0.123] * 2
     assert [each["optimizer"]["learning_rate"] for each in configs if each["tuning"]] == [0.004] * 2
 

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from lbm_jax.files import site
-from lbm_jax.teleop import server
+from lbm_jax.tools.teleop import server
+from lbm_jax.web.server import listen
 from tests.support import operators, toy_rig
 
 
@@ -34,7 +34,7 @@ def served(opened_session):
 
         def serve(*arguments, **setup):
             session, stop = opened_session(*arguments, **setup), threading.Event()
-            url = stack.enter_context(server.serving(stack.enter_context(site.listen(0)), session))
+            url = stack.enter_context(server.serving(stack.enter_context(listen(0)), session))
             loop = threading.Thread(target=session.run, args=[stop])
             loop.start()
             stack.callback(loop.join)

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from lbm_jax import open_dataset
-from lbm_jax.data.inspection import inspect_dataset
+from lbm_jax.tools.inspect import inspect_dataset
 from tests.support import browser
 
 pytestmark = pytest.mark.slow

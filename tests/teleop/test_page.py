@@ -12,9 +12,9 @@ from PIL import Image
 
 from lbm_jax import open_dataset
 from lbm_jax.cli.main import main
-from lbm_jax.files import site
 from lbm_jax.robot import geometry
-from lbm_jax.teleop import server
+from lbm_jax.tools.teleop import server
+from lbm_jax.web.server import listen
 from tests.support import browser, operators, toy_rig, toys
 from tests.support.operators import commanded, rig_of, until
 
@@ -34,7 +34,7 @@ def emulator():
 def patient(monkeypatch):
     """On a busy machine a page drawn in software stalls, and the robot would rightly drop the inputs of that moment."""
     for module in ("session", "server"):
-        monkeypatch.setattr(f"lbm_jax.teleop.{module}.SILENCE_SECONDS", 60)
+        monkeypatch.setattr(f"lbm_jax.tools.teleop.{module}.SILENCE_SECONDS", 60)
 
 
 def turned(session, field, before):
@@ -212,12 +212,12 @@ def test_a_stalled_link_is_shown_and_stops_the_robot_and_the_recording(chromium,
 def test_the_page_reconnects_to_a_new_server_and_can_be_reloaded(chromium, served):
     session, _ = served("solo", "Obedient")
     with contextlib.ExitStack() as first:
-        old = first.enter_context(server.serving(first.enter_context(site.listen(0)), session))
+        old = first.enter_context(server.serving(first.enter_context(listen(0)), session))
         with browser.opened(chromium, old, breaks=True) as page:
             page.wait_for_selector("#start:enabled")
             first.close()
             page.wait_for_selector("#status:has-text('Disconnected')")
-            with site.listen(urllib.parse.urlsplit(old).port) as listener, server.serving(listener, session) as new:
+            with listen(urllib.parse.urlsplit(old).port) as listener, server.serving(listener, session) as new:
                 page.wait_for_selector("#start:enabled", timeout=10_000)
                 assert page.url == new != old
                 start_recording(page)

@@ -7,12 +7,12 @@ import pytest
 
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
-from lbm_jax.data.frames import open_source
-from lbm_jax.data.provenance import recorded_rate
-from lbm_jax.data.writer import DatasetWriter
+from lbm_jax.data.datasets.provenance import recorded_rate
+from lbm_jax.data.datasets.rlds.writer import DatasetWriter
+from lbm_jax.data.sources.source import open_source
 from lbm_jax.sim.recording import record
-from lbm_jax.teleop import recorder, server
-from lbm_jax.teleop import session as session_module
+from lbm_jax.tools.teleop import recorder, server
+from lbm_jax.tools.teleop import session as session_module
 from tests.support import browser, toy_rig
 from tests.support.operators import commanded, drive, rig_of, until
 

@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from lbm_jax.policy.robot_file import load_robot
+from lbm_jax.policy.loading import load_robot
 from lbm_jax.sim.cameras import RayCamera
-from lbm_jax.teleop.checked_rig import CheckedRig
-from lbm_jax.teleop.inputs import Inputs
-from lbm_jax.teleop.steering import Steering
+from lbm_jax.tools.teleop.limbs import Inputs
+from lbm_jax.tools.teleop.rig import CheckedRig
+from lbm_jax.tools.teleop.steering import Steering
 from tests.support import toy_rig
 from tests.support.operators import commanded, drive, rig_of
 

@@ -23,14 +23,14 @@ if __name__ == "__main__":
     )
     mesh = sharding.make_mesh(int(sys.argv[2]), toy.config.batch_size)
     trainer = Trainer(toy.skeleton, toy.config, mesh)
-    batch = toy.batches(mesh.size * trainer.passes).training(0)
+    batch = toy.batches(mesh.size * trainer.microbatches).training(0)
     state = trainer.initial_state()
     state = state._replace(weights=jax.device_put(toy.weights, jax.tree.map(lambda x: x.sharding, state.weights)))
     state, outcome = trainer.step(state, *trainer.place(batch, toy.text(batch)))
     momentum = optax.tree.get(state.optimizer, "mu")
     np.savez(
         sys.argv[4],
-        passes=trainer.passes,
+        passes=trainer.microbatches,
         devices=mesh.size,
         split=sum(not weight.is_fully_replicated for weight in state.weights.values()),
         loss=outcome.metrics["loss"],

@@ -9,7 +9,7 @@ import pytest
 from lbm_jax import LbmError, Policy
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.training.config import load_config
-from lbm_jax.training.run import train
+from lbm_jax.training.train import train
 from tests.support import jobs, toys
 
 

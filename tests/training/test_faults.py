@@ -81,7 +81,7 @@ def test_a_full_disk_ends_the_job_and_keeps_the_run(toy_run, toy_overrides, tmp_
     assert "No space left on device" in result.stderr.splitlines()[-1]
     with jobs.started(tmp_path / "after", toy_overrides) as job:
         job.ends_with(0)
-    # `toy_run` was compiled with other flags, which changes the last bit on some processors.
+    # `toy_run` was compiled with other flags, which changes the last bit on some CPUs.
     assert jobs.losses(tmp_path / "after") == pytest.approx(jobs.losses(toy_run), rel=1e-5)
 
 

@@ -34,8 +34,8 @@ def actions(run, names=("arm", "rover")):
     policy, rng, found = Policy.load(run), np.random.default_rng(0), {}
     for name in names:
         observation = policy.example_observation(name)
-        for picture in observation["images"].values():
-            picture[:] = rng.integers(256, size=picture.shape)
+        for image in observation["images"].values():
+            image[:] = rng.integers(256, size=image.shape)
         found[name] = policy.infer(observation, name, seed=3)["actions"]
     return found
 

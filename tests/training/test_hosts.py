@@ -9,8 +9,8 @@ import types
 import numpy as np
 import pytest
 
-from lbm_jax.files import buckets
-from lbm_jax.files.paths import location
+from lbm_jax.io import buckets
+from lbm_jax.io.storage import location
 from lbm_jax.policy.bundle import load_bundle
 from tests.support import jobs
 
@@ -115,7 +115,7 @@ import os, signal, sys, time
 from lbm_jax.training import hosts
 with hosts.joined(sys.argv[1], 2, int(sys.argv[2])), hosts.watching_for_sigterm() as got_sigterm:
     hosts.wait_for_all("watching")
-    if not hosts.is_lead():
+    if not hosts.is_process_0():
         os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(3)
     print(next((step for step in range(1, 50) if time.sleep(0.1) or got_sigterm()), None))

@@ -11,14 +11,14 @@ from benchmarks import checkpoint_ranking
 from lbm_jax import LbmError
 from lbm_jax.cli.main import main
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.files.paths import location
+from lbm_jax.io.storage import location
 from lbm_jax.policy.bundle import load_bundle
-from lbm_jax.policy.fetching import at_step, kept_steps, open_bundle
-from lbm_jax.training import diagnostics, validation
-from lbm_jax.training import run as training
+from lbm_jax.policy.loading import at_step, kept_steps, open_bundle
+from lbm_jax.training import train as training
+from lbm_jax.training import validation
 from lbm_jax.training.config import load_config
-from lbm_jax.training.record import read_record
 from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.run_record import read_record
 from tests.support import jobs, toys
 
 
@@ -92,8 +92,8 @@ def test_a_lost_step_is_no_longer_the_best(toy_run, toy_overrides, tmp_path, mon
 def test_steps_from_before_a_change_are_not_compared_with_later_ones():
     record = SimpleNamespace(changes=[SimpleNamespace(step=2)])
     lines = {step: {validation.LOSS: loss} for step, loss in {1: 0.1, 2: 0.2, 3: 0.9, 4: 0.8}.items()}
-    assert diagnostics.find_best(lines, record, lines).step == 4
-    assert diagnostics.find_best(lines, record, [1, 2]).step == 1
+    assert validation.find_best(lines, record, lines).step == 4
+    assert validation.find_best(lines, record, [1, 2]).step == 1
 
 
 def test_the_measures_of_sampled_chunks(toy_run, toy_mixture):
@@ -114,7 +114,7 @@ def warnings(toy_run, toy_mixture):
     def make(image_size=16):
         record = read_record(RunFolder(toy_run))
         model = record.model.model_copy(update={"image": record.model.image.model_copy(update={"size": image_size})})
-        return diagnostics.Warnings(
+        return validation.Warnings(
             record.model_copy(update={"model": model}), open_mixture(str(toy_mixture), None).sources, 0
         )
 

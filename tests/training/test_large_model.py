@@ -6,11 +6,12 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from benchmarks import atlas_work
-from lbm_jax.model import attention, hardware
 from lbm_jax.model.encoders.choice import describe_checkpoint
 from lbm_jax.model.encoders.vit import VitSpec
 from lbm_jax.model.flops import Flops, count_parameters
-from lbm_jax.model.flow import FlowMatching
+from lbm_jax.model.layers import attention
+from lbm_jax.model.objectives import FlowMatching
+from lbm_jax.runtime import devices
 from lbm_jax.training.config import load_config
 from lbm_jax.training.sharding import make_mesh
 from lbm_jax.training.step import Trainer
@@ -47,7 +48,7 @@ def test_the_count_of_operations_agrees_with_the_compilers(name):
 
 @pytest.fixture
 def as_on_an_h100(monkeypatch):
-    monkeypatch.setattr(hardware, "is_ampere_or_later", lambda: True)
+    monkeypatch.setattr(devices, "is_ampere_or_later", lambda: True)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91200)
     monkeypatch.setattr(cudnn, "check_compute_capability", lambda capability: float(capability) <= 9)
@@ -56,7 +57,7 @@ def as_on_an_h100(monkeypatch):
 def lowered_step(platform, overrides):
     config = load_config("lbm_450m", {"batch_size": 4, "microbatch": 2} | overrides)
     trainer = Trainer(atlas_work.skeleton(config), config, make_mesh(1, 4))
-    batch, text = atlas_work.random_inputs(config, 4, trainer.passes)
+    batch, text = atlas_work.random_inputs(config, 4, trainer.microbatches)
     text = jax.tree.map(lambda each: each[:, 1:], text)  # So that the context has an odd length.
     return (
         trainer.step.trace(trainer.abstract_state, *jax.device_put((batch, text)))
@@ -85,7 +86,7 @@ def test_padding_for_cudnn_changes_no_result(monkeypatch):
         shapes.append(mask.shape)
         return reference(*parts, mask=mask, scale=scale)
 
-    monkeypatch.setattr(hardware, "is_ampere_or_later", lambda: True)
+    monkeypatch.setattr(devices, "is_ampere_or_later", lambda: True)
     monkeypatch.setattr(jax.nn, "dot_product_attention", recording)
     np.testing.assert_allclose(attention.attend(query, key, value, mask).astype("f"), expected.astype("f"), atol=0.03)
     assert shapes == [(2, 1, 6, 8)]

@@ -9,15 +9,14 @@ import pytest
 
 from lbm_jax import LbmError
 from lbm_jax.cli.main import main
-from lbm_jax.model import hardware
 from lbm_jax.model.config import ImageConfig
 from lbm_jax.model.encoders.choice import describe_checkpoint
-from lbm_jax.model.pretrained import sizes
-from lbm_jax.model.pretrained.text_encoder import TextEncoder
-from lbm_jax.model.pretrained.text_table import TextTable
+from lbm_jax.model.encoders.text import TextEncoder
+from lbm_jax.model.encoders.text_cache import TextTable
+from lbm_jax.runtime import devices
 from lbm_jax.training import sharding
 from lbm_jax.training.config import load_config
-from lbm_jax.training.planning import liveness, memory
+from lbm_jax.training.planning import plan, workload
 from lbm_jax.training.planning.targets import Target
 from lbm_jax.training.planning.workload import Workload
 from lbm_jax.training.preparation import prepare
@@ -30,8 +29,8 @@ PODS = [("v5e-256", 1), ("v5p-128", 1), ("v6e-256", 1), ("v5e-256", 2)]
 
 def estimate(name, slices=1, **overrides):
     target = Target.parse(name, slices)
-    with hardware.assuming("tpu"):
-        return memory.estimate(Workload.of(load_config("lbm_450m", overrides), target.chips), target.bytes_per_chip)
+    with devices.assuming("tpu"):
+        return plan.estimate(Workload.of(load_config("lbm_450m", overrides), target.chips), target.bytes_per_chip)
 
 
 @pytest.mark.parametrize(
@@ -58,19 +57,19 @@ def test_the_planned_shapes_are_those_of_a_real_run(toy_overrides):
     real, work = prepare(config, None, sharding.make_mesh(1, 8), None, None), Workload.of(config, 1)
     batch = real.batches.training(0)
     text = TextTable.cached(real.encoder, real.batches.instructions).lookup(batch.instruction)
-    planned_batch, planned_text = work.inputs(work.passes)
+    planned_batch, planned_text = work.inputs(work.microbatches)
     assert jax.eval_shape(lambda: batch) == planned_batch
     assert text.tokens.dtype == planned_text.tokens.dtype
     assert np.less_equal(text.tokens.shape, planned_text.tokens.shape).all()
     assert work.skeleton.shapes == real.manifest.skeleton().shapes
 
 
-@pytest.mark.parametrize("name", [name for name, each in references.HUB.items() if each[0] in sizes.TEXT_FEATURES])
+@pytest.mark.parametrize("name", [name for name, each in references.HUB.items() if each[0] in workload.TEXT_FEATURES])
 def test_the_built_in_sizes_are_those_of_the_real_encoders(name):
     hub_name = references.HUB[name][0]
-    assert sizes.TEXT_FEATURES[hub_name] == TextEncoder(references.locate(name, None, "text"), 8).features
-    if hub_name in sizes.VITS:
-        assert sizes.VITS[hub_name] == describe_checkpoint(ImageConfig(encoder=hub_name, size=224)).spec
+    assert workload.TEXT_FEATURES[hub_name] == TextEncoder(references.locate(name, None, "text"), 8).features
+    if hub_name in workload.VITS:
+        assert workload.VITS[hub_name] == describe_checkpoint(ImageConfig(encoder=hub_name, size=224)).spec
 
 
 def test_an_array_counts_until_its_last_use():
@@ -80,7 +79,7 @@ def test_an_array_counts_until_its_last_use():
     def kept(x):
         return jax.lax.sin(jax.lax.cos(first := jax.lax.exp(x))), first
 
-    assert [liveness.peak_bytes(jax.make_jaxpr(each)(np.zeros(25, "f")).jaxpr) for each in (chain, kept)] == [200, 300]
+    assert [plan.peak_bytes(jax.make_jaxpr(each)(np.zeros(25, "f")).jaxpr) for each in (chain, kept)] == [200, 300]
 
 
 @pytest.mark.parametrize(("name", "slices"), PODS[1:])
@@ -109,7 +108,7 @@ def test_a_plan_for_gpus_says_that_it_is_an_estimate(capsys, monkeypatch):
 
 
 def test_the_step_lowers_for_a_tpu_in_bfloat16():
-    with hardware.assuming("tpu"):
+    with devices.assuming("tpu"):
         work = Workload.of(load_config("lbm_450m", {"batch_size": 10}), 1)
         trainer = Trainer(work.skeleton, work.config, sharding.make_mesh(1, 10))
         text = trainer.step.trace(trainer.abstract_state, *work.inputs(1)).lower(lowering_platforms=("tpu",)).as_text()
@@ -118,10 +117,10 @@ def test_the_step_lowers_for_a_tpu_in_bfloat16():
 
 @pytest.mark.slow
 def test_the_cpus_compiler_agrees_with_the_estimate_for_one_chips_share():
-    with hardware.assuming("tpu"):  # As a plan builds it, with every stack scanned.
+    with devices.assuming("tpu"):  # As a plan builds it, with every stack scanned.
         work = Workload.of(load_config("lbm_450m", {"batch_size": 10, "model.dtype": "float32"}), 1)
-        compiled = memory.compile_for(work, jax.devices(), 16 * GIB)
-        assert compiled.peak == pytest.approx(memory.estimate(work, 0).peak, rel=0.1)
+        compiled = plan.compile_for(work, jax.devices(), 16 * GIB)
+        assert compiled.peak == pytest.approx(plan.estimate(work, 0).peak, rel=0.1)
     assert compiled.peak < 16 * GIB
 
 

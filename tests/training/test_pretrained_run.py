@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from lbm_jax import LbmError, Policy
-from lbm_jax.model.pretrained import hub
+from lbm_jax.model.encoders import hub
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.training.config import load_config
-from lbm_jax.training.run import train
+from lbm_jax.training.train import train
 from tests.support import random_towers, toys
 
 STEPS, RATE = 8, 1e-3
@@ -99,7 +99,7 @@ def test_the_euler_steps_can_be_chosen_at_loading(run, policy):
 
 
 def test_a_second_process_finds_the_compiled_code(tmp_path):
-    program = "from lbm_jax.model.compile_cache import *; keep_compiled_code(); jax.jit(jax.numpy.tanh)(1.0)"
+    program = "from lbm_jax.runtime.compilation_cache import *; keep_compiled_code(); jax.jit(jax.numpy.tanh)(1.0)"
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     environment |= {
         "LBM_CACHE": str(tmp_path),

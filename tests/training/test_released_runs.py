@@ -12,13 +12,13 @@ import pytest
 
 from lbm_jax.cli.main import main
 from lbm_jax.errors import LbmError
-from lbm_jax.files.documents import load_json
-from lbm_jax.files.upgrades import upgrade_part
+from lbm_jax.io.schema import load_json
+from lbm_jax.io.upgrades import upgrade_part
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.robot.codec import CodecSettings
 from lbm_jax.training.config import TrainConfig, config_keys, load_config
-from lbm_jax.training.record import RunRecord
-from lbm_jax.training.run import train
+from lbm_jax.training.run_record import RunRecord
+from lbm_jax.training.train import train
 
 OVERRIDES = {"mixture": "mixture.yaml", "steps": 4, "batch_size": 8, "log_every": 1, "held_out_batches": 0}
 MODEL = {"horizon": 8, "width": 8, "depth": 1, "heads": 2, "steps_per_token": 2, "step_width": 8, "text.width": 2}
@@ -45,7 +45,7 @@ def test_a_released_run_goes_on_as_it_did(version, tmp_path, monkeypatch):
 
 
 def test_no_key_of_a_released_run_is_left_to_todays_default(tmp_path):
-    """If this fails, add the key to ADDED_KEYS in lbm_jax/files/upgrades.py."""
+    """If this fails, add the key to ADDED_KEYS in lbm_jax/io/upgrades.py."""
     with tarfile.open(Path(__file__).with_name("released") / "1.tar.xz") as archive:
         archive.extract("run/config.json", tmp_path, filter="data")
     stored = load_json(tmp_path / "run/config.json", RunRecord).model_dump(exclude_unset=True)

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from lbm_jax import LbmError
-from lbm_jax.data.frames import open_source
-from lbm_jax.files import builtin
-from lbm_jax.files.documents import load_json
+from lbm_jax.data.sources.source import open_source
+from lbm_jax.io import builtin
+from lbm_jax.io.schema import load_json
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.training.config import load_config
-from lbm_jax.training.record import RunRecord
 from lbm_jax.training.resume import resumed_access, resumed_config
-from lbm_jax.training.run import train
+from lbm_jax.training.run_record import RunRecord
+from lbm_jax.training.train import train
 from tests.support import toys
 
 

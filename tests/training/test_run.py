@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from lbm_jax import LbmError, Policy
-from lbm_jax.data.access import Access
+from lbm_jax.data.sources.access import Access
 from lbm_jax.policy.bundle import load_bundle
-from lbm_jax.training import run as training
+from lbm_jax.training import train as training
 from lbm_jax.training.config import load_config
 from tests.support import toys
 from tests.support.jobs import lines, losses

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lbm_jax import LbmError
-from lbm_jax.training.sharding import count_passes, make_mesh
+from lbm_jax.training.sharding import count_microbatches, make_mesh
 from tests.support import compiling
 
 
@@ -42,4 +42,4 @@ def test_a_mesh_that_does_not_fit_is_refused():
     ("size", "microbatch", "passes"), [(2560, 32, 80), (8, 32, 1), (40, 0, 1), (70, 32, 5), (7, 2, 7)]
 )
 def test_a_batch_is_split_into_the_fewest_equal_passes(size, microbatch, passes):
-    assert count_passes(1, size, microbatch) == passes
+    assert count_microbatches(1, size, microbatch) == passes

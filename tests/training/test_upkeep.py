@@ -13,12 +13,12 @@ import pytest
 
 from lbm_jax import LbmError
 from lbm_jax.errors import Preempted
-from lbm_jax.files.paths import location
+from lbm_jax.io.storage import location
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.training.config import load_config
-from lbm_jax.training.meter import Meter
-from lbm_jax.training.run import train
+from lbm_jax.training.loop import Meter
 from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.train import train
 from tests.support import jobs, toys
 
 

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=options.path, default=Path("audit.html"), metavar="FILE", help="default: audit.html"
     )
-    parser.add_argument("--config", default="tiny", help="whose picture size and crop are shown (default: tiny)")
+    parser.add_argument("--config", default="tiny", help="whose image size and crop are shown (default: tiny)")
     parser.add_argument("--strict", action="store_true", help="exit with status 1 if there is a finding")
     options.add_access(parser)
     options.add_json(parser)
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from lbm_jax.data.audit.report import check
+    from lbm_jax.tools.audit.report import check
     from lbm_jax.training.config import load_config
 
     settings = load_config(arguments.config, arguments.overrides).model.codec_settings

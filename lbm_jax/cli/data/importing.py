@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from lbm_jax.data.importers.importing import import_dataset
+    from lbm_jax.tools.importers.importing import import_dataset
 
     names = ("format", "images", "size", "episodes", "exclude", "skip_missing", "workers")
     chosen = {name: getattr(arguments, name) for name in names}

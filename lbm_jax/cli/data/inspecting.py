@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from lbm_jax.data.inspection import inspect_dataset
+    from lbm_jax.tools.inspect import inspect_dataset
 
     report = inspect_dataset(arguments.dataset, partial=arguments.partial, quick=arguments.quick)
     if arguments.json:

@@ -18,8 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from lbm_jax.data.mixture import open_mixture
-    from lbm_jax.data.preview import preview
+    from lbm_jax.data.mixture import open_mixture, preview
 
     report = preview(open_mixture(arguments.mixture, options.access(arguments)), arguments.steps, arguments.batch_size)
     if arguments.json:

@@ -1,4 +1,4 @@
-"""Copy a dataset with small JPEG pictures, which load faster. The same command resumes."""
+"""Copy a dataset with small JPEG images, which load faster. The same command resumes."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from lbm_jax.data.resizing import resize_dataset
+    from lbm_jax.tools.resize import resize_dataset
 
     report = resize_dataset(
         arguments.dataset, arguments.out, arguments.size, arguments.quality, partial=arguments.partial

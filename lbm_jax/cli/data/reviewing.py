@@ -18,15 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from lbm_jax.files import site
     from lbm_jax.progress import notice
-    from lbm_jax.review import server
+    from lbm_jax.tools.review import server
+    from lbm_jax.web.server import listen, stop_on_signals
 
-    with site.listen(arguments.port) as listener:
+    with listen(arguments.port) as listener:
         desks = server.open_desks(arguments.target, options.access(arguments), arguments.decisions)
         for desk in desks:
             notice(" ".join([f"Decisions are saved in {desk.path}.", *desk.notes]))
-        stop = site.stop_on_signals()
+        stop = stop_on_signals()
         with server.serving(listener, desks) as url:
             print(f"Open {url} in a browser. Ctrl-C ends.", flush=True)
             stop.wait()

@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial.distance import cdist
 
-from lbm_jax.data.frames import Source
-from lbm_jax.data.selection import Subset
-from lbm_jax.robot import accuracy, representation
+from lbm_jax.data.sources.selection import Subset
+from lbm_jax.data.sources.source import Source
+from lbm_jax.robot import representation
 from lbm_jax.robot.embodiment import ActionField, Embodiment
+from lbm_jax.robot.metrics import mean_distances, overall_weights
 
 MAX_FRAMES = 50_000  # Of the training frames, evenly spaced. It bounds the time and memory.
 
@@ -51,7 +52,7 @@ class Neighbours:
         self._steps = steps
         self._frames = evenly_spaced(source, "training", MAX_FRAMES)
         self._features = self._read_features(self._frames)
-        self.weights = accuracy.overall_weights(self._robot, source.chunks(self._frames, 1).actions[:, 0])
+        self.weights = overall_weights(self._robot, source.chunks(self._frames, 1).actions[:, 0])
         self.metric, self.choices = self._tune()
 
     def predict(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch steps action"]:
@@ -137,7 +138,7 @@ class Neighbours:
                         np.median(encoded[places[rows, :count]], axis=1) for rows in _blocks(len(places), _BLOCK)
                     ]
                     predicted = representation.restore_actions(alone, np.concatenate(medians), states[queries])
-                    found = accuracy.mean_distances(alone, values[queries], predicted, recorded[queries])
+                    found = mean_distances(alone, values[queries], predicted, recorded[queries])
                     errors[metric][Choice(count, anchor)] = sum(self.weights[part] * found[part] for part in found)
             for metric, by_choice in errors.items():
                 choices[metric][field.name] = min(by_choice, key=by_choice.__getitem__)

@@ -1,22 +1,66 @@
-"""Scores each source that has held-out episodes, and writes one page that needs no other file."""
+"""Scores each source that has held-out episodes, and writes one page with plots of predicted action chunks."""
 
 import dataclasses
 import itertools
 from pathlib import Path
 
-from lbm_jax.data.access import Access
-from lbm_jax.data.frames import Source
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.source import Source
 from lbm_jax.data.targets import open_target
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.evaluation.offline import plots
-from lbm_jax.evaluation.offline.replay import Replay
+from lbm_jax.evaluation.offline.observations import Replay
 from lbm_jax.evaluation.offline.scores import Score
-from lbm_jax.files import pages
-from lbm_jax.files.upgrades import upgrade_part
+from lbm_jax.io.upgrades import upgrade_part
 from lbm_jax.policy.bundle import Manifest
-from lbm_jax.policy.fetching import open_bundle
-from lbm_jax.policy.inference import Policy
+from lbm_jax.policy.loading import open_bundle
+from lbm_jax.policy.policy import Policy
 from lbm_jax.progress import notice, progress_bar
+from lbm_jax.web import reports
+
+MAX_PANELS = 48
+
+_COLUMNS = 4
+_CHUNKS = 16
+_SECONDS = 60
+_STILL = 1e-6  # Of the widest range.
+
+
+def episode_plot(replay: Replay, episode: int) -> bytes:
+    """A panel for each action value that moves, in the recording or the predictions."""
+    source = replay.source
+    robot = replay.source.embodiment
+    rate = source.rate_hz
+    start = source.index.episode_starts[episode]
+    frames = source.index.frames_of(episode)
+    frames = frames[source.selection.has(frames)][: max(1, round(_SECONDS * rate))]
+    recorded = source.chunks(frames, 1).actions[:, 0]
+    seconds = (frames - start) / rate
+    asked = frames[:: -(-len(frames) // _CHUNKS)]
+    chunks = np.array([replay.sample(frame, replay.observe(frame))[0] for frame in asked.tolist()])
+    times = (asked[:, None] - start) / rate + np.arange(chunks.shape[1]) / robot.rate_hz
+
+    labels = [f"{field.name}[{number}]" for field in robot.action for number in range(field.size)]
+    spread = np.ptp(np.concatenate([recorded, *chunks]), axis=0)
+    moving = np.count_nonzero(spread > _STILL * spread.max())
+    shown = np.sort(np.argsort(-spread, kind="stable")[: np.clip(moving, 1, MAX_PANELS)])
+    rows = -(-len(shown) // _COLUMNS)
+    figure = Figure(figsize=(12, 0.6 + 1.5 * rows), layout="constrained")
+    grid = figure.subplots(rows, _COLUMNS, squeeze=False).ravel()
+    for axes, column in zip(grid, shown, strict=False):
+        axes.plot(seconds, recorded[:, column], color="#1c2128", linewidth=1.2)
+        axes.add_collection(LineCollection(list(np.stack([times, chunks[..., column]], -1)), color="#d9600b", lw=0.9))
+        axes.plot(times[:, 0], chunks[:, 0, column], ".", color="#d9600b", markersize=4)
+        axes.set_title(labels[column], fontsize=9, loc="left", pad=2)
+        axes.tick_params(labelsize=8)
+        axes.ticklabel_format(useOffset=False)
+    for axes in grid[len(shown) :]:
+        axes.remove()
+    figure.supxlabel(f"Seconds of episode {source.index.episode_numbers(np.array(episode))}", fontsize=9)
+    return reports.png(figure)
 
 
 def evaluate_offline(
@@ -32,18 +76,21 @@ def evaluate_offline(
     euler_steps: int | None,
 ) -> list[Score]:
     """`target` is a source or a mixture: by default, what the policy was last trained for."""
-    pages.check_name(out)
+    reports.check_name(out)
     bundle = open_bundle(run)
     sources = _choose(bundle.manifest, target, embodiment, access)
-    policy, scores, pictures, done = Policy(bundle, euler_steps).accepting_any_state(), [], [], itertools.count(1)
+    policy = Policy(bundle, euler_steps).accepting_any_state()
+    scores = []
+    images = []
+    done = itertools.count(1)
     with progress_bar("Evaluating", sum(min(samples, each.frame_count("held_out")) for each in sources)) as update:
         for source in sources:
             replay = Replay(policy, source, seed, draws)
             scores.append(Score.of(replay, samples, lambda: update(next(done))))
-            pictures.append(plots.episode_plot(replay, int(source.selection.episodes("held_out")[0])))
+            images.append(episode_plot(replay, int(source.selection.episodes("held_out")[0])))
     for warning in (each for score in scores for each in score.warnings):
         notice(f"Warning: {warning}")
-    pages.write(out, __package__, run=run, sections=list(zip(scores, pictures, strict=True)), panels=plots.MAX_PANELS)
+    reports.write(out, __package__, run=run, sections=list(zip(scores, images, strict=True)), panels=MAX_PANELS)
     return scores
 
 

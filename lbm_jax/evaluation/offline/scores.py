@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from lbm_jax.evaluation.intervals import Interval, ratio_interval
 from lbm_jax.evaluation.offline.neighbours import Neighbours, evenly_spaced
-from lbm_jax.evaluation.offline.replay import Replay, with_images_of
-from lbm_jax.robot.accuracy import Quantity, distances, median_chunks
+from lbm_jax.evaluation.offline.observations import Replay, with_images_of
+from lbm_jax.evaluation.results import Interval, ratio_interval
+from lbm_jax.robot.metrics import Quantity, distances, median_chunks
 
 ENOUGH_EPISODES = 8
 

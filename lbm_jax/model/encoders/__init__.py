@@ -1,1 +1,1 @@
-"""Image encoders: `base` is the interface, `choice` picks one for a config, and each other file is one of them."""
+"""Image and text encoders, and the pooling of their features into tokens."""

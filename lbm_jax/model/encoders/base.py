@@ -9,10 +9,10 @@ from flax import nnx
 from jaxtyping import Array, Float, Shaped, UInt8
 from pydantic import PositiveFloat
 
-from lbm_jax.files.documents import Schema, read_json
-from lbm_jax.model.pretrained.hub import PREPROCESSOR_FILE, Pretrained
-from lbm_jax.model.stack import Compute
-from lbm_jax.model.weights import Weights
+from lbm_jax.io.schema import Schema, read_json
+from lbm_jax.model.encoders.hub import PREPROCESSOR_FILE, Pretrained
+from lbm_jax.model.layers.stack import Compute
+from lbm_jax.model.params import Weights
 
 _FILTERS = {2: "bilinear", 3: "bicubic"}  # By Pillow's numbers.
 

@@ -5,14 +5,14 @@ from typing import Any
 import pydantic
 
 from lbm_jax.errors import LbmError
-from lbm_jax.files.documents import Schema, read_json
+from lbm_jax.io.schema import Schema, read_json
 from lbm_jax.model.config import ImageConfig
+from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.base import ImageEncoder
 from lbm_jax.model.encoders.conv import ConvSpec
 from lbm_jax.model.encoders.resnet import ResNetSpec
 from lbm_jax.model.encoders.vit import VitSpec
-from lbm_jax.model.pretrained import checkpoint, hub
-from lbm_jax.model.weights import Weights
+from lbm_jax.model.params import Weights
 
 _HUB_ENCODERS = (VitSpec, ResNetSpec)
 
@@ -48,11 +48,11 @@ def built_in_encoder(config: ImageConfig) -> ImageEncoder:
 def describe_checkpoint(config: ImageConfig, *, download: bool = True) -> ImageEncoderReference:
     """Reads the sizes and the preprocessing of the checkpoint that `config.encoder` names."""
     pretrained = hub.locate(config.encoder, role="image", download=download)
-    with checkpoint.reading(pretrained):
+    with hub.reading(pretrained):
         values = read_json(pretrained.folder / "config.json")
         spec = next(filter(None, (kind.from_checkpoint(pretrained, values) for kind in _HUB_ENCODERS)), None)
     if spec is None:
-        raise checkpoint.unusable(pretrained, "is of another kind of model")
+        raise hub.unusable(pretrained, "is of another kind of model")
     check_size(config, spec)
     spec = spec if config.pretrained else spec.for_random_weights()
     return ImageEncoderReference(name=pretrained.name, revision=pretrained.revision, spec=spec)

@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from lbm_jax.model.config import ImageConfig
 from lbm_jax.model.encoders.base import ImageEncoder, to_patches
-from lbm_jax.model.stack import Compute
+from lbm_jax.model.layers.stack import Compute
 
 
 class ConvSpec(ImageEncoder):

@@ -11,11 +11,11 @@ from flax import nnx
 from jaxtyping import Array, Float, UInt8
 from pydantic import PositiveInt
 
+from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.base import HubEncoder, read_preprocessing
-from lbm_jax.model.pretrained import checkpoint
-from lbm_jax.model.pretrained.hub import Pretrained
-from lbm_jax.model.stack import Compute
-from lbm_jax.model.weights import Skeleton, Weights
+from lbm_jax.model.encoders.hub import Pretrained
+from lbm_jax.model.layers.stack import Compute
+from lbm_jax.model.params import Skeleton, Weights
 
 _EPSILON = 1e-5  # PyTorch's default, which both libraries keep.
 _CHANNELS_PER_GROUP = 16  # As in Diffusion Policy.
@@ -76,7 +76,7 @@ class ResNetSpec(HubEncoder):
             return None
         for key, value in _FIXED.items():
             if config.get(key, value) != value:
-                raise checkpoint.unusable(pretrained, f"has the unsupported {key} {config[key]!r}")
+                raise hub.unusable(pretrained, f"has the unsupported {key} {config[key]!r}")
         return cls(
             stem=config["embedding_size"],
             channels=config["hidden_sizes"],
@@ -120,7 +120,7 @@ class ResNetSpec(HubEncoder):
     def load_weights(self, pretrained: Pretrained, size: int) -> Weights:
         names = dict(self._timm_names() if pretrained.is_timm else self._transformers_names())
 
-        def convert(read: checkpoint.Read) -> Weights:
+        def convert(read: hub.Read) -> Weights:
             weights = {}
             for ours, (convolution, norm) in names.items():
                 scale = read(f"{norm}.weight")
@@ -134,7 +134,7 @@ class ResNetSpec(HubEncoder):
             return weights
 
         skeleton = Skeleton(functools.partial(self.build, size, Compute()))
-        return checkpoint.load_weights(pretrained, skeleton, "resnet.", convert)
+        return hub.load_weights(pretrained, skeleton, "resnet.", convert)
 
     def _timm_names(self) -> Iterator[tuple[str, tuple[str, str]]]:
         """Yields each of our layers, with the checkpoint's names for its convolution and its norm."""

@@ -13,15 +13,15 @@ from flax import nnx
 from jaxtyping import Array, Float, UInt8
 from pydantic import PositiveInt
 
-from lbm_jax.model import hardware
 from lbm_jax.model.config import ImageConfig
+from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.base import HubEncoder, read_preprocessing, to_patches
-from lbm_jax.model.pretrained import checkpoint
-from lbm_jax.model.pretrained.hub import Pretrained
-from lbm_jax.model.projection import Projection
-from lbm_jax.model.stack import Compute
-from lbm_jax.model.transformer import Transformer, TransformerSpec, make_norm
-from lbm_jax.model.weights import Skeleton, Weights
+from lbm_jax.model.encoders.hub import Pretrained
+from lbm_jax.model.layers.linear import Projection
+from lbm_jax.model.layers.stack import Compute
+from lbm_jax.model.layers.transformer import Transformer, TransformerSpec, make_norm
+from lbm_jax.model.params import Skeleton, Weights
+from lbm_jax.runtime import devices
 
 _KINDS = ("siglip", "siglip_vision_model", "clip", "clip_vision_model", "dinov2")
 _DINOV2_LAYER = {
@@ -41,7 +41,8 @@ _COMMON = nnx.initializers.normal(2.0)
 
 def _by_colour(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Float[Array, "pixels_and_colours width"]:
     """Mostly the same for every pixel of a patch, so that an object looks alike wherever in one it lies."""
-    pixels, (common, own) = shape[0] // 3, jax.random.split(key)
+    pixels = shape[0] // 3
+    (common, own) = jax.random.split(key)
     mix = jax.random.normal(common, (3, shape[1]), dtype)
     return (jnp.tile(mix - 0.7 * mix.mean(axis=0), (pixels, 1)) * 4 + jax.random.normal(own, shape, dtype)) / pixels
 
@@ -66,15 +67,15 @@ class VitSpec(HubEncoder):
     def from_checkpoint(cls, pretrained: Pretrained, config: dict[str, Any]) -> Self | None:
         if (kind := config.get("model_type")) not in _KINDS:
             return None
-        with checkpoint.reading(pretrained) as transformers:
+        with hub.reading(pretrained) as transformers:
             whole = transformers.AutoConfig.from_pretrained(pretrained.folder, trust_remote_code=False)
         tower = getattr(whole, "vision_config", whole)
         if kind == "dinov2":
             if tower.use_swiglu_ffn:
-                raise checkpoint.unusable(pretrained, "has the unsupported use_swiglu_ffn")
+                raise hub.unusable(pretrained, "has the unsupported use_swiglu_ffn")
             tower.intermediate_size = int(tower.hidden_size * tower.mlp_ratio)
         return cls(
-            transformer=checkpoint.tower_spec(tower).model_copy(update={"layer_scale": kind == "dinov2"}),
+            transformer=hub.tower_spec(tower).model_copy(update={"layer_scale": kind == "dinov2"}),
             patch=tower.patch_size,
             clip=kind.startswith("clip"),
             dinov2=kind == "dinov2",
@@ -111,7 +112,7 @@ class VitSpec(HubEncoder):
         return weights | {"positions": grid.reshape(-1, positions.shape[1])}
 
     def load_weights(self, pretrained: Pretrained, size: int) -> Weights:
-        def convert(read: checkpoint.Read) -> Weights:
+        def convert(read: hub.Read) -> Weights:
             weights = self._dinov2_weights(read) if self.dinov2 else self._tower_weights(read)
             kernel = weights["embed/kernel"]
             weights["embed/kernel"] = kernel.transpose(2, 3, 1, 0).reshape(-1, len(kernel))
@@ -121,21 +122,19 @@ class VitSpec(HubEncoder):
             return self.resize_weights(weights, size)
 
         skeleton = Skeleton(functools.partial(self.build, size, Compute()))
-        return checkpoint.load_weights(pretrained, skeleton, "dinov2." if self.dinov2 else "vision_model.", convert)
+        return hub.load_weights(pretrained, skeleton, "dinov2." if self.dinov2 else "vision_model.", convert)
 
-    def _tower_weights(self, read: checkpoint.Read) -> Weights:
-        weights = checkpoint.transformer_weights(read, self.transformer, "post_layernorm")
+    def _tower_weights(self, read: hub.Read) -> Weights:
+        weights = hub.transformer_weights(read, self.transformer, "post_layernorm")
         weights["embed/kernel"] = read("embeddings.patch_embedding.weight")
         weights["positions"] = read("embeddings.position_embedding.weight")
         if not self.clip:
             return weights | {"embed/bias": read("embeddings.patch_embedding.bias")}
         weights["class_token"] = read("embeddings.class_embedding")
-        return weights | checkpoint.module_weights(read, "first_norm", ["pre_layrnorm"])  # So spelled there.
+        return weights | hub.module_weights(read, "first_norm", ["pre_layrnorm"])  # So spelled there.
 
-    def _dinov2_weights(self, read: checkpoint.Read) -> Weights:
-        weights = checkpoint.transformer_weights(
-            read, self.transformer, "layernorm", "encoder.layer.{}.", _DINOV2_LAYER
-        )
+    def _dinov2_weights(self, read: hub.Read) -> Weights:
+        weights = hub.transformer_weights(read, self.transformer, "layernorm", "encoder.layer.{}.", _DINOV2_LAYER)
         for ours, theirs in (("attention_scale", "layer_scale1"), ("mlp_scale", "layer_scale2")):
             scales = [read(f"encoder.layer.{number}.{theirs}.lambda1") for number in range(self.transformer.depth)]
             weights[f"transformer/layers/{ours}"] = np.stack(scales)
@@ -161,7 +160,8 @@ def _bicubic(before: int, after: int) -> Float[np.ndarray, "after before"]:
 
 class Vit(nnx.Module):
     def __init__(self, spec: VitSpec, size: int, compute: Compute, *, rngs: nnx.Rngs) -> None:
-        self.spec, width = spec, spec.transformer.width
+        self.spec = spec
+        width = spec.transformer.width
         self.embed = Projection(
             3 * spec.patch**2,
             width,
@@ -174,7 +174,7 @@ class Vit(nnx.Module):
         self.positions = nnx.Param(0.02 * rngs.params.normal(((size // spec.patch) ** 2, width)))
         self.class_token = nnx.Param(jnp.zeros(width)) if spec.has_class_token else None
         self.first_norm = make_norm(spec.transformer, compute.dtype, rngs) if spec.clip else None
-        if hardware.platform() == "cpu":  # A scan copies all that the gradient needs, and there that adds a third.
+        if devices.platform() == "cpu":  # A scan copies all that the gradient needs, and there that adds a third.
             compute = dataclasses.replace(compute, scan=False)
         self.transformer = Transformer(spec.transformer, compute, rngs=rngs)
 

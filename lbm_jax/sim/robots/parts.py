@@ -8,10 +8,15 @@ import numpy as np
 
 Vector = Sequence[float]
 
-X, Y, Z = (1, 0, 0), (0, 1, 0), (0, 0, 1)
+X = (1, 0, 0)
+Y = (0, 1, 0)
+Z = (0, 0, 1)
 SIDES = {"right": -1, "left": 1}
-LIGHT, DARK = (0.78, 0.79, 0.82, 1), (0.2, 0.21, 0.23, 1)
-BOX, CAPSULE, SPHERE = mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CAPSULE, mujoco.mjtGeom.mjGEOM_SPHERE
+LIGHT = (0.78, 0.79, 0.82, 1)
+DARK = (0.2, 0.21, 0.23, 1)
+BOX = mujoco.mjtGeom.mjGEOM_BOX
+CAPSULE = mujoco.mjtGeom.mjGEOM_CAPSULE
+SPHERE = mujoco.mjtGeom.mjGEOM_SPHERE
 
 # Every stand-in works at a table of this height, and starts with its hands pointing down at these places.
 TABLE_HEIGHT = 0.92

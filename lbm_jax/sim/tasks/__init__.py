@@ -4,7 +4,7 @@ import functools
 import re
 
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.files import classes
+from lbm_jax.io import plugins
 from lbm_jax.sim.tasks.cloth import Cloth
 from lbm_jax.sim.tasks.crouch_pick import CrouchPick
 from lbm_jax.sim.tasks.heavy_lift import HeavyLift
@@ -35,7 +35,7 @@ def built_in_task(name: str, hint: str = "") -> Task:
 
 @functools.cache
 def _load(name: str) -> Task:
-    task: Task = classes.instantiate("--task", name, Task)
+    task: Task = plugins.instantiate("--task", name, Task)
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", getattr(task, "name", "")) or task.name in TASKS:
         raise LbmError(f"--task: {name}: name: give it one of its own, of lowercase letters, digits and '_'.")
     if not getattr(task, "time_limit", 0) > 0:

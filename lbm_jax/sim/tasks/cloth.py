@@ -15,11 +15,15 @@ from lbm_jax.sim.tasks import scenery
 from lbm_jax.sim.tasks.task import Stage, Task
 from lbm_jax.sim.world import World
 
-_ROWS, _COLUMNS, _SPACING, _THICKNESS = 5, 11, 0.048, 0.008
+_ROWS = 5
+_COLUMNS = 11
+_SPACING = 0.048
+_THICKNESS = 0.008
 _FLAT_AREA = (_ROWS - 1) * (_COLUMNS - 1) * _SPACING**2
 _AREA = (0.36, -0.05), (0.42, 0.03)
 _EDGES = {"right_hand": _ROWS // 2 * _COLUMNS, "left_hand": (_ROWS // 2 + 1) * _COLUMNS - 1}  # Their middle vertices.
-_PRESSING, _INSET = TABLE_HEIGHT + 0.02, 0.015
+_PRESSING = TABLE_HEIGHT + 0.02
+_INSET = 0.015
 _SPREAD = 0.9  # Of its flat area.
 _SENTENCES = "spread the {}", "spread out the {} on the table", "Pull the {} flat.", "please straighten the {}"
 _UNSEEN_SENTENCES = "unfurl the {}", "Smooth the {} so that it lies open."
@@ -34,7 +38,8 @@ class Cloth(Task):
         scenery.add_table(spec, friction=[0.3, 0.005, 0.0001], priority=1)
         grid = {"count": [_ROWS, _COLUMNS, 1], "spacing": [_SPACING] * 3, "radius": _THICKNESS}
         cloth = spec.worldbody.make_flex("cloth", "grid", dim=2, mass=0.15, equality=1, **grid)
-        cloth.rgba, cloth.selfcollide = (0.75, 0.2, 0.55, 1), mujoco.mjtFlexSelf.mjFLEXSELF_NONE
+        cloth.rgba = (0.75, 0.2, 0.55, 1)
+        cloth.selfcollide = mujoco.mjtFlexSelf.mjFLEXSELF_NONE
         cloth.friction[0] = 1.5
         spec.equalities[-1].solimp = scenery.GRASPABLE["solimp"]  # Or it stretches like rubber.
 
@@ -42,7 +47,8 @@ class Cloth(Task):
         pleats = rng.uniform(1.1, 1.35, _COLUMNS // 2 - 1)
         slopes = np.pad(np.column_stack([pleats, -pleats]).ravel(), 1)  # Its two edges lie flat.
         across, up = (np.cumsum([0, *_SPACING * each(slopes)]) for each in (np.cos, np.sin))
-        along, centre = (np.arange(_ROWS) - _ROWS // 2) * _SPACING, rng.uniform(*_AREA)
+        along = (np.arange(_ROWS) - _ROWS // 2) * _SPACING
+        centre = rng.uniform(*_AREA)
         joints: dict[int, float] = {}
         for number, (row, column) in enumerate(np.ndindex(_ROWS, _COLUMNS)):
             place = [

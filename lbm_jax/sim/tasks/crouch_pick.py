@@ -13,8 +13,12 @@ from lbm_jax.sim.world import SPECTATOR, World
 
 _PALLET = 0.25
 _AREA = (0.39, -0.26), (0.5, 0.02)
-_CROUCH, _BOW = 0.42, 0.6  # By which the torso goes down, in metres, and forward, in radians.
-_CROUCHED, _STANDING = 0.7, 0.82  # The pelvis's height.
+# By which the torso goes down, in metres, and forward, in radians.
+_CROUCH = 0.42
+_BOW = 0.6
+# The pelvis's height.
+_CROUCHED = 0.7
+_STANDING = 0.82
 _SENTENCES = (
     "pick the {} up from the pallet",
     "crouch and pick up the {}",

@@ -46,8 +46,10 @@ _UNSEEN_SENTENCES = (
     "Fetch that {} and leave it on the {}!",
     "your job is to relocate the {} to the {}",
 )
-_NAMES, _UNSEEN_NAMES = ("{} cube", "{} block", "{} one", "cube that is {}"), ("{} box", "{} piece", "small {} object")
-_PLACES, _UNSEEN_PLACES = ("mat", "pad"), ("mat", "square")
+_NAMES = ("{} cube", "{} block", "{} one", "cube that is {}")
+_UNSEEN_NAMES = ("{} box", "{} piece", "small {} object")
+_PLACES = ("mat", "pad")
+_UNSEEN_PLACES = ("mat", "square")
 
 
 def names(colour: str, unseen: bool) -> list[str]:

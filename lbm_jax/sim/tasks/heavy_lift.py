@@ -16,8 +16,10 @@ from lbm_jax.sim.world import World
 
 _BENCH = 0.76
 _AREA = (0.34, -0.05), (0.42, 0.05)
-_HALF_CRATE, _HALF_HANDLE = np.array([0.1, 0.19, 0.05]), np.array([0.05, 0.028, 0.035])
-_KILOGRAMS, _RAISED = 10.0, 0.12
+_HALF_CRATE = np.array([0.1, 0.19, 0.05])
+_HALF_HANDLE = np.array([0.05, 0.028, 0.035])
+_KILOGRAMS = 10.0
+_RAISED = 0.12
 _CLAMPED = 0, *[1, 0.3] * 3  # With the fingertips curled in. Parallel ones would spread, and let it slide.
 _SENTENCES = "lift the {}", "pick up the {} with both hands", "Raise the {} off the bench.", "please hold the {} up"
 _UNSEEN_SENTENCES = "hoist the {}", "Heave the {} into the air."

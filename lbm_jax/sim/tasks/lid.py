@@ -16,10 +16,14 @@ from lbm_jax.sim.world import World
 
 _CUBE = ("red",)
 _MAT = 0.36, -0.34
-_BOX, _HALF_BOX, _WALL = np.array([0.46, -0.1]), np.array([0.085, 0.13]), 0.055
+_BOX = np.array([0.46, -0.1])
+_HALF_BOX = np.array([0.085, 0.13])
+_WALL = 0.055
 _SPREAD = 0.025  # Of the box's place.
 _HANDLE = np.array([-0.135, -0.22, 0.005])  # From the hinge, which runs along the box's left edge.
-_OPEN, _WIDEST = 1.65, 1.85  # Radians. Past the vertical, its weight holds it open.
+# Radians. Past the vertical, its weight holds it open.
+_OPEN = 1.65
+_WIDEST = 1.85
 _SENTENCES = (
     "open the {} and put the {} on the mat",
     "lift the lid of the {} and take the {} out",
@@ -112,7 +116,8 @@ def _angle(world: World) -> float:
 def _open(script: Script) -> Moves:
     world = script.world
     yield from script.grasp("handle", right_hand=lambda: pose(world.position("handle")))
-    hinge, start = world.position("lid"), _angle(world)
+    hinge = world.position("lid")
+    start = _angle(world)
 
     def arc(phase: float) -> Float[np.ndarray, " 9"]:
         """The fingers tilt, since a wrist at the shoulder's height cannot point them down."""

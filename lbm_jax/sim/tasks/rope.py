@@ -12,11 +12,15 @@ from lbm_jax.sim.tasks import cubes, scenery
 from lbm_jax.sim.tasks.task import Stage, Task
 from lbm_jax.sim.world import World
 
-_LINKS, _LINK, _THICKNESS = 14, 0.048, 0.012
+_LINKS = 14
+_LINK = 0.048
+_THICKNESS = 0.012
 _END = f"rope_{_LINKS - 1}"
 _KNOT = 0.5, 0.16
 _PEG_AREA = (0.38, -0.14), (0.41, -0.08)
-_MAT, _HALF_MAT = np.array([-0.09, 0.11]), 0.05  # From the peg.
+# From the peg.
+_MAT = np.array([-0.09, 0.11])
+_HALF_MAT = 0.05
 _PAST, _AROUND = np.radians([220, 275])  # Of winding. It begins with about 140 degrees.
 _SENTENCES = (
     "lay the {} around the {}",
@@ -39,10 +43,12 @@ class Rope(Task):
         peg.add_geom(type=CAPSULE, fromto=[0, 0, 0, 0, 0, 0.05], size=[0.022, 0, 0], **smooth)
         mat = {"pos": [*_MAT, 0], "size": [_HALF_MAT, _HALF_MAT, 0.001], "rgba": DARK}
         peg.add_geom(type=BOX, contype=0, conaffinity=0, **mat)
-        body, place = spec.worldbody, [*_KNOT, TABLE_HEIGHT + _THICKNESS]
+        body = spec.worldbody
+        place = [*_KNOT, TABLE_HEIGHT + _THICKNESS]
         body.add_geom(type=SPHERE, pos=place, size=[0.022, 0, 0], rgba=DARK, contype=0, conaffinity=0)
         for name in (f"rope_{number}" for number in range(_LINKS)):
-            body, place = body.add_body(name=name, pos=place), [0, -_LINK, 0]
+            body = body.add_body(name=name, pos=place)
+            place = [0, -_LINK, 0]
             body.add_joint(name=name, type=mujoco.mjtJoint.mjJNT_BALL, damping=0.004, armature=2e-5)
             colour = cubes.COLOURS["red"] if name == _END else (0.95, 0.85, 0.3, 1)
             link = {"fromto": [0, 0, 0, *place], "size": [_THICKNESS, 0, 0], "mass": 0.015, "rgba": colour}

@@ -52,7 +52,8 @@ def begin(
     world: World, joints: Mapping[Any, Any], rng: np.random.Generator, neck_yaw: float = 0
 ) -> Float[np.ndarray, " action"]:
     """Resets the world, with the right hand a little off its home."""
-    start, columns = world.home_action, world.embodiment.action_columns
+    start = world.home_action
+    columns = world.embodiment.action_columns
     start[columns["right_hand"]][:3] += rng.uniform(-_START_SPREAD, _START_SPREAD)
     if neck_yaw:
         start[columns["neck_yaw"]] = neck_yaw

@@ -16,7 +16,10 @@ from lbm_jax.sim.world import World
 
 _BENCH = 0.76
 _AREA = (0.39, -0.24), (0.44, -0.15)
-_RADIUS, _TUBE, _SEGMENTS, _KILOGRAMS = 0.14, 0.032, 16, 5.0
+_RADIUS = 0.14
+_TUBE = 0.032
+_SEGMENTS = 16
+_KILOGRAMS = 5.0
 _TIPPED = 2.05  # Radians.
 _HOOKED = 0, *[0.45, -0.2] * 3  # With the fingertips around it. It would roll out of a pinch.
 _SENTENCES = "turn the {} over", "flip the {}", "Tip the {} onto its other side.", "please get the {} white side up"
@@ -30,7 +33,8 @@ class Tire(Task):
 
     def add_scene(self, spec: mujoco.MjSpec) -> None:
         scenery.add_table(spec, _BENCH, 0.75)
-        tire, angles = scenery.add_free_body(spec, "tire"), (np.arange(_SEGMENTS + 1) + 0.5) * 2 * np.pi / _SEGMENTS
+        tire = scenery.add_free_body(spec, "tire")
+        angles = (np.arange(_SEGMENTS + 1) + 0.5) * 2 * np.pi / _SEGMENTS
         ring = _RADIUS * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
         for ends in np.stack([ring[:-1], ring[1:]], axis=1):
             rubber = {"size": [_TUBE, 0, 0], "mass": _KILOGRAMS / _SEGMENTS, "rgba": [0.08, 0.08, 0.09, 1]}

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from lbm_jax.data.access import Access
+from lbm_jax.data.sources.access import Access
 from lbm_jax.robot.batch import Text
 from lbm_jax.robot.layout import Layout
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.finetuning.tuning import Tuning
-from lbm_jax.training.planning.memory import traced_peak
+from lbm_jax.training.planning.plan import traced_peak
 from lbm_jax.training.planning.workload import count_bytes
 from lbm_jax.training.preparation import Prepared, prepare
 from lbm_jax.training.sharding import make_mesh
@@ -22,12 +22,14 @@ def dry_run(config: TrainConfig, tuning: Tuning, access: Access) -> dict[str, An
     """It opens the data as training would, and allocates no training state."""
     mesh = make_mesh(config.fsdp, config.batch_size)
     prepared = prepare(config, access, mesh, None, tuning)
-    skeleton, robot = prepared.manifest.skeleton(), prepared.mixture.sources[0].embodiment
+    skeleton = prepared.manifest.skeleton()
+    robot = prepared.mixture.sources[0].embodiment
     trainer = Trainer(skeleton, config, mesh, prepared.partition)
     trained = {path: each.size for path, each in trainer.abstract_state.weights.items()}
     weights = {path: _count(prepared, path, math.prod(shape), trained) for path, shape in skeleton.shapes.items()}
 
-    batch, tokens = prepared.batches.training(0), config.model.text.max_tokens
+    batch = prepared.batches.training(0)
+    tokens = config.model.text.max_tokens
     words = np.zeros((len(batch.draw), tokens, prepared.encoder.features), np.float16)
     inputs = jax.tree.map(
         lambda each: each[: len(each) // jax.local_device_count()], (batch, Text(words, words[..., 0] > 0))
@@ -58,7 +60,8 @@ def _count(prepared: Prepared, path: str, size: int, trained: dict[str, int]) ->
 
 def _reused(layout: Layout, name: str, known: Layout | None) -> dict[str, list[str]]:
     """For each of the robot's fields and cameras, the policy's robots whose weights it starts with."""
-    robots, found = known.embodiments if known else (), {}
+    robots = known.embodiments if known else ()
+    found = {}
     for part, slots in (("state", layout.state_slots), ("action", layout.action_slots)):
         for field in getattr(layout.embodiment(name), part):
             users = next(slot.fields for slot in slots if f"{name}/{field.name}" in slot.fields)

@@ -6,19 +6,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from lbm_jax.data.source import FinetuneSpec, SourceSpec
+from lbm_jax.data.sources.spec import FinetuneSpec, SourceSpec
 from lbm_jax.errors import LbmError
-from lbm_jax.files import builtin
-from lbm_jax.files.documents import Key, load_yaml, validate
-from lbm_jax.files.paths import Location
+from lbm_jax.io import builtin
+from lbm_jax.io.schema import Key, load_yaml, validate
+from lbm_jax.io.storage import Location
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders.choice import check_size
-from lbm_jax.policy import fetching
+from lbm_jax.policy import loading
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key, stating
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning, check_pattern
-from lbm_jax.training.record import MODEL_MAY_CHANGE, read_record
 from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.run_record import MODEL_MAY_CHANGE, read_record
 
 _FREE_MODEL_KEYS = sorted(
     {*MODEL_MAY_CHANGE, "dtype", "widen", "image.size", "history", "history_seconds", "history_images"}
@@ -66,7 +66,7 @@ def open_request(
         raise LbmError(
             f"{where('co_train')}: in mode 'head', other robots reach no trained weight. Change one of them."
         )
-    address = fetching.address(base)
+    address = loading.address(base)
     tuning = Tuning(path, spec, _open_base(address, workdir), address, scratch)
     for pattern in spec.freeze:
         check_pattern(where("freeze"), pattern, tuning.base.weights)
@@ -94,8 +94,8 @@ def foreseen_config(robot: Path, pretraining: TrainConfig, changes: Mapping[str,
 def _open_base(address: str, workdir: Location | None) -> Bundle:
     before = workdir and read_record(RunFolder(workdir))
     if workdir and before and before.tuning and before.tuning.base_digest and before.tuning.base == address:
-        return fetching.open_bundle(str(workdir / START_FOLDER))
-    return fetching.open_bundle(address)
+        return loading.open_bundle(str(workdir / START_FOLDER))
+    return loading.open_bundle(address)
 
 
 def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:

@@ -6,8 +6,8 @@ import hashlib
 from collections.abc import Collection
 from pathlib import Path
 
-from lbm_jax.data.mixture_file import Node, load_mixture, mixture_around
-from lbm_jax.data.source import FinetuneSpec
+from lbm_jax.data.mixture_spec import Node, load_mixture, mixture_around
+from lbm_jax.data.sources.spec import FinetuneSpec
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.model import transfer
 from lbm_jax.policy.bundle import Bundle, Manifest, TuningReference
@@ -45,7 +45,8 @@ class Tuning:
         return mixture_around(self.robot, pretraining, self.spec.co_train)
 
     def describe(self, trained: Manifest) -> Manifest:
-        before, spec = self.base.manifest, self.spec
+        before = self.base.manifest
+        spec = self.spec
         reference = TuningReference(
             base=self.address,
             base_digest=_digest(self.start) if self.start else "",
@@ -72,7 +73,8 @@ class Tuning:
         )
 
     def partition(self, manifest: Manifest) -> Partition:
-        shapes, spec = manifest.skeleton().shapes, self.spec
+        shapes = manifest.skeleton().shapes
+        spec = self.spec
         frozen = {path for pattern in spec.freeze for path in matching(pattern, shapes)}
         free = [path for path in shapes if path not in frozen]
         if spec.mode == "full":
@@ -106,7 +108,8 @@ def check_pattern(where: object, pattern: str, paths: Collection[str]) -> None:
 
 
 def _digest(bundle: Bundle) -> str:
-    digest, arrays = hashlib.sha256(), bundle.weights | bundle.codec.statistics_arrays()
+    digest = hashlib.sha256()
+    arrays = bundle.weights | bundle.codec.statistics_arrays()
     for path in sorted(arrays):
         digest.update(arrays[path].tobytes())
     return digest.hexdigest()[:16]

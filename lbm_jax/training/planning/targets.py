@@ -5,9 +5,10 @@ import re
 from typing import Literal, NamedTuple, Self
 
 from lbm_jax.errors import LbmError
-from lbm_jax.model.hardware import PEAKS
+from lbm_jax.runtime.devices import PEAKS
 
-MAX_SLICES, MAX_CHIPS = 16, 4096
+MAX_SLICES = 16
+MAX_CHIPS = 4096
 
 
 class Chip(NamedTuple):
@@ -41,7 +42,8 @@ class Target:
         found = re.fullmatch(r"([a-z\d]+)-([1-9]\d{0,5})", name.lower().replace("v5litepod", "v5e"), re.ASCII)
         if not found or found[1] not in _CHIPS:
             raise LbmError(f"--target: '{name}' is unknown. Give KIND-COUNT, such as v5e-256, of: {', '.join(_CHIPS)}.")
-        chip, count = _CHIPS[found[1]], int(found[2])
+        chip = _CHIPS[found[1]]
+        count = int(found[2])
         cores = 2 if chip.axes == 3 else 1  # Those TPUs are named by their cores.
         if chip.platform == "tpu":
             counts = [cores * 2**power for power in range(2, chip.most.bit_length())]
@@ -73,6 +75,7 @@ class Target:
     @property
     def topology(self) -> str:
         """The squarest shape, such as v5p:4x4x8. The smallest of three axes is written 2x2x1."""
-        doublings, axes = self.per_slice.bit_length() - 1, self.chip.axes
+        doublings = self.per_slice.bit_length() - 1
+        axes = self.chip.axes
         sides = [2 ** ((doublings + axis) // axes) for axis in range(axes)]
         return f"{self.family}:{'x'.join(map(str, sorted(sides, key=lambda side: side == 1)))}"

@@ -1,4 +1,4 @@
-"""A config's model and its largest batch, as shapes."""
+"""A config's model and its largest batch as shapes, found without any data or network."""
 
 import dataclasses
 import math
@@ -7,15 +7,46 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from lbm_jax.data.outline import Outline
+from lbm_jax.model.config import ImageConfig, TextConfig
+from lbm_jax.model.encoders import choice, hub
+from lbm_jax.model.encoders.base import ImageEncoder
+from lbm_jax.model.encoders.text import TextEncoder
+from lbm_jax.model.encoders.vit import VitSpec
 from lbm_jax.model.flops import Flops
+from lbm_jax.model.layers.transformer import TransformerSpec
 from lbm_jax.model.network import Network
-from lbm_jax.model.pretrained import sizes
-from lbm_jax.model.weights import Skeleton
+from lbm_jax.model.params import Skeleton
 from lbm_jax.robot.batch import Batch, Images, Observation, Proprioception, Text
 from lbm_jax.training.config import TrainConfig
-from lbm_jax.training.sharding import check_division, count_passes
+from lbm_jax.training.planning.outline import Outline
+from lbm_jax.training.sharding import check_division, count_microbatches
 from lbm_jax.training.step import Inputs
+
+# Those of the built-in configs, so that they need no download.
+_SIGLIP = "google/siglip-base-patch16-224"
+TEXT_FEATURES = {"google-t5/t5-small": 512, _SIGLIP: 768}
+VITS = {
+    _SIGLIP: VitSpec(
+        transformer=TransformerSpec(width=768, depth=12, heads=12, head_width=64, hidden=3072),
+        patch=16,
+        filter="bicubic",
+    )
+}
+
+
+def text_features(config: TextConfig) -> int:
+    if config.encoder in TEXT_FEATURES:
+        return TEXT_FEATURES[config.encoder]
+    return TextEncoder(hub.locate(config.encoder, download=False), config.max_tokens).features
+
+
+def image_encoder(config: ImageConfig) -> ImageEncoder:
+    if not config.encoder:
+        return choice.built_in_encoder(config)
+    if config.encoder not in VITS:
+        return choice.describe_checkpoint(config, download=False).spec
+    choice.check_size(config, VITS[config.encoder])
+    return VITS[config.encoder]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,33 +56,37 @@ class Workload:
     skeleton: Skeleton[Network]
     text_features: int
     chips: int
-    passes: int
+    microbatches: int
 
     @classmethod
     def of(cls, config: TrainConfig, chips: int, drop: frozenset[str] = frozenset()) -> Self:
         check_division(chips, config.fsdp, config.batch_size)
         outline = Outline.of(config.mixture, drop)
         model = config.model.spanning(outline.layout.width("action"))
-        features = sizes.text_features(model.text)
-        encoder = sizes.image_encoder(model.image)
+        features = text_features(model.text)
+        encoder = image_encoder(model.image)
         skeleton = Skeleton(lambda rngs: Network(model, outline.layout, features, encoder, rngs=rngs))
         return cls(
-            config, outline, skeleton, features, chips, count_passes(chips, config.batch_size, config.microbatch)
+            config, outline, skeleton, features, chips, count_microbatches(chips, config.batch_size, config.microbatch)
         )
 
     @property
     def samples_per_pass(self) -> int:
-        return self.config.batch_size // self.chips // self.passes
+        return self.config.batch_size // self.chips // self.microbatches
 
     @property
     def images_per_pass(self) -> int:
-        capacity = self.outline.image_capacity(self.config.batch_size, self.chips * self.passes)
+        capacity = self.outline.image_capacity(self.config.batch_size, self.chips * self.microbatches)
         return self.config.model.codec_settings.image_frames * capacity
 
     def inputs(self, shards: int, sharding: Any = None) -> Inputs:
-        """Of so many passes, with instructions of the greatest length."""
-        model, layout, rows = self.config.model, self.outline.layout, shards * self.samples_per_pass
-        frames, state, action = 1 + model.history, layout.width("state"), layout.width("action")
+        """Of so many microbatches, with instructions of the greatest length."""
+        model = self.config.model
+        layout = self.outline.layout
+        rows = shards * self.samples_per_pass
+        frames = 1 + model.history
+        state = layout.width("state")
+        action = layout.width("action")
 
         def each_sample(dtype: Any, *shape: int) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((rows, *shape), dtype, sharding=sharding)
@@ -59,7 +94,8 @@ class Workload:
         def each_image(dtype: Any, *shape: int) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((shards, self.images_per_pass, *shape), dtype, sharding=sharding)
 
-        number, steps = each_sample(np.int32), each_sample(bool, model.horizon)
+        number = each_sample(np.int32)
+        steps = each_sample(bool, model.horizon)
         body = Proprioception(
             embodiment=number,
             rate_hz=each_sample(np.float32),
@@ -75,13 +111,14 @@ class Workload:
             owner=each_image(np.int32),
             place=each_sample(np.int32, frames, self.outline.most_cameras),
         )
-        actions, words = each_sample(np.float32, model.horizon, action), model.text.max_tokens
+        actions = each_sample(np.float32, model.horizon, action)
+        words = model.text.max_tokens
         text = Text(each_sample(np.float16, words, self.text_features), each_sample(bool, words))
         return Batch(Observation(body, images), number, actions, steps, number, number, number), text
 
     def batch_bytes(self) -> int:
         """One chip's share."""
-        return count_bytes(self.inputs(self.passes))
+        return count_bytes(self.inputs(self.microbatches))
 
     def images_per_step(self) -> float:
         earlier = self.config.model.codec_settings.image_frames - 1
@@ -89,7 +126,8 @@ class Workload:
         return self.config.batch_size * frames * self.outline.mean_cameras(self.config.steps)
 
     def flops_per_step(self) -> float:
-        config, size = self.config, self.config.batch_size
+        config = self.config
+        size = self.config.batch_size
         flops = Flops.of(self.skeleton, self.outline.layout, config.flow.draws)
         states = 1 + config.model.history
         return flops.of_counts(round(self.images_per_step()), size * states, size * config.model.text.max_tokens, size)

@@ -18,7 +18,7 @@ COLOURS = {"front": 0, "wrist": 2}  # The channel that each camera's stripes are
 SETS = Path(__file__).with_name("written_by_lerobot")
 
 
-def picture(number, channel=0):
+def image(number, channel=0):
     """Eight stripes that spell `number` in binary, which survives any codec."""
     pixels = np.zeros((64, 64, 3), np.uint8)
     pixels[..., channel] = np.repeat(np.unpackbits(np.uint8(number)), 8) * 255
@@ -43,7 +43,7 @@ def write(kind):
         for step in range(length):
             number += 1
             frame = {
-                **{f"observation.images.{name}": picture(number, channel) for name, channel in COLOURS.items()},
+                **{f"observation.images.{name}": image(number, channel) for name, channel in COLOURS.items()},
                 "observation.state": np.array([episode, step], np.float32),
                 "action": np.array([number, -number / 4], np.float32),
                 "next.success": np.array([episode != 1 and step == length - 1]),

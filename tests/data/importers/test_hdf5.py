@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from lbm_jax import EpisodeWriter, LbmError, open_dataset
-from lbm_jax.data.pictures import encode_jpeg
-from lbm_jax.data.provenance import read_import_note
+from lbm_jax.data.datasets.images import encode_jpeg
+from lbm_jax.data.datasets.provenance import read_import_note
 
 
 def reds(steps, size=16):

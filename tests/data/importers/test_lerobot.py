@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from lbm_jax import open_dataset
-from lbm_jax.data.provenance import read_import_note
-from tests.data.importers.make_lerobot_sets import COLOURS, LENGTHS, TASKS, picture
+from lbm_jax.data.datasets.provenance import read_import_note
+from tests.data.importers.make_lerobot_sets import COLOURS, LENGTHS, TASKS, image
 
 TABLE = "data/chunk-000/episode_000001.parquet"
 VIDEO = "videos/chunk-000/observation.images.front/episode_000001.mp4"
@@ -26,7 +26,7 @@ def write_video(path, numbers_by_tick):
             "libx264", 30, {"x264-params": "open-gop=1:keyint=20:scenecut=0:b-adapt=0"}, width=64, height=64
         )
         for tick, number in numbers_by_tick.items():
-            frame = av.VideoFrame.from_ndarray(picture(number))
+            frame = av.VideoFrame.from_ndarray(image(number))
             frame.pts = tick
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -57,7 +57,7 @@ def test_a_set_that_lerobot_wrote_keeps_its_values_and_alignment(lerobot_set, im
         assert episode.metadata["episode_metadata/episode_id"] == number
         assert episode.metadata["episode_metadata/success"] == (number != 1)
     if "images" in name:
-        np.testing.assert_array_equal(episodes[2]["observation/wrist"][-1], picture(16, 2))
+        np.testing.assert_array_equal(episodes[2]["observation/wrist"][-1], image(16, 2))
     note = read_import_note(out)
     assert note.rate_hz == 30
     assert note.column_names == {"observation/state": ("shoulder", "elbow"), "action": ("turn", "lift")}

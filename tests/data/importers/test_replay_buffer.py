@@ -9,7 +9,7 @@ import zarr
 
 from lbm_jax import open_dataset
 from lbm_jax.cli.main import main
-from lbm_jax.data.provenance import read_import_note
+from lbm_jax.data.datasets.provenance import read_import_note
 
 ENDS = [3, 8, 12]
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 16, 24, 3), np.uint8)

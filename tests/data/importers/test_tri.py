@@ -3,9 +3,9 @@ import pytest
 import yaml
 
 from lbm_jax import open_dataset
-from lbm_jax.data.access import Access
-from lbm_jax.data.frames import open_source
-from lbm_jax.files import builtin
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.source import open_source
+from lbm_jax.io import builtin
 
 FOUR = ("scene_left_0", "scene_right_0", "wrist_left_plus", "wrist_right_minus")
 SIX = (*FOUR, "wrist_left_minus", "wrist_right_plus")

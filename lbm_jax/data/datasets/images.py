@@ -1,0 +1,95 @@
+"""Stored images, to and from bytes."""
+
+import contextlib
+import io
+import math
+import struct
+
+import numpy as np
+import simplejpeg
+from jaxtyping import Shaped, UInt8
+from PIL import Image
+
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # The end of the header: eight bits, RGB, and not interlaced.
+_MAX_QUICK_PIXELS = 2**26  # Larger images go to Pillow, which has a limit.
+_BLACK = 2  # Video codecs may round black to a level or two above zero.
+
+
+def is_jpeg(content: bytes) -> bool:
+    """The bytes decide the format: datasets often declare one and store another."""
+    return content.startswith(b"\xff\xd8")
+
+
+def decode_image(content: bytes, channels: int = 3) -> UInt8[np.ndarray, "height width channels"]:
+    """Raises OSError if it is no image."""
+    if channels == 3 and is_jpeg(content):  # Pillow gives the same pixels, in nearly twice the time.
+        with contextlib.suppress(ValueError):
+            if math.prod(simplejpeg.decode_jpeg_header(content)[:2]) <= _MAX_QUICK_PIXELS:
+                return simplejpeg.decode_jpeg(content)
+    if channels == 3 and content.startswith(_PNG) and content[24:29] == _PLAIN_RGB:
+        with contextlib.suppress(ValueError, struct.error):
+            return _decode_plain_png(content)
+    try:
+        image = Image.open(io.BytesIO(content), formats=("PNG", "JPEG"))
+        pixels = np.asarray(image if image.mode == _MODES[channels] else image.convert(_MODES[channels]))
+    except (Image.DecompressionBombError, SyntaxError, ValueError) as error:
+        raise OSError(error) from None
+    return pixels.reshape(image.height, image.width, channels)
+
+
+def _decode_plain_png(content: bytes) -> UInt8[np.ndarray, "height width 3"]:
+    """For a small image, Pillow's `open` takes longer than its decoder."""
+    (width, height) = struct.unpack_from(">II", content, len(_PNG))
+    place = 8
+    parts = []
+    while place < len(content):
+        length, kind = struct.unpack_from(">I4s", content, place)
+        if kind == b"IDAT":
+            parts.append(content[place + 8 : place + 8 + length])
+        place += length + 12
+    if not 0 < width * height <= _MAX_QUICK_PIXELS:
+        raise ValueError("left to Pillow's own checks")
+    pixels = Image.frombytes("RGB", (width, height), b"".join(parts), "zip", "RGB").tobytes()
+    return np.frombuffer(pixels, np.uint8).reshape(height, width, 3)
+
+
+def decode_stored_image(content: bytes, channels: int, dtype: str) -> Shaped[np.ndarray, "height width channels"]:
+    """Any image of TFDS, which keeps the four bytes of a float32 depth in the four channels of a PNG."""
+    if dtype == "float32":
+        return decode_image(content, 4).view(np.float32)
+    if dtype == "uint16":
+        return np.asarray(Image.open(io.BytesIO(content), formats=("PNG",)), np.uint16)[..., None]
+    return decode_image(content, channels)
+
+
+def is_placeholder(image: UInt8[np.ndarray, "height width 3"]) -> bool:
+    """Tells whether it is all black, which is how datasets and clients fill in for an absent camera."""
+    return bool(image.max() <= _BLACK)
+
+
+def shrunk_size(height: int, width: int, size: int) -> tuple[int, int]:
+    """Returns the height and width with the shorter side at most `size`, and the same proportions."""
+    scale = min(1, size / min(height, width))
+    return round(height * scale), round(width * scale)
+
+
+def shrink(image: UInt8[np.ndarray, "height width 3"], size: int) -> UInt8[np.ndarray, "rows columns 3"]:
+    """Scales the shorter side down to `size`. An image that is small enough is returned itself."""
+    height, width = shrunk_size(image.shape[0], image.shape[1], size)
+    if image.shape[:2] == (height, width):
+        return image
+    return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.LANCZOS))
+
+
+def encode_png(image: UInt8[np.ndarray, "height width 3"]) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(image).save(content, "PNG", compress_level=1)
+    return content.getvalue()
+
+
+def encode_jpeg(image: UInt8[np.ndarray, "height width 3"], quality: int = 95) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(image).save(content, "JPEG", quality=quality)
+    return content.getvalue()

@@ -1,0 +1,256 @@
+"""The index: random access to any frame of a split, with the dataset's files left where they are.
+
+It holds the low-dimensional columns as memory-mapped arrays, and for each image its place and checksum.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import itertools
+from collections.abc import Generator, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from lbm_jax.data.datasets.rlds import tfrecord
+from lbm_jax.data.datasets.rlds.examples import StoredEpisode
+from lbm_jax.data.datasets.rlds.fetching import StoredImage
+from lbm_jax.data.datasets.rlds.metadata import STEPS, Feature, Shard, Split
+from lbm_jax.data.datasets.rlds.tfrecord import Record
+from lbm_jax.data.datasets.table import Rows, Table, pack_texts, unpack_texts
+from lbm_jax.errors import BucketOutage, LbmError
+from lbm_jax.io import cache, storage
+from lbm_jax.parallel import ordered_map, usable_cores
+from lbm_jax.progress import progress_bar
+
+MAX_COLUMN_VALUES = 500  # A step. Larger tensors are embeddings or depth maps, and would swell the index.
+EPISODE = "episode/"  # Starts the names of an episode's own features, as `STEPS` does those of its steps.
+
+_VERSION = 2
+_KIND = "shard"
+_FILE = "columns.npz"
+_BYTES_PER_WORKER = 2**28  # Fewer do not repay starting a process.
+_MAX_WORKERS = 32  # Each holds a few copies of an episode, and those reach 200 MB.
+
+_DIGEST_ROWS = 2**16
+
+
+def is_indexed(feature: Feature) -> bool:
+    if feature.ragged:
+        return False
+    if feature.kind == "tensor":
+        return 0 < feature.size <= MAX_COLUMN_VALUES
+    return feature.kind == "text" or (feature.kind, feature.dtype) == ("image", "uint8")
+
+
+def is_numbers(feature: Feature) -> bool:
+    return feature.kind == "tensor" and is_indexed(feature)
+
+
+def indexed_features(split: Split) -> dict[str, Feature]:
+    steps = {STEPS + key: feature for key, feature in split.step_features.items()}
+    own = {EPISODE + key: feature for key, feature in split.episode_features.items() if feature.kind != "image"}
+    return {name: feature for name, feature in (steps | own).items() if is_indexed(feature)}
+
+
+def shard_keys(split: Split) -> list[Any]:
+    features = cache.digest({name: dataclasses.astuple(feature) for name, feature in indexed_features(split).items()})
+    folder = str(storage.absolute(split.folder))
+    return [[_VERSION, folder, shard.path.name, shard.stamp, shard.episodes, features] for shard in split.shards]
+
+
+def index_shards(split: Split) -> Generator[LbmError, None, None]:
+    """Indexes the shards that are not yet, and yields the error of each that is damaged."""
+    jobs = [job for job in zip(split.shards, shard_keys(split), strict=True) if not cache.has(_KIND, job[1])]
+    if not jobs:
+        return
+    size = sum(shard.stamp.size for shard, _ in jobs)
+    workers = min(usable_cores(), _MAX_WORKERS, len(jobs), size // _BYTES_PER_WORKER)
+    build = functools.partial(_build, dataclasses.replace(split, shards=()))
+    done = len(split.shards) - len(jobs)
+    elsewhere = []
+    with (
+        progress_bar(f"Indexing {split.folder}", len(split.shards), done) as update,
+        contextlib.closing(ordered_map(build, jobs, workers)) as errors,
+    ):
+        for job, error in zip(jobs, errors, strict=True):
+            if error:
+                yield error
+            elif cache.has(_KIND, job[1]):
+                update(done := done + 1)
+            else:
+                elsewhere.append(job)
+        for job in elsewhere:  # If the process that had one died, this takes it over.
+            if error := build(job, wait=True):
+                yield error
+            update(done := done + 1)
+
+
+@contextlib.contextmanager
+def open_shard_index(key: Any) -> Iterator[Mapping[str, np.ndarray]]:
+    """Each indexed feature; `lengths` and `chunks` of the episodes; and the texts that text features hold rows of."""
+    with np.load(cache.place(_KIND, key) / _FILE, allow_pickle=False) as arrays:
+        yield arrays
+
+
+def text_table(name: str) -> str:
+    """Episodes have a table of their own: it holds a file name for each, which training never loads."""
+    return "step_texts" if name.startswith(STEPS) else "episode_texts"
+
+
+def _build(split: Split, job: tuple[Shard, Any], wait: bool = False) -> LbmError | None:
+    try:
+        (cache.entry if wait else cache.try_entry)(_KIND, job[1], functools.partial(_index_shard, split, job[0]))
+    except BucketOutage:  # The shard may be whole, and the next would fail too.
+        raise
+    except LbmError as error:
+        return error
+    return None
+
+
+def _index_shard(split: Split, shard: Shard, folder: Path) -> None:
+    features = indexed_features(split)
+    texts: dict[str, dict[str, int]] = {"step_texts": {}, "episode_texts": {}}
+    columns: dict[str, list[np.ndarray]] = collections.defaultdict(list)
+    for record in shard.records():
+        episode = StoredEpisode(split, shard.path, record.content)
+        columns["lengths"].append(np.array([episode.steps]))
+        columns["chunks"].append(np.array([record.chunk]))
+        for name, feature in features.items():
+            if feature.kind == "image":
+                columns[name].append(_locate(episode, name, record))
+                continue
+            key = name.removeprefix(EPISODE)
+            values = episode.values(name, feature) if name == key else episode.own_value(key, feature)
+            if feature.kind == "text":
+                rows = texts[text_table(name)]
+                values = np.array([rows.setdefault(text, len(rows)) for text in values], np.int32)
+            else:
+                values = values.reshape(-1, feature.size)
+                if feature.dtype == "float64" and not feature.encoding:  # That is how it was stored.
+                    values = values.astype(np.float32)
+            columns[name].append(values)
+    arrays: dict[str, Any] = {name: np.concatenate(parts) for name, parts in columns.items()}
+    arrays |= {name: pack_texts(rows) for name, rows in texts.items()}
+    np.savez(folder / _FILE, **arrays)
+
+
+def _locate(episode: StoredEpisode, key: str, record: Record) -> np.ndarray:
+    """Each image's offset, length and checksum. Protobuf stores bytes verbatim and in order, so a search finds them."""
+    content = record.content
+    places = []
+    start = 0
+    for blob in episode.blobs(key):
+        found = start + 1 + max(1, -(-len(blob).bit_length() // 7))  # After a tag and the length, if it comes next.
+        if not content.startswith(blob, found):
+            found = content.find(blob)
+        places.append((record.offset + found, len(blob), tfrecord.checksum(blob)))
+        start = found + len(blob)
+    return np.array(places, np.int64).reshape(-1, 3)
+
+
+class Index:
+    """Frames and episodes are counted through the shards that are present, in file order."""
+
+    def __init__(self, split: Split) -> None:
+        self.split = split
+        self._table = Table.cached("index", shard_keys(split), self._join_shards)
+        self._shard_starts = np.cumsum([0, *(shard.episodes for shard in split.shards)])
+
+    @property
+    def key(self) -> str:
+        return self._table.key
+
+    @property
+    def episode_starts(self) -> Int[np.ndarray, " episodes_plus_one"]:
+        return self._table["episode_starts"]
+
+    def episode_of(self, frames: Int[np.ndarray, "*batch"]) -> Int[np.ndarray, "*batch"]:
+        return np.searchsorted(self.episode_starts, frames, side="right") - 1
+
+    def frames_of(self, episode: int) -> Int[np.ndarray, " steps"]:
+        return np.arange(self.episode_starts[episode], self.episode_starts[episode + 1])
+
+    def shard_of(self, episodes: Int[np.ndarray, "*batch"]) -> Int[np.ndarray, "*batch"]:
+        return np.searchsorted(self._shard_starts, episodes, side="right") - 1
+
+    def episode_numbers(self, episodes: Int[np.ndarray, "*batch"]) -> Int[np.ndarray, "*batch"]:
+        """Their places in the whole of their split, which stay the same while a download goes on."""
+        shards = self.shard_of(episodes)
+        return np.array([shard.first for shard in self.split.shards])[shards] + episodes - self._shard_starts[shards]
+
+    def in_split(self, episodes: Int[np.ndarray, " batch"], name: str) -> Bool[np.ndarray, " batch"]:
+        """A source's held-out split follows its training split in the same index."""
+        return np.array([shard.split == name for shard in self.split.shards])[self.shard_of(episodes)]
+
+    def name_of(self, key: str) -> str:
+        """A key names a feature of the steps, or else one of the episode."""
+        return (STEPS if key in self.split.step_features else EPISODE) + key
+
+    def column(self, key: str) -> np.ndarray:
+        """A row for each frame or episode: a tensor's values, a row of `texts`, or an image's place and checksum."""
+        return self._table[self.name_of(key)]
+
+    def texts(self, key: str) -> list[str]:
+        return unpack_texts(self._table[text_table(self.name_of(key))])
+
+    def used_texts(self, key: str) -> Int[np.ndarray, " rows"]:
+        return self._table[f"used/{self.name_of(key)}"]
+
+    def images(self, key: str, frames: Int[np.ndarray, " batch"], bgr: bool = False) -> list[StoredImage]:
+        episodes = self.episode_of(frames)
+        columns = self.shard_of(episodes), self._table["chunks"][episodes], self.column(key)[frames]
+        return [
+            StoredImage(self.split.shards[shard].path, tuple(chunk), offset, length, checksum, key, bgr)
+            for shard, chunk, (offset, length, checksum) in zip(*(column.tolist() for column in columns), strict=True)
+        ]
+
+    def digest(self) -> str:
+        """Of the indexed values and the images' checksums. Unlike `key`, it is the same for every copy of the data."""
+
+        def compute() -> Iterator[Rows]:
+            digest = hashlib.sha256(self.episode_starts.tobytes())
+            for name, feature in sorted(indexed_features(self.split).items()):
+                if feature.kind == "text":
+                    digest.update(self._table[text_table(name)].tobytes())
+                for start in range(0, len(column := self._table[name]), _DIGEST_ROWS):
+                    rows = column[start : start + _DIGEST_ROWS]
+                    digest.update((rows[:, 1:] if feature.kind == "image" else rows).tobytes())  # Less the offset.
+            yield {"digest": np.frombuffer(digest.digest(), np.uint8)}
+
+        return Table.cached("digest", self.key, compute)["digest"].tobytes().hex()[:16]
+
+    def blocks(self, frames: int) -> Iterator[tuple[int, int]]:
+        """Runs of whole episodes with about that many frames, to go through a split in bounded memory."""
+        starts = self.episode_starts
+        cuts = np.searchsorted(starts, np.arange(0, starts[-1], frames))
+        return itertools.pairwise(np.unique([0, *cuts, len(starts) - 1]).tolist())
+
+    def _join_shards(self) -> Iterator[Rows]:
+        with contextlib.closing(index_shards(self.split)) as errors:
+            for error in errors:
+                raise error
+        features = indexed_features(self.split)
+        used: dict[str, set[int]] = {name: set() for name, feature in features.items() if feature.kind == "text"}
+        texts: dict[str, dict[str, int]] = {text_table(name): {} for name in used}
+        yield {"episode_starts": (ends := np.zeros(1, np.int64))}
+        for key in shard_keys(self.split):
+            with open_shard_index(key) as shard:
+                yield {"episode_starts": (ends := ends[-1] + np.cumsum(shard["lengths"])), "chunks": shard["chunks"]}
+                joined = {
+                    table: np.array([rows.setdefault(text, len(rows)) for text in unpack_texts(shard[table])], np.int32)
+                    for table, rows in texts.items()
+                }
+                for name in features:
+                    values = shard[name]
+                    if name in used:
+                        rows = joined[text_table(name)]
+                        used[name].update(rows[np.flatnonzero(np.bincount(values))].tolist())
+                        values = rows[values]
+                    yield {name: values}
+        yield {table: pack_texts(rows) for table, rows in texts.items()}
+        yield {f"used/{name}": np.array(sorted(rows), np.int32) for name, rows in used.items()}

@@ -1,0 +1,92 @@
+"""The notes that recordings and imports keep beside their shards: their origin, and what RLDS has no place for."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import pydantic
+
+from lbm_jax.errors import LbmError
+from lbm_jax.io import builtin, storage
+from lbm_jax.io.schema import Document, load_json
+from lbm_jax.io.storage import Location
+
+RECORDING_FILE = "lbm_recording.json"
+IMPORT_FILE = "lbm_import.json"
+TELEOP_FILE = "lbm_teleop.json"
+RESIZE_FILE = "lbm_resize.json"  # Marks a resized copy, which keeps its origin's notes.
+IMPORT_SPLIT = "train"
+
+Note = TypeVar("Note", bound=Document)
+
+
+class Recording(Document):
+    embodiment: str
+    task: str
+    renderer: str
+    seed: int
+    disturb: tuple[str, ...] = ()
+    reaction: float = 0
+    jostle: float = 0
+
+
+class TeleopNote(Document):
+    embodiment: str
+    rate_hz: float
+    simulated: Recording | None = None
+
+
+class ImportNote(Document):
+    format: str
+    origin: str
+    images: str
+    size: int | None = None
+    left_out: tuple[str, ...] = ()
+    rate_hz: pydantic.PositiveFloat | None = None
+    column_names: dict[str, tuple[str, ...]] = pydantic.Field({})  # By step feature.
+    # The steps of each episode, by its id and in the dataset's order. An unfinished import holds the first of them.
+    episodes: dict[str, int] = pydantic.Field({})
+
+
+def read_recording(folder: Location) -> Recording | None:
+    """None for a dataset that `lbm record` did not write."""
+    return _read(folder, RECORDING_FILE, Recording)
+
+
+def read_import_note(folder: Location) -> ImportNote | None:
+    """None for a dataset that `lbm data import` did not write."""
+    return _read(folder, IMPORT_FILE, ImportNote)
+
+
+def origin_ids(folder: Location, split: str) -> list[str]:
+    """Lists what the origin of an import calls each episode. It is empty where those are the episodes' numbers."""
+    note = read_import_note(folder) if split == IMPORT_SPLIT else None
+    ids = list(note.episodes) if note else []
+    return [] if all(each == str(number) for number, each in enumerate(ids)) else ids
+
+
+def is_teleoperated(folder: Location) -> bool:
+    return storage.has_file(folder, TELEOP_FILE)
+
+
+def recorded_rate(folder: Location) -> float | None:
+    """In Hz, where an import or a teleoperation has noted it."""
+    note = read_import_note(folder) or _read(folder, TELEOP_FILE, TeleopNote)
+    return note.rate_hz if note else None
+
+
+def stand_in_source(folder: Location) -> Path | None:
+    """The built-in source that reads this dataset, if `lbm record` wrote it."""
+    name = f"sim_{recording.embodiment}" if (recording := read_recording(folder)) else ""
+    return builtin.find("source", name) if name in builtin.names("source") else None
+
+
+def check_out(out: Path, note: str) -> None:
+    """A command writes into a new folder, or into one that has its own note."""
+    if out.exists() and not out.is_dir():
+        raise LbmError(f"--out: {out} is a file. Name a new folder.")
+    if not (out / note).exists() and (others := sorted(each.name for each in out.glob("[!.]*"))):
+        raise LbmError(f"--out: {out} already holds other files, such as {others[0]}. Name a new folder.")
+
+
+def _read(folder: Location, name: str, schema: type[Note]) -> Note | None:
+    return load_json(folder / name, schema) if storage.has_file(folder, name) else None

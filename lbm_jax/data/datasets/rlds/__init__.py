@@ -1,0 +1,1 @@
+"""RLDS datasets, in TFRecord or ArrayRecord shards, without TensorFlow."""

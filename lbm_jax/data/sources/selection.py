@@ -1,0 +1,230 @@
+"""The held-out split, and the frames that a source may draw on each side of it."""
+
+import collections
+import hashlib
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+from jaxtyping import Bool, Int, UInt64
+
+from lbm_jax.data.datasets.index import Index, is_numbers
+from lbm_jax.data.datasets.table import Rows, Table
+from lbm_jax.data.sources.filters import BLOCK_FRAMES, Filters
+from lbm_jax.data.sources.spec import EarlyFrames, SourceSpec
+
+# Each share's episodes are among those of the next. So as a dataset grows, none that was trained on becomes held out.
+_DEFAULT_SHARES = (0.05, 0.1, 0.2)
+_ENOUGH_EPISODES = 10
+_DIGESTS_VERSION = 1
+
+Subset = Literal["training", "held_out"]
+
+_VERSION = 1
+
+
+class Sides(NamedTuple):
+    held_out: Bool[np.ndarray, " episodes"]
+    unused: Bool[np.ndarray, " episodes"]  # Copies of an episode that another declared split keeps.
+
+
+def held_out_share(index: Index, spec: SourceSpec) -> float:
+    """Returns the source's own share, or else the smallest default that holds out enough episodes."""
+    if spec.held_out is not None:
+        return spec.held_out
+    episodes = np.array(index.split.listed + index.split.awaited)
+    return next((each for each in _DEFAULT_SHARES if _count(episodes, each) >= _ENOUGH_EPISODES), _DEFAULT_SHARES[-1])
+
+
+def choose_sides(index: Index, spec: SourceSpec) -> Sides:
+    """Chooses before any filter applies, so that no episode changes sides when a filter does."""
+    recorded = np.diff(index.episode_starts) > 0
+    episodes = np.arange(len(recorded))
+    own = index.in_split(episodes, spec.split)
+    places = index.episode_numbers(episodes) - np.cumsum(~recorded)
+    share = held_out_share(index, spec)
+    by_share = _count(places + 1, share) > _count(places, share)  # Evenly spaced, starting with the first.
+    firsts = first_copies(episode_digests(index, spec)) if spec.group_duplicates else episodes
+    chosen = by_share[firsts]
+    if 2 * chosen[own].sum() > own.sum() + 1 or not (recorded & own & ~chosen).any():
+        # Training would be left with little, so episodes that have copies go there.
+        chosen &= (np.bincount(firsts)[firsts] == 1) & ((recorded & own).sum() > 1)
+    if not spec.held_out_split:
+        return Sides(chosen, np.zeros_like(own))
+    shared = own[firsts] & np.isin(firsts, firsts[~own])
+    if 2 * (shared & own).sum() <= own.sum():
+        return Sides(~own, shared & own)
+    # The splits are mostly the same episodes, so the share decides which split keeps each.
+    return Sides(~own, shared & (chosen == own))
+
+
+def episode_digests(index: Index, spec: SourceSpec) -> UInt64[np.ndarray, " episodes"]:
+    """Digests each episode's stored state and action. Images do not count, since they get encoded again.
+
+    An episode in which nothing changes may be like another by chance, and has the digest zero.
+    """
+    keys = _identifying_keys(index, spec)
+
+    def compute() -> Iterator[Rows]:
+        starts = index.episode_starts
+        columns = [index.column(key) for key in keys]
+        digests = np.zeros(len(starts) - 1, np.uint64)
+        for episode in range(len(digests)):
+            values = [column[starts[episode] : starts[episode + 1]] for column in columns]
+            if any((each != each[:1]).any() for each in values):
+                content = b"".join(each.tobytes() for each in values)
+                digests[episode] = int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+        yield {"digests": digests}
+
+    return Table.cached("episode_digests", [_DIGESTS_VERSION, index.key, keys], compute)["digests"]
+
+
+def first_copies(digests: UInt64[np.ndarray, " episodes"]) -> Int[np.ndarray, " episodes"]:
+    """Returns the earliest episode with each one's digest, which is the episode itself unless it is a copy."""
+    _, firsts, groups = np.unique(digests, return_index=True, return_inverse=True)
+    return np.where(digests == 0, np.arange(len(digests)), firsts[groups])
+
+
+def _identifying_keys(index: Index, spec: SourceSpec) -> list[str]:
+    stored = {key: each for key, each in index.split.step_features.items() if is_numbers(each)}
+    mapped: set[str] = set()
+    for part in (spec.state, spec.action):
+        mapped |= {part} if isinstance(part, str) else {key for each in part.values() for key in each.key}
+    if mapped <= stored.keys():
+        return sorted(mapped)
+    # A transform may read any feature. Counters and clocks would tell copies apart.
+    return sorted(key for key, each in stored.items() if each.dtype.startswith("float") and "timestamp" not in key)
+
+
+def _count(episodes: Int[np.ndarray, "*batch"], share: float) -> np.ndarray:
+    """Counts the held-out episodes among the first so many."""
+    return np.ceil(episodes * share - 1e-9)
+
+
+class Selection:
+    """A position counts through the kept frames of one subset."""
+
+    def __init__(self, index: Index, spec: SourceSpec, filters: Filters) -> None:
+        numbering = [(shard.split, shard.first) for shard in index.split.shards]
+        self.sides = choose_sides(index, spec)
+        sides = hashlib.sha256(np.packbits(self.sides).tobytes()).hexdigest()
+        key = [_VERSION, filters.key, numbering, spec.split, sides]
+        self._table = Table.cached("selection", key, lambda: _select(index, spec, filters, self.sides))
+        self._weights: Table | None = None  # Apart, since the statistics do not depend on them.
+        if spec.frame_weights:
+            key = [_VERSION, self.key, spec.model_dump(include={"frame_weights"})]
+            self._weights = Table.cached("weights", key, lambda: self._weigh(filters))
+
+    @property
+    def key(self) -> str:
+        return self._table.key
+
+    @property
+    def filtered_frames(self) -> dict[str, int]:
+        """The frames that each filter removed, of those that the filters before it left."""
+        names = [name for name in self._table if name.startswith("dropped/")]
+        return {name.removeprefix("dropped/"): count for name in names if (count := int(self._table[name].sum()))}
+
+    def episodes(self, subset: Subset) -> Int[np.ndarray, " episodes"]:
+        return self._table[f"{subset}/episodes"]
+
+    def frame_count(self, subset: Subset) -> int:
+        return int(self._table[f"{subset}/run_positions"][-1])
+
+    def frames(self, subset: Subset, positions: Int[np.ndarray, " batch"]) -> Int[np.ndarray, " batch"]:
+        run_positions = self._table[f"{subset}/run_positions"]
+        runs = np.searchsorted(run_positions, positions, side="right") - 1
+        return self._table[f"{subset}/run_starts"][runs] + positions - run_positions[runs]
+
+    def has(self, frames: Int[np.ndarray, " batch"]) -> Bool[np.ndarray, " batch"]:
+        """Whether they are kept, in either subset."""
+        kept = np.zeros(len(frames), bool)
+        for subset in filter(self.frame_count, get_args(Subset)):
+            starts = self._table[f"{subset}/run_starts"]
+            positions = self._table[f"{subset}/run_positions"]
+            runs = np.searchsorted(starts, frames, side="right") - 1
+            kept |= (runs >= 0) & (frames - starts[runs] < positions[runs + 1] - positions[runs])
+        return kept
+
+    def draw(
+        self, subset: Subset, count: int, rng: np.random.Generator, early: EarlyFrames | None
+    ) -> Int[np.ndarray, " count"]:
+        """Independent draws: by the frames' weights, but for the share of early ones."""
+        if self._weights is None:
+            positions = rng.integers(self.frame_count(subset), size=count)
+        else:
+            edges = self._weights[f"{subset}/positions"]
+            mass = self._weights[f"{subset}/mass"]
+            runs = np.searchsorted(mass[:-1], rng.random(count) * mass[-1], side="right") - 1
+            positions = rng.integers(edges[runs], edges[runs + 1])
+        if early:
+            bounds = self._table[f"{subset}/episode_positions"]
+            chosen = rng.choice(len(self.episodes(subset)), count)
+            first = rng.integers(bounds[chosen], np.minimum(bounds[chosen] + early.count, bounds[chosen + 1]))
+            positions = np.where(rng.random(count) < early.share, first, positions)
+        return self.frames(subset, positions)
+
+    def _weigh(self, filters: Filters) -> Iterator[Rows]:
+        """The edges of the runs of positions with one weight, and the sum of the weights before each edge."""
+        for subset in get_args(Subset):
+            mass = np.zeros(1)
+            total = self.frame_count(subset)
+            yield {f"{subset}/positions": np.zeros(1, np.int64), f"{subset}/mass": mass}
+            for first in range(0, total, BLOCK_FRAMES):
+                weights = filters.weights(self.frames(subset, np.arange(first, min(first + BLOCK_FRAMES, total))))
+                lasts = np.flatnonzero(np.diff(weights, append=-1))
+                mass = mass[-1] + np.cumsum(weights)[lasts]
+                yield {f"{subset}/positions": first + lasts + 1, f"{subset}/mass": mass}
+
+
+def _select(index: Index, spec: SourceSpec, filters: Filters, sides: Sides) -> Iterator[Rows]:
+    starts = index.episode_starts
+    held_out = sides.held_out
+    lengths = np.diff(starts)
+    kept = lengths > 0
+    whole = {"duplicates": ~sides.unused, "exclude": filters.not_excluded(), "keep_episodes": filters.kept_episodes()}
+    for name, passes in whole.items():
+        yield {f"dropped/{name}": lengths[kept & ~passes].sum(keepdims=True)}
+        kept &= passes
+    firsts, lasts = filters.review.bounds(np.arange(len(lengths)))
+    left = (lasts + 1 - firsts) * filters.review.accepted()
+    yield {"dropped/review": (lengths - left)[kept].sum(keepdims=True)}
+    kept &= left > 0
+    totals: collections.Counter[str] = collections.Counter()
+    for subset in get_args(Subset):
+        yield dict.fromkeys((f"{subset}/run_positions", f"{subset}/episode_positions"), np.zeros(1, np.int64))
+    for first, end in index.blocks(BLOCK_FRAMES):
+        if spec.keep_frames or spec.drop_idle:
+            frames = np.arange(starts[first], starts[end])
+            owners = np.repeat(np.arange(first, end), lengths[first:end])
+            wanted = kept[owners] & (firsts[owners] <= frames) & (frames <= lasts[owners])
+            passing = {"keep_frames": filters.kept_frames(frames)}
+            if spec.drop_idle:
+                passing["drop_idle"] = ~filters.idle_frames(frames, spec.drop_idle)
+            for name, passes in passing.items():
+                yield {f"dropped/{name}": (wanted & ~passes).sum(keepdims=True)}
+                wanted &= passes
+            run_starts, run_lengths = _runs(index, frames[wanted])
+        else:
+            chosen = first + np.flatnonzero(kept[first:end])
+            run_starts = firsts[chosen]
+            run_lengths = left[chosen]
+        episodes = index.episode_of(run_starts)
+        for subset, side in (("training", ~held_out[episodes]), ("held_out", held_out[episodes])):
+            positions = totals[subset] + np.cumsum(run_lengths[side])
+            totals[subset] += int(run_lengths[side].sum())
+            last_runs = np.diff(episodes[side], append=-1) != 0
+            yield {
+                f"{subset}/run_starts": run_starts[side],
+                f"{subset}/run_positions": positions,
+                f"{subset}/episodes": episodes[side][last_runs],
+                f"{subset}/episode_positions": positions[last_runs],
+            }
+
+
+def _runs(
+    index: Index, frames: Int[np.ndarray, " frames"]
+) -> tuple[Int[np.ndarray, " runs"], Int[np.ndarray, " runs"]]:
+    """The starts and lengths of the stretches that neither skip a frame nor cross into another episode."""
+    begins = np.flatnonzero((np.diff(frames, prepend=-2) != 1) | (np.diff(index.episode_of(frames), prepend=-1) != 0))
+    return frames[begins], np.diff(begins, append=len(frames))

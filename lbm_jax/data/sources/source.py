@@ -1,0 +1,314 @@
+"""An opened source: its frames at random, in the embodiment's own terms."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from lbm_jax.data.datasets.index import Index
+from lbm_jax.data.datasets.provenance import origin_ids, read_import_note, read_recording
+from lbm_jax.data.datasets.rlds.fetching import StoredImage
+from lbm_jax.data.datasets.rlds.metadata import Feature, Split, read_dataset
+from lbm_jax.data.sources import mapping
+from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.columns import Columns, apply_transform
+from lbm_jax.data.sources.curation import Decision, Review, applied_decisions, review_path
+from lbm_jax.data.sources.envelope import measure_envelope
+from lbm_jax.data.sources.filters import Filters
+from lbm_jax.data.sources.language import Instructions, with_coded_text
+from lbm_jax.data.sources.placeholders import Placeholders
+from lbm_jax.data.sources.repairs import repaired, summarise_repairs
+from lbm_jax.data.sources.selection import Selection, Subset
+from lbm_jax.data.sources.spec import SourceSpec
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.io.schema import Key
+from lbm_jax.progress import notice
+from lbm_jax.robot import representation
+from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.robot.envelope import Envelope
+
+_RATE_TOLERANCE = 0.02
+_NAMED_EPISODES = 8
+_CAMERA_SAMPLE = 20_000
+
+
+class Chunks(NamedTuple):
+    state: Float[np.ndarray, "batch state"]
+    actions: Float[np.ndarray, "batch steps action"]
+    recorded: Bool[np.ndarray, "batch steps"]
+
+
+class History(NamedTuple):
+    frames: Int[np.ndarray, "batch history"]
+    states: Float[np.ndarray, "batch history state"]
+    known: Bool[np.ndarray, "batch history"]
+
+
+@dataclasses.dataclass(frozen=True)
+class PlannedSource:
+    """A source that was checked against its dataset's metadata. That is quick, and indexing may take hours."""
+
+    path: Path
+    spec: SourceSpec
+    embodiment: Embodiment
+    split: Split
+    decisions: tuple[Decision, ...]
+
+    @classmethod
+    def load(cls, path: Path, access: Access) -> Self:
+        spec = access.load_source(path)
+        return cls.of(path, spec, spec.load_embodiment(path), access)
+
+    @classmethod
+    def of(cls, path: Path, spec: SourceSpec, embodiment: Embodiment, access: Access) -> Self:
+        if isinstance(folder := access.find(path, spec.dataset), str):
+            raise LbmError(folder)
+        dataset = read_dataset(folder, spec.expect.version)
+        for key, name in (("split", spec.split), ("held_out_split", spec.held_out_split)):
+            if name and name not in dataset.splits:
+                raise LbmError(f"{Key(path) / key}: the dataset has no split '{name}'. {suggest(name, dataset.splits)}")
+        split = dataset.split(spec.split, partial=access.partial)
+        _compare(path, "version", spec.expect.version, dataset.version)
+        _compare(path, "episodes", spec.expect.episodes, sum(each.listed for each in dataset.splits.values()))
+        if split.missing:
+            notice(f"{path.stem}: using {len(split.shards)} of the {len(split.shards) + len(split.missing)} shards.")
+        if split.awaited:
+            notice(f"{path.stem}: using {split.listed} of the import's {split.listed + split.awaited} episodes.")
+        if not split.shards:
+            raise LbmError(f"{path}: split: '{spec.split}' of {split.folder} has no episodes here. Name another split.")
+        if spec.held_out_split:
+            held_out = dataset.split(spec.held_out_split, partial=access.partial)
+            split = dataclasses.replace(split, shards=split.shards + held_out.shards)
+        decisions = () if access.unreviewed else applied_decisions(path, spec, dataset)
+        planned = cls(path, spec, embodiment, with_coded_text(split, spec.language), decisions)
+        planned._check()
+        return planned
+
+    def resolve(self, features: Mapping[str, Feature]) -> tuple[mapping.VectorMapping, mapping.VectorMapping]:
+        state = mapping.resolve(Key(self.path) / "state", self.spec.state, self.embodiment.state, features)
+        return state, mapping.resolve(Key(self.path) / "action", self.spec.action, self.embodiment.action, features)
+
+    def _check(self) -> None:
+        file = Key(self.path)
+        spec = self.spec
+        features = self.split.step_features
+        for camera, stored in spec.cameras.items():
+            if camera not in self.embodiment.cameras:
+                remedy = suggest(camera, self.embodiment.cameras)
+                raise LbmError(f"{file / 'cameras' / camera}: the embodiment has no such camera. {remedy}")
+            mapping.check_feature(file / "cameras" / camera, stored.key, "image", features)
+        for key in spec.language:
+            mapping.check_feature(file / "language", key, "text", self.split.episode_features | features)
+        if not spec.transform:  # Only running it shows what it adds.
+            self.resolve(features)
+        for field in self.embodiment.action:
+            is_step = field.kind == "delta_pose" or (field.holds_by == "zero" and field.kind != "velocity")
+            if is_step and spec.rate_hz not in (None, self.embodiment.rate_hz):
+                raise LbmError(
+                    f"{file / 'rate_hz'}: '{field.name}' is a step, whose size depends on the rate. Remove the key, "
+                    f"and use an embodiment with rate_hz: {spec.rate_hz:g}."
+                )
+        if not isinstance(spec.embodiment, str):
+            self._check_own_embodiment(file / "embodiment")
+
+    def _check_own_embodiment(self, where: Key) -> None:
+        """One in a file of its own may serve other sources too, and so have other cameras and another rate."""
+        used = {each.key for each in self.spec.cameras.values()}
+        free = [key for key, each in self.split.step_features.items() if each.kind == "image" and key not in used]
+        for camera in self.embodiment.cameras:
+            if camera not in self.spec.cameras:
+                remedy = f", or give it a feature under the file's 'cameras'. {suggest(camera, free)}" if free else "."
+                raise LbmError(f"{where / 'cameras' / camera}: no image would reach this camera. Remove it{remedy}")
+        note = read_import_note(self.split.folder)
+        rate = self.embodiment.rate_hz
+        if note and note.rate_hz and not self.spec.rate_hz and abs(rate / note.rate_hz - 1) > _RATE_TOLERANCE:
+            raise LbmError(
+                f"{where / 'rate_hz'}: the data was recorded at {note.rate_hz:g} Hz, not {rate:g}. Did you mean "
+                f"{note.rate_hz:g}? To resample it, state the data's own rate_hz beside 'dataset'."
+            )
+
+
+class Source:
+    def __init__(self, planned: PlannedSource) -> None:
+        path = planned.path
+        spec = planned.spec
+        self.name = path.stem
+        self.path = path
+        self.spec = spec
+        self.embodiment = planned.embodiment
+        self.rate_hz = spec.rate_hz or self.embodiment.rate_hz  # The data's.
+        self.recording = read_recording(planned.split.folder)
+        self.index = Index(planned.split)
+        if not self.index.episode_starts[-1]:
+            raise LbmError(
+                f"{path}: split: '{spec.split}' of {planned.split.folder} has no frames. Name another split."
+            )
+        self.review = Review(self.index, review_path(path, spec, planned.split.folder), planned.decisions)
+        self.columns = Columns(self.index, self.review)
+        if spec.transform:
+            apply_transform(self.columns, spec.transform, path)
+        self.state, self.action = (
+            each.with_absolute_grippers(self.columns) for each in planned.resolve(self.columns.features)
+        )
+        self.filters = Filters(path, spec, self.embodiment, self.columns, self.action)
+        self.selection = Selection(self.index, spec, self.filters)
+        if not self.frame_count("training"):
+            causes = ", ".join([*self.selection.filtered_frames, "held_out"])
+            raise LbmError(f"{path}: no frame is left to train on. Loosen one of: {causes}.")
+        if not spec.keep_wild_values:
+            self.state = repaired(self.state, self.columns)
+            self.action = repaired(self.action, self.columns)
+        used = np.concatenate([self.selection.episodes("training"), self.selection.episodes("held_out")])
+        self.repairs = summarise_repairs({"state": self.state, "action": self.action}, self.columns, used)
+        if self.repairs:
+            notice(
+                f"Warning: {path}: {self.repairs.example}. Such wild values ({self.repairs.total:,} in all) are "
+                "replaced by the reading before them. If they are real, set keep_wild_values: true."
+            )
+        if not self.frame_count("held_out") and (self.selection.sides.held_out & ~self.review.accepted()).any():
+            notice(f"Warning: {path}: held_out: the review leaves no held-out episode. To evaluate, hold out more.")
+        if copies := int(self.selection.sides.unused.sum()):
+            notice(f"{self.name}: '{spec.split}' and '{spec.held_out_split}' overlap, so {copies:,} copies are unused.")
+        if not (planned.split.missing or planned.split.awaited or self.review.cuts or copies):
+            kept = self.episode_count("training") + (0 if spec.held_out_split else self.episode_count("held_out"))
+            _compare(path, "kept_episodes", spec.expect.kept_episodes, kept)
+        if (excluded := self.filters.excluded_numbers) and self._origin_ids:
+            notice(f"{self.name}: exclude leaves out {self.name_episodes(excluded)}.")
+
+    @functools.cached_property
+    def _origin_ids(self) -> list[str]:
+        return origin_ids(self.index.split.folder, self.spec.split)
+
+    def origin_id(self, number: int) -> str | None:
+        """Returns what an import's origin calls an episode of the source's split, unless the numbers are the same."""
+        return self._origin_ids[number] if number < len(self._origin_ids) else None
+
+    def name_episodes(self, numbers: Sequence[int]) -> str:
+        """Words episodes of the source's split for a message, each with its origin's id."""
+        ids = {number: self.origin_id(number) for number in numbers[:_NAMED_EPISODES]}
+        names = [f"{number} (origin {each})" if each else str(number) for number, each in ids.items()]
+        more = f" and {len(numbers) - _NAMED_EPISODES:,} more" if len(numbers) > _NAMED_EPISODES else ""
+        return f"episode{'s' * (len(numbers) > 1)} {', '.join(names)}{more}"
+
+    def name_episode(self, episode: int) -> str:
+        """Words an episode of the index, which may be in the held-out split."""
+        number = int(self.index.episode_numbers(np.array(episode)))
+        split = self.index.split.shards[int(self.index.shard_of(np.array(episode)))].split
+        return self.name_episodes([number]) if split == self.spec.split else f"episode {number} of the split '{split}'"
+
+    @functools.cached_property
+    def envelope(self) -> Envelope:
+        """What the robot did in the training episodes."""
+        return measure_envelope(self)
+
+    def digest(self) -> str:
+        """Of the data and of what was decided about it. It is the same for every copy."""
+        review = self.review.digest()
+        return self.index.digest() + (f"+review.{review}" if review else "")
+
+    def instructions(self, rows: dict[str, int] | None = None) -> Instructions:
+        return Instructions(self.index, self.spec, self.review, rows)
+
+    def episode_count(self, subset: Subset) -> int:
+        return len(self.selection.episodes(subset))
+
+    def frame_count(self, subset: Subset) -> int:
+        return self.selection.frame_count(subset)
+
+    def draw(self, subset: Subset, count: int, rng: np.random.Generator) -> Int[np.ndarray, " count"]:
+        return self.selection.draw(subset, count, rng, self.spec.early_frames)
+
+    def chunks(self, frames: Int[np.ndarray, " batch"], steps: int) -> Chunks:
+        """At the embodiment's rate. A chunk may run on through frames that no chunk starts at."""
+        episodes = self.index.episode_of(frames)
+        _, last = self.review.bounds(episodes)
+        times = np.round(np.arange(steps) * self.rate_hz / self.embodiment.rate_hz, 6)
+        before, after = (frames[:, None] + rounded(times).astype(int) for rounded in (np.floor, np.ceil))
+        recorded = after <= last[:, None]
+        state, last_state = self._finite(
+            episodes, self.state.read(self.columns, np.stack([frames, last], axis=1))
+        ).swapaxes(0, 1)
+        actions = self._finite(episodes, self.action.read(self.columns, np.minimum(before, last[:, None])))
+        if (times % 1).any():
+            following = self._finite(episodes, self.action.read(self.columns, np.minimum(after, last[:, None])))
+            actions = representation.interpolate_actions(self.embodiment, actions, following, times % 1)
+        if not recorded.all():
+            actions = representation.hold_after_end(self.embodiment, actions, recorded, last_state, self.envelope)
+        return Chunks(state, actions, recorded)
+
+    def last_command(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch action"]:
+        """An episode's first frame has only its own."""
+        before = np.maximum(frames - 1, self.review.bounds(self.index.episode_of(frames))[0])
+        last, own = (self.action.read(self.columns, each) for each in (before, frames))
+        return np.where(np.isfinite(last), last, own)
+
+    def holding_still(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch action"]:
+        state = self.state.read(self.columns, frames)
+        return representation.hold_still(self.embodiment, self.last_command(frames), state, self.envelope)
+
+    def history(self, frames: Int[np.ndarray, " batch"], steps: Sequence[int]) -> History:
+        """The frames that lie so many of the embodiment's steps back."""
+        ratio = self.rate_hz / self.embodiment.rate_hz
+        wanted = frames[:, None] - np.maximum(1, np.round(np.multiply(steps, ratio))).astype(int)
+        earlier = np.maximum(wanted, self.review.bounds(self.index.episode_of(frames))[0][:, None])
+        states = self.state.read(self.columns, earlier)
+        finite = np.isfinite(states).all(axis=-1)  # Filters may have dropped a frame for that very reason.
+        states = np.where(finite[..., None], states, self.state.read(self.columns, frames[:, None]))
+        return History(earlier, states, finite & (earlier == wanted))
+
+    def images(self, frames: Int[np.ndarray, " batch"]) -> list[dict[str, StoredImage]]:
+        cameras = {
+            camera: self.index.images(stored.key, frames, bgr=stored.channels == "bgr")
+            for camera, stored in self.spec.cameras.items()
+        }
+        return [{camera: each[row] for camera, each in cameras.items()} for row in range(len(frames))]
+
+    @functools.cached_property
+    def placeholders(self) -> Placeholders:
+        cameras = self.spec.cameras if self.spec.mask_black else {}
+        return Placeholders(self.index, {camera: stored.key for camera, stored in cameras.items()})
+
+    def real_images(self, frames: Int[np.ndarray, " batch"]) -> list[dict[str, StoredImage]]:
+        """Returns each frame's images as the model gets them: without the placeholders of absent cameras."""
+        images = self.images(frames)
+        for camera in self.placeholders.cameras:
+            for row in np.flatnonzero(self.placeholders.absent(camera, frames)):
+                del images[row][camera]
+        return images
+
+    def camera_sets(self) -> tuple[tuple[str, ...], ...]:
+        """Lists the sets of cameras that training frames commonly have."""
+        if not self.placeholders.cameras:
+            return (tuple(self.spec.cameras),)
+        frames = self.selection.draw("training", _CAMERA_SAMPLE, np.random.default_rng(0), None)
+        return self.placeholders.camera_sets(frames)
+
+    def name_frame(self, frame: int) -> dict[str, str | int]:
+        """As `exclude` and `open_dataset` count episodes."""
+        episode = self.index.episode_of(np.array(frame))
+        number = self.index.episode_numbers(episode)
+        start = self.index.episode_starts[episode]
+        return {"source": self.name, "episode": int(number), "frame": int(frame - start)}
+
+    def _finite(
+        self, episodes: Int[np.ndarray, " batch"], values: Float[np.ndarray, "batch steps size"]
+    ) -> Float[np.ndarray, "batch steps size"]:
+        if not (finite := np.isfinite(values).all(axis=(1, 2))).all():
+            raise LbmError(
+                f"{self.path}: {self.name_episode(episodes[~finite][0])} of {self.index.split.folder} has NaN or "
+                "infinity in its state or action. Add it to 'exclude'; `lbm data check` lists all such episodes."
+            )
+        return values
+
+
+def open_source(path: Path, access: Access | None = None) -> Source:
+    return Source(PlannedSource.load(path, access or Access()))
+
+
+def _compare(path: Path, key: str, expected: object, found: object) -> None:
+    if expected not in (None, found):
+        notice(f"Warning: {path}: expect.{key} is {expected}, and this copy of the dataset has {found}.")

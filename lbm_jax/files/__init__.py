@@ -1,1 +1,0 @@
-"""Finding, reading and safely writing files."""

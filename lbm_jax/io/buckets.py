@@ -1,0 +1,190 @@
+"""Objects in `gs://` and `s3://` buckets, with retries. A write is whole or not at all."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import datetime
+import errno
+import functools
+import io
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from lbm_jax.errors import BucketError, BucketOutage
+from lbm_jax.io import atomic
+
+SCHEMES = ("gs", "s3")
+IN_FLIGHT = 256  # Requests of one process. An image is one small read, so only their number hides the latency.
+
+_STREAM_BUFFER = 16 * 2**20
+_FILES_AT_ONCE = 8
+_RETRIES: Any = {
+    "max_retries": 10,
+    "retry_timeout": datetime.timedelta(minutes=3),
+    "backoff": {
+        "init_backoff": datetime.timedelta(milliseconds=20),
+        "max_backoff": datetime.timedelta(seconds=15),
+        "base": 3,
+    },
+}
+_CREDENTIALS = {
+    "gs": "Log in with `gcloud auth application-default login`, or set GOOGLE_SKIP_SIGNATURE=true for a public bucket",
+    "s3": "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or AWS_SKIP_SIGNATURE=true for a public bucket",
+}
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class BucketPath:
+    """Joins and prints like a `Path`."""
+
+    scheme: str
+    bucket: str
+    key: str
+
+    def __truediv__(self, name: str) -> Self:
+        return dataclasses.replace(self, key=f"{self.key}/{name}".strip("/"))
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.bucket}/{self.key}"
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+
+def list_folder(folder: BucketPath) -> tuple[dict[str, tuple[int, str]], list[str]]:
+    """Each object's size and ETag by name, and the names of the subfolders."""
+    listed = _request(folder, lambda store: store.list_with_delimiter(folder.key or None))
+    files = {
+        each["path"].rpartition("/")[2]: (each["size"], each["e_tag"] or str(each["last_modified"]))
+        for each in listed["objects"]
+    }
+    return files, [prefix.rpartition("/")[2] for prefix in listed["common_prefixes"]]
+
+
+def read_range(path: BucketPath, offset: int, length: int) -> bytes:
+    return bytes(_request(path, lambda store: store.get_range(path.key, start=offset, length=length)))
+
+
+def read_ranges(ranges: Sequence[tuple[BucketPath, int, int]]) -> list[bytes]:
+    return list(_threads().map(lambda each: read_range(*each), ranges))
+
+
+def open_stream(path: BucketPath) -> BinaryIO:
+    """For reading from start to end."""
+    return io.BufferedReader(_Stream(path), _STREAM_BUFFER)
+
+
+def read_versioned(path: BucketPath) -> tuple[bytes, Any] | None:
+    """A small object's content, and its version for `replace`."""
+
+    def get(store: Any) -> tuple[bytes, Any]:
+        response = store.get(path.key)
+        version = {key: response.meta[key] for key in ("e_tag", "version") if response.meta[key]}
+        return bytes(response.bytes()), version
+
+    try:
+        return _request(path, get)
+    except FileNotFoundError:
+        return None
+
+
+def replace(path: BucketPath, content: bytes, version: Any) -> None:
+    """Does nothing unless the object still has that version, or for None is still absent."""
+    from obstore import exceptions
+
+    def put(store: Any) -> None:
+        with contextlib.suppress(exceptions.AlreadyExistsError, exceptions.PreconditionError):
+            store.put(path.key, content, mode=version or "create")
+
+    _request(path, put, "write")
+
+
+def upload(files: Mapping[BucketPath, Path | bytes]) -> None:
+    _each(lambda path: _request(path, lambda store: store.put(path.key, files[path]), "write"), files)
+
+
+def download(files: Mapping[BucketPath, Path]) -> None:
+    def copy(path: BucketPath) -> None:
+        with open_stream(path) as stream, atomic.replacing(files[path]) as scratch, scratch.open("wb") as file:
+            shutil.copyfileobj(stream, file, _STREAM_BUFFER)
+
+    _each(copy, files)
+
+
+def walk(folder: BucketPath) -> list[str]:
+    """The objects at any depth, by their paths from the folder."""
+    objects = _request(folder, lambda store: store.list(folder.key).collect())
+    return [each["path"].removeprefix(f"{folder.key}/") for each in objects]
+
+
+def delete(paths: Iterable[BucketPath]) -> None:
+    def one(path: BucketPath) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            _request(path, lambda store: store.delete(path.key), "delete")
+
+    _each(one, paths)
+
+
+def _each(function: Callable[[BucketPath], Any], paths: Iterable[BucketPath]) -> None:
+    with concurrent.futures.ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
+        list(threads.map(function, paths))
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, path: BucketPath) -> None:
+        self._path = path
+        self._position = 0
+        self._size: int = _request(path, lambda store: store.head(path.key))["size"]
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        # A bounded request stays within the timeout, and costs little to repeat.
+        if length := min(len(buffer), _STREAM_BUFFER, self._size - self._position):
+            content = read_range(self._path, self._position, length)
+            length = len(content)
+            buffer[: len(content)] = content
+            self._position += length
+        return length
+
+
+@functools.cache
+def _threads() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(IN_FLIGHT)
+
+
+@functools.cache
+def _store(scheme: str, bucket: str) -> Any:
+    """Takes credentials and endpoints from the environment."""
+    from obstore import store
+
+    # Plain HTTP is only ever used with an endpoint that the user set to it.
+    options: Any = {"allow_http": True, "timeout": "120s"}
+    kind = store.GCSStore if scheme == "gs" else store.S3Store
+    return kind(bucket, client_options=options, retry_config=_RETRIES)
+
+
+def _request(path: BucketPath, send: Callable[[Any], Any], verb: str = "read", attempts: int = 10) -> Any:
+    """Turns the client's errors, which run to many lines, into those of a file."""
+    from obstore import exceptions
+
+    try:
+        return send(_store(path.scheme, path.bucket))
+    except (FileNotFoundError, exceptions.NotFoundError):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path)) from None
+    except (exceptions.BaseError, OSError, ValueError) as error:
+        cause = " ".join(str(error).partition("\n\nDebug source")[0].split())
+    if "body error" in cause and attempts > 1:  # The client retries all else, but not a listing that was cut off.
+        return _request(path, send, verb, attempts - 1)
+    code = re.search(r"<Code>(\w+)</Code>", cause)
+    is_outage = re.search(r"error sending request|timed out|status code: (5\d\d|429)", cause)
+    raise (BucketOutage if is_outage else BucketError)(
+        f"Cannot {verb} {path}: {code[1] if code else cause[-200:]}. Check the address and the network. "
+        f"{_CREDENTIALS[path.scheme]}."
+    )

@@ -1,0 +1,167 @@
+"""The frozen text encoders: T5 (Raffel et al., 2020) with v1.1 and Flan, and the text towers of SigLIP and CLIP."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from lbm_jax.io.schema import read_json
+from lbm_jax.model.encoders import hub
+from lbm_jax.model.encoders.hub import Pretrained
+from lbm_jax.model.layers.stack import Compute
+from lbm_jax.model.layers.transformer import Transformer, TransformerSpec
+from lbm_jax.model.params import Skeleton, Weights
+
+_BATCH = 32
+_LENGTH_STEP = 16  # Lengths are rounded up to this, so that few shapes are compiled.
+_DEFAULT_FEATURES = {"t5": 512, "siglip": 768, "clip": 512}  # A saved config may leave out transformers' defaults.
+
+
+class T5Encoder(nnx.Module):
+    def __init__(self, config: Any, rngs: nnx.Rngs) -> None:
+        """`config` is a transformers `T5Config`."""
+        self.buckets = config.relative_attention_num_buckets
+        self.max_distance = config.relative_attention_max_distance
+        self.words = nnx.Embed(config.vocab_size, config.d_model, rngs=rngs)
+        self.distances = nnx.Embed(self.buckets, config.num_heads, rngs=rngs)
+        self.transformer = Transformer(_spec(config), Compute(), rngs=rngs)
+
+    def __call__(
+        self, ids: Int[Array, "batch length"], mask: Bool[Array, "batch length"]
+    ) -> Float[Array, "batch length width"]:
+        bias = self.distances(jnp.asarray(self._distance_buckets(ids.shape[1]))).transpose(2, 0, 1)
+        return self.transformer(self.words(ids), mask, bias)
+
+    def _distance_buckets(self, length: int) -> Int[np.ndarray, "query key"]:
+        """Half the buckets look ahead. In each half, near keys get one each and far ones share on a log scale."""
+        ahead = np.arange(length) - np.arange(length)[:, None]
+        distance = np.abs(ahead)
+        half = self.buckets // 2
+        exact = self.buckets // 4
+        far = np.log(np.maximum(distance, 1) / exact) / np.log(self.max_distance / exact) * (half - exact)
+        coarse = np.minimum(exact + (far + 1e-9).astype(int), half - 1)
+        return np.where(distance < exact, distance, coarse) + half * (ahead > 0)
+
+
+def _t5_weights(config: Any, read: hub.Read) -> Weights:
+    names = {
+        "attention_norm": ["0.layer_norm"],
+        "attend": [f"0.SelfAttention.{part}" for part in "qkv"],
+        "merge": ["0.SelfAttention.o"],
+        "mlp_norm": ["1.layer_norm"],
+        "expand": ["1.DenseReluDense.wi"],
+        "contract": ["1.DenseReluDense.wo"],
+    }
+    if config.is_gated_act:
+        names |= {"expand": ["1.DenseReluDense.wi_0"], "gate": ["1.DenseReluDense.wi_1"]}
+    layer = "encoder.block.{}.layer."
+    return hub.transformer_weights(read, _spec(config), "encoder.final_layer_norm", layer, names) | {
+        "words/embedding": read("shared.weight"),
+        "distances/embedding": read(layer.format(0) + "0.SelfAttention.relative_attention_bias.weight"),
+    }
+
+
+def _spec(config: Any) -> TransformerSpec:
+    return TransformerSpec(
+        width=config.d_model,
+        depth=config.num_layers,
+        heads=config.num_heads,
+        head_width=config.d_kv,
+        hidden=config.d_ff,
+        activation=config.dense_act_fn,
+        epsilon=config.layer_norm_epsilon,
+        t5=True,
+        gated=config.is_gated_act,
+    )
+
+
+class TextTower(nnx.Module):
+    def __init__(self, config: Any, rngs: nnx.Rngs) -> None:
+        """`config` is a transformers `SiglipTextConfig` or `CLIPTextConfig`."""
+        self.causal = config.model_type.startswith("clip")
+        self.words = nnx.Embed(config.vocab_size, config.hidden_size, rngs=rngs)
+        self.positions = nnx.Param(jnp.zeros((config.max_position_embeddings, config.hidden_size)))
+        self.transformer = Transformer(hub.tower_spec(config), Compute(), rngs=rngs)
+
+    def __call__(
+        self, ids: Int[Array, "batch length"], mask: Bool[Array, "batch length"]
+    ) -> Float[Array, "batch length width"]:
+        length = ids.shape[1]
+        bias = jnp.triu(jnp.full((1, length, length), -1e9), 1) if self.causal else None
+        return self.transformer(self.words(ids) + self.positions[:length], mask, bias)
+
+
+def _tower_weights(config: Any, read: hub.Read) -> Weights:
+    return hub.transformer_weights(read, hub.tower_spec(config), "final_layer_norm") | {
+        "words/embedding": read("embeddings.token_embedding.weight"),
+        "positions": read("embeddings.position_embedding.weight"),
+    }
+
+
+class _Loaded(NamedTuple):
+    tokenizer: Any
+    forward: Callable[[np.ndarray, np.ndarray], jax.Array]
+    positions: int
+
+
+class TextEncoder:
+    """The weights are loaded on first use: a run whose instructions are all cached never needs them."""
+
+    def __init__(self, pretrained: Pretrained, max_tokens: int) -> None:
+        self.pretrained = pretrained
+        self.max_tokens = max_tokens
+        description = read_json(pretrained.folder / "config.json")
+        self._kind = isinstance(description, dict) and str(description.get("model_type")).removesuffix("_text_model")
+        if not self._kind or self._kind not in _DEFAULT_FEATURES:
+            raise hub.unusable(pretrained, "is not a T5, SigLIP or CLIP model")
+        tower = description.get("text_config") or description
+        width = isinstance(tower, dict) and tower.get(
+            "d_model", tower.get("hidden_size", _DEFAULT_FEATURES[self._kind])
+        )
+        if not width or not isinstance(width, int):
+            raise hub.unusable(pretrained, "has no width in its config.json")
+        self.features = width
+
+    def encode(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "tokens features"]]:
+        """In float32. Empty text has no tokens, and text past `max_tokens` or the encoder's own limit is cut."""
+        tokenizer, forward, positions = self._loaded
+        rows = 1 if len(texts) == 1 else _BATCH
+        for start in range(0, len(texts), rows):
+            group = list(texts[start : start + rows])
+            tokens = tokenizer(group, truncation=True, max_length=min(self.max_tokens, positions))["input_ids"]
+            length = min(-(-max(map(len, tokens)) // _LENGTH_STEP) * _LENGTH_STEP, positions)
+            # SigLIP was trained on full-length, unmasked padding, and sums a text up in the last place of it.
+            padded = self._kind == "siglip"
+            ids = np.full((rows, positions if padded else length), tokenizer.pad_token_id if padded else -1, np.int32)
+            for row, sequence in enumerate(tokens):
+                ids[row, : len(sequence)] = sequence
+            encoded = np.asarray(forward(np.maximum(ids, 0), ids >= 0))
+            for row, (text, sequence) in enumerate(zip(group, tokens, strict=True)):
+                last = len(sequence) - 1
+                yield encoded[row, [*range(last), -1 if padded else last] if text else []]
+
+    @functools.cached_property
+    def _loaded(self) -> _Loaded:
+        folder = self.pretrained.folder
+        is_t5 = self._kind == "t5"
+        with hub.reading(self.pretrained) as transformers:
+            whole = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            config = getattr(whole, "text_config", whole)
+            kind = transformers.T5Tokenizer if is_t5 else transformers.AutoTokenizer
+            tokenizer = kind.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+            skeleton: Skeleton[Any] = Skeleton(functools.partial(T5Encoder if is_t5 else TextTower, config))
+        convert = functools.partial(_t5_weights if is_t5 else _tower_weights, config)
+        weights = jax.device_put(hub.load_weights(self.pretrained, skeleton, "text_model.", convert))
+
+        @jax.jit
+        def forward(weights: dict[str, jax.Array], ids: jax.Array, mask: jax.Array) -> jax.Array:
+            with jax.default_matmul_precision("highest"):  # The same embeddings on every kind of device.
+                return skeleton.bind(weights)(ids, mask)
+
+        positions = self.max_tokens + _LENGTH_STEP if is_t5 else config.max_position_embeddings
+        return _Loaded(tokenizer, functools.partial(forward, weights), positions)

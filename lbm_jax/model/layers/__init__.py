@@ -1,0 +1,1 @@
+"""Layers that the DiT and the encoders share."""

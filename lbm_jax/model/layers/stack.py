@@ -1,0 +1,71 @@
+"""Equal layers, with their weights stacked on a leading axis so that a scan compiles one of them whatever the depth."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+M = TypeVar("M", bound=nnx.Module)
+
+_SAVED = {
+    "products": jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+    "full": jax.checkpoint_policies.nothing_saveable,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Compute:
+    """How layers are computed. It changes their results only by rounding."""
+
+    dtype: str = "float32"
+    scan: bool = True
+    remat: Literal["none", "products", "full"] = "none"
+    cudnn: bool = True
+
+
+class Apart(tuple[Any, ...]):
+    """A stacked weight with each layer in a buffer of its own, which spares inference a copy of it in every call."""
+
+
+jax.tree_util.register_pytree_node(Apart, lambda layers: (tuple(layers), None), lambda _, layers: Apart(layers))
+
+
+def stack(depth: int, build: Callable[[nnx.Rngs], M], rngs: nnx.Rngs) -> M:
+    return nnx.vmap(lambda key: build(nnx.Rngs(key)))(jax.random.split(rngs.params(), depth))
+
+
+def map_stack(layers: nnx.Linear, compute: Compute, x: Array) -> Array:
+    """Each layer's output for the same `x`. As one matmul, XLA would first transpose all the weights."""
+    graph, weights = nnx.split(layers)
+    if apart := _take_apart(weights, compute):
+        return jnp.stack([nnx.merge(graph, layer)(x) for layer in apart])
+    return jax.lax.map(lambda layer: nnx.merge(graph, layer)(x), weights)
+
+
+def run_stack(layers: M, compute: Compute, apply: Callable[[M, Array, Any], Array], x: Array, own: Any = None) -> Array:
+    """Passes `x` through the layers. Each gets its slice of the arrays in `own`."""
+    graph, weights = nnx.split(layers)
+    apart = _take_apart((weights, own), compute)
+
+    def advance(x: Array, layer: tuple[nnx.State, Any]) -> tuple[Array, None]:
+        return apply(nnx.merge(graph, layer[0]), x, layer[1]), None
+
+    if compute.remat != "none":
+        advance = jax.checkpoint(advance, prevent_cse=bool(apart), policy=_SAVED[compute.remat])
+    if apart:
+        return functools.reduce(lambda x, layer: advance(x, layer)[0], apart, x)
+    return jax.lax.scan(advance, x, (weights, own))[0]
+
+
+def _take_apart(tree: Any, compute: Compute) -> list[Any]:
+    """A tree for each layer, or none if they are to be scanned."""
+    leaves, structure = jax.tree.flatten(tree, is_leaf=lambda each: isinstance(each, Apart))
+    if compute.scan and not any(isinstance(leaf, Apart) for leaf in leaves):
+        return []
+    layers = zip(*(leaf if isinstance(leaf, Apart) else jnp.unstack(leaf) for leaf in leaves), strict=True)
+    return [jax.tree.unflatten(structure, layer) for layer in layers]

@@ -1,0 +1,103 @@
+"""The pre-norm encoder layers that SigLIP, CLIP, DINOv2 and T5 all use."""
+
+import functools
+from collections.abc import Callable
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float
+from pydantic import PositiveFloat, PositiveInt
+
+from lbm_jax.io.schema import Schema
+from lbm_jax.model.layers.attention import attend
+from lbm_jax.model.layers.linear import Projection
+from lbm_jax.model.layers.stack import Compute, run_stack, stack
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # By their names in transformers.
+    "relu": jax.nn.relu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_new": jax.nn.gelu,
+    "gelu_pytorch_tanh": jax.nn.gelu,
+    "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
+}
+
+
+class TransformerSpec(Schema):
+    width: PositiveInt
+    depth: PositiveInt
+    heads: PositiveInt
+    head_width: PositiveInt
+    hidden: PositiveInt
+    activation: Literal["relu", "gelu", "gelu_new", "gelu_pytorch_tanh", "quick_gelu"] = "gelu_pytorch_tanh"
+    epsilon: PositiveFloat = 1e-6
+    t5: bool = False  # No biases, no centring in the norms, and no scaling of the attention logits.
+    gated: bool = False
+    layer_scale: bool = False  # Each branch is multiplied by a learned factor for every feature.
+
+
+def make_norm(spec: TransformerSpec, dtype: str, rngs: nnx.Rngs) -> nnx.RMSNorm | nnx.LayerNorm:
+    kind = nnx.RMSNorm if spec.t5 else nnx.LayerNorm
+    return kind(spec.width, epsilon=spec.epsilon, use_fast_variance=False, dtype=dtype, rngs=rngs)
+
+
+def _recomputed(function: Callable[[Array], Array], x: Array) -> Array:
+    """For element-wise work. A scan would keep its every intermediate, which is two thirds of a layer's memory."""
+    return jax.checkpoint(lambda x: function(x), prevent_cse=False)(x)
+
+
+def _scaled(x: Float[Array, "*batch width"], scale: nnx.Param | None) -> Float[Array, "*batch width"]:
+    return x if scale is None else x * scale[...].astype(x.dtype)
+
+
+class _Layer(nnx.Module):
+    def __init__(self, spec: TransformerSpec, compute: Compute, rngs: nnx.Rngs) -> None:
+        linear = functools.partial(Projection, use_bias=not spec.t5, dtype=compute.dtype, rngs=rngs)
+        closed = functools.partial(linear, kernel_init=nnx.initializers.zeros)  # From scratch, a layer starts idle.
+
+        self.spec = spec
+        self.cudnn = compute.cudnn
+        width = spec.width
+        inner = spec.heads * spec.head_width
+        self.attention_norm = make_norm(spec, compute.dtype, rngs)
+        self.mlp_norm = make_norm(spec, compute.dtype, rngs)
+        self.attend = linear(width, 3 * inner)
+        self.merge = closed(inner, width)
+        self.expand = linear(width, spec.hidden)
+        self.contract = closed(spec.hidden, width)
+        self.gate = linear(width, spec.hidden) if spec.gated else None
+        self.attention_scale = nnx.Param(jnp.ones(width)) if spec.layer_scale else None
+        self.mlp_scale = nnx.Param(jnp.ones(width)) if spec.layer_scale else None
+
+    def __call__(
+        self,
+        x: Float[Array, "batch length width"],
+        mask: Bool[Array, "batch length"] | None,
+        bias: Float[Array, "#heads length length"] | None,
+    ) -> Float[Array, "batch length width"]:
+        spec = self.spec
+        rows = x.shape[:2]
+        parts = jnp.split(self.attend(_recomputed(self.attention_norm, x)), 3, axis=-1)
+        query, key, value = (part.reshape(*rows, spec.heads, -1) for part in parts)
+        attended = attend(query, key, value, mask, bias=bias, scale=1.0 if spec.t5 else None, cudnn=self.cudnn)
+        x += _scaled(self.merge(attended.reshape(*rows, -1)), self.attention_scale)
+        normed = _recomputed(self.mlp_norm, x)
+        hidden = _recomputed(_ACTIVATIONS[spec.activation], self.expand(normed))
+        return x + _scaled(self.contract(hidden * self.gate(normed) if self.gate else hidden), self.mlp_scale)
+
+
+class Transformer(nnx.Module):
+    def __init__(self, spec: TransformerSpec, compute: Compute, *, rngs: nnx.Rngs) -> None:
+        self.compute = compute
+        self.layers = stack(spec.depth, functools.partial(_Layer, spec, compute), rngs)
+        self.norm = make_norm(spec, compute.dtype, rngs)
+
+    def __call__(
+        self,
+        x: Float[Array, "batch length width"],
+        mask: Bool[Array, "batch length"] | None = None,
+        bias: Float[Array, "#heads length length"] | None = None,
+    ) -> Float[Array, "batch length width"]:
+        x = x.astype(self.compute.dtype)
+        return self.norm(run_stack(self.layers, self.compute, lambda layer, x, _: layer(x, mask, bias), x))

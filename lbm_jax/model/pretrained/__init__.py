@@ -1,1 +1,0 @@
-"""Encoders that load the checkpoints of transformers: SigLIP and CLIP for pictures and text, and T5."""

@@ -1,0 +1,82 @@
+"""What the devices at hand are good at."""
+
+import contextlib
+import contextvars
+import functools
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+# The makers' figures for dense bfloat16 matmuls, in operations a second. The first name that matches counts.
+PEAKS = {
+    "H100 PCIe": 756e12,
+    "H100 NVL": 835e12,
+    "H200 NVL": 835e12,
+    "H100": 989e12,
+    "H200": 989e12,
+    "A100": 312e12,
+    "TPU v4": 275e12,
+    "TPU v5 lite": 197e12,
+    "TPU v5": 459e12,
+    "TPU v6 lite": 918e12,
+}
+
+_assumed = contextvars.ContextVar("platform", default="")
+
+
+@contextlib.contextmanager
+def assuming(name: str) -> Iterator[None]:
+    """Models that are built within are built as on a TPU or a recent GPU, which this machine need not have."""
+    token = _assumed.set(name)
+    try:
+        yield
+    finally:
+        _assumed.reset(token)
+
+
+def platform() -> str:
+    return _assumed.get() or jax.default_backend()
+
+
+def compute_dtype(choice: str) -> str:
+    """`auto` is bfloat16 where the device has instructions for it. Elsewhere it would only add conversions."""
+    if choice != "auto":
+        return choice
+    native = _assumed.get() or platform() == "tpu" or is_ampere_or_later() or "avx512_bf16" in cpu_flags()
+    return "bfloat16" if native else "float32"
+
+
+def is_ampere_or_later() -> bool:
+    device = jax.local_devices()[0]
+    return "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
+
+
+@functools.cache
+def cpu_flags() -> tuple[str, ...]:
+    """Empty where the model does not run on the CPU, or the system does not say."""
+    info = Path("/proc/cpuinfo")
+    if jax.default_backend() != "cpu" or not info.exists():
+        return ()
+    lines = (line for line in info.read_text().splitlines() if line.startswith(("flags", "Features")))
+    return tuple(next(lines, "").partition(":")[2].split())
+
+
+@functools.cache
+def peak_flops(dtype: str) -> float:
+    """Of one device. Where its maker's figure is not known, the rate of its fastest large matmul."""
+    device = jax.local_devices()[0]
+    for name, peak in PEAKS.items():
+        if name in device.device_kind:
+            return peak
+    side = 1024 if device.platform == "cpu" else 8192
+    matrix = jnp.ones((side, side), dtype)
+    seconds = []
+    for _ in range(8):
+        start = time.perf_counter()
+        jnp.matmul(matrix, matrix, preferred_element_type=jnp.float32).block_until_ready()
+        seconds.append(time.perf_counter() - start)
+    # Virtual devices share one CPU.
+    return 2 * side**3 / min(seconds) / (jax.local_device_count() if device.platform == "cpu" else 1)

@@ -1,0 +1,88 @@
+"""What every format's reader gives: a list of episodes that can each be read alone, in any process."""
+
+import contextlib
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from lbm_jax.errors import LbmError
+from lbm_jax.io.schema import Schema
+
+ABOUT = "episode_metadata/"  # Starts the key of a feature of the whole episode.
+LANGUAGE = "language_instruction"
+MAX_EPISODES = 500_000
+MAX_STEPS = 1_000_000
+AGAIN = "Download it again, or remove it and pass --skip-missing."
+
+# Keys and values. A value is valid until the next is asked for, and a camera is not read unless it is iterated.
+Features = Generator[tuple[str, Any], None, None]
+
+
+@dataclasses.dataclass(frozen=True)
+class OriginEpisode:
+    id: str
+    steps: int
+    read: Callable[[], Features]
+
+
+@dataclasses.dataclass
+class Origin:
+    episodes: list[OriginEpisode] = dataclasses.field(default_factory=list)
+    missing: dict[str, Path] = dataclasses.field(default_factory=dict)  # An absent file of each episode that has one.
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # The reason for each feature.
+    rate_hz: float | None = None
+    column_names: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+
+
+class IncompleteEpisode(LbmError):
+    """A file lacks part of one episode, and the other episodes can still be imported."""
+
+    def __init__(self, file: Path, problem: str) -> None:
+        super().__init__(f"{file} {problem}")
+        self.file = file
+
+
+class Foreign(Schema):
+    """Part of another program's file, where unknown keys are no mistake."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
+
+
+def is_missing(path: Path) -> bool:
+    """Also true of what stands in for a file before its download: an empty one, or a Git LFS pointer."""
+    if not path.is_file():
+        return True
+    if path.stat().st_size > 200:
+        return False
+    content = path.read_bytes()
+    return not content or content.startswith(b"version https://git-lfs")
+
+
+@contextlib.contextmanager
+def reading(path: Path, remedy: str = AGAIN) -> Iterator[None]:
+    """Names the file in whatever a format's library raises for a damaged one."""
+    try:
+        yield
+    except (LbmError, MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        raise LbmError(f"Cannot read {path}: {' '.join(str(error).split()).rstrip('.'):.160}. {remedy}") from None
+
+
+def key_part(name: str) -> str:
+    """As one part of a key. Accents are dropped, and a letter with no ASCII form becomes its code point."""
+    letters = (each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
+    return re.sub(r"\W", "_", "".join(each if each.isascii() else f"u{ord(each):x}" for each in letters))
+
+
+def natural_order(name: object) -> list[str | int]:
+    """Puts episode_2 before episode_10."""
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"([0-9]+)", str(name)))]

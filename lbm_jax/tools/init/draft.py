@@ -1,0 +1,190 @@
+"""Writes a robot file: an embodiment and its source, with a comment on every guess."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from lbm_jax.data.datasets.index import Index
+from lbm_jax.data.datasets.provenance import is_teleoperated, read_import_note, recorded_rate, stand_in_source
+from lbm_jax.data.datasets.rlds.metadata import Split, read_dataset
+from lbm_jax.data.sources import mapping
+from lbm_jax.data.sources.spec import SourceSpec
+from lbm_jax.errors import LbmError
+from lbm_jax.io import atomic, builtin, storage
+from lbm_jax.io.schema import Key, load_yaml, on_one_line
+from lbm_jax.io.storage import Location
+from lbm_jax.robot.embodiment import MAX_RATE_HZ
+from lbm_jax.tools.init.fields import FieldGuess
+from lbm_jax.tools.init.guesses import Guesses
+from lbm_jax.tools.init.labels import plain_name
+
+_MARK = "  # GUESS: "
+_NO_RATE = "  rate_hz:  # REQUIRED: "
+# The keys of a built-in source that a draft writes for itself, or that may not hold for the user's copy.
+_OF_ONE_COPY = {"description", "checked", "embodiment", "dataset", "expect", "split", "held_out", "held_out_split"}
+_HEAD = """\
+# A robot and its demonstrations, for `lbm finetune`. docs/data.md explains every key.
+format_version: 1
+
+embodiment:  # What the policy takes and gives.
+  # A field with the name, kind and conventions of one that the policy knows starts with that one's weights, and so does
+  # a camera of the same name. `lbm finetune --dry-run` shows which do."""
+_TAIL = """
+finetune:
+  mode: full  # Or head, or lora.
+  # freeze: [words]  # Patterns of weights that stay as they are. --dry-run lists the weights.
+  # co_train: 0.25  # This share of the samples comes from the pretraining mixture.
+  # config: {steps: 5000, optimizer: {learning_rate: 1e-4}}"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Draft:
+    """What a written file leaves to its user."""
+
+    guesses: int
+    lacks_rate: bool
+
+
+def write_draft(place: Location, out: Path, *, rate_hz: float | None = None, partial: bool = False) -> Draft:
+    """Writes a new robot file. `rate_hz` is for data that does not give its own."""
+    if out.exists():
+        raise LbmError(f"--out: {out} exists, and may hold your edits. Remove it, or name a new file.")
+    if rate_hz is not None and not 0 < rate_hz <= MAX_RATE_HZ:
+        raise LbmError(f"--rate is {rate_hz:g}. Give the steps a second, above 0 and up to {MAX_RATE_HZ}.")
+    dataset = read_dataset(place)
+    split = dataset.split(name := dataset.main_split, partial=partial)
+    recorded = recorded_rate(dataset.folder)
+    if rate_hz and recorded and not _is_same_rate(rate_hz, recorded):
+        raise LbmError(f"--rate: {dataset.folder} was recorded at {recorded:g} Hz, not {rate_hz:g}. Remove the flag.")
+    data = [f"dataset: {on_one_line(_from_file(place, out))}", f"split: {on_one_line(name)}"]
+    data.append(
+        "# held_out: 0.2  # The share kept for evaluation. By default a fifth of up to 90 episodes, less of more."
+    )
+    for other in (each for each in dataset.splits if each != name):
+        data.append(f"# held_out_split: {on_one_line(other)}  # In place of that share.")
+    if known := stand_in_source(dataset.folder) or _built_in_source(place, split, rate_hz or recorded):
+        body = list(_known(known, data, is_teleoperated(dataset.folder)))
+    elif split.shards and (index := Index(split)).episode_starts[-1]:
+        guesses = Guesses(index, read_import_note(dataset.folder))
+        body = list(_guessed(guesses, plain_name(_dataset_name(place)), rate_hz, data, dataset.folder))
+    else:
+        raise LbmError(f"The split '{name}' of {dataset.folder} has no frames here. Name a dataset that has some.")
+    lines = [f"# yaml-language-server: $schema={builtin.ROBOT_SCHEMA.as_uri()}", _HEAD, *body, _TAIL, ""]
+    atomic.write_bytes(out, "\n".join(lines).encode())
+    return Draft(sum(_MARK in line for line in body), any(line.startswith(_NO_RATE) for line in body))
+
+
+def _is_same_rate(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=0.02)
+
+
+def _built_in_source(place: Location, split: Split, rate_hz: float | None) -> Path | None:
+    """Finds the source for a dataset of this name, if it fits the features and any rate that is known."""
+    # The shards keep the dataset's name when its folder is renamed.
+    names = {_dataset_name(place), *(shard.path.name.rpartition(f"-{shard.split}.")[0] for shard in split.shards[:1])}
+    for path in (builtin.find("source", name) for name in builtin.names("source")):
+        spec = load_yaml(path, SourceSpec)
+        if spec.dataset not in names:
+            continue
+        robot = spec.load_embodiment(path)
+        with contextlib.suppress(LbmError):
+            mapping.resolve(Key(path) / "state", spec.state, robot.state, split.step_features)
+            mapping.resolve(Key(path) / "action", spec.action, robot.action, split.step_features)
+            has_cameras = all(each.key in split.step_features for each in spec.cameras.values())
+            if has_cameras and (not rate_hz or _is_same_rate(rate_hz, spec.rate_hz or robot.rate_hz)):
+                return path
+    return None
+
+
+def _dataset_name(folder: Location) -> str:
+    """A version folder is named by the one above it."""
+    *_, above, last = f"/{storage.absolute(folder)}".rstrip("/").split("/")
+    return above if re.fullmatch(r"\d+\.\d+\.\d+", last) else last
+
+
+def _from_file(place: Location, out: Path) -> str:
+    """A dataset near the file is named from there, so that the two can move together."""
+    if not isinstance(place, Path):
+        return str(place)
+    relative = Path(os.path.relpath(place.resolve(), out.parent.resolve()))
+    if relative.parts.count("..") > 2:
+        return str(place.resolve())
+    return relative.as_posix() if ".." in relative.parts else f"./{relative.as_posix()}"
+
+
+def _known(path: Path, data: list[str], by_operator: bool) -> Iterator[str]:
+    """Copies a built-in source, with no guess. An operator's corrections are not in an episode's early frames."""
+    spec = load_yaml(path, SourceSpec)
+    robot = spec.load_embodiment(path)
+    yield f"  name: {robot.name}  # All of it is as in the built-in source '{path.stem}', which fits this dataset."
+    yield f"  rate_hz: {robot.rate_hz:g}"
+    yield f"  cameras: {on_one_line(list(spec.cameras))}"
+    for part in ("state", "action"):
+        yield f"  {part}:"
+        yield from (f"    - {on_one_line(field.model_dump(exclude_none=True))}" for field in getattr(robot, part))
+    yield from ("", *data)
+    skipped = _OF_ONE_COPY | ({"early_frames"} if by_operator else set())
+    for key, value in spec.model_dump(exclude=skipped, exclude_defaults=True).items():
+        if isinstance(value, dict) and key in ("cameras", "state", "action"):
+            yield f"{key}:"
+            yield from (f"  {on_one_line(name)}: {on_one_line(each)}" for name, each in value.items())
+        else:
+            yield f"{key}: {on_one_line(value)}"
+
+
+def _guessed(guesses: Guesses, name: str, given_hz: float | None, data: list[str], folder: Location) -> Iterator[str]:
+    rate, why = (given_hz, "") if given_hz else guesses.rate()
+    cameras = guesses.cameras()
+    language = guesses.language()
+    parts = dict(zip(("state", "action"), guesses.fields(rate), strict=True))
+    if not parts["action"]:
+        reasons = "".join(f" '{key}' was left out: {why}." for key, why in guesses.left_out.items() if "action" in key)
+        raise LbmError(f"{folder} has no usable feature named 'action'.{reasons} Write the file as docs/data.md shows.")
+    taken = name in builtin.names("embodiment")  # A policy may know that one with other fields.
+    yield f"  name: {on_one_line(f'my_{name}' if taken else name)}"
+    if rate is None:
+        yield f"{_NO_RATE}{_as_comment(why)}. Put in the steps a second at which the robot was recorded."
+    else:
+        yield _marked(f"  rate_hz: {rate:g}", why) if why else f"  rate_hz: {rate:g}"
+    yield f"  cameras: {on_one_line(list(cameras))}"
+    for part, fields in parts.items():
+        yield f"  {part}:"
+        yield from (_marked(f"    - {on_one_line(each.field)}", each.why) for each in fields)
+
+    yield from ("", *data, "cameras:")
+    for camera, key in cameras.items():
+        yield _marked(f"  {on_one_line(camera)}: {on_one_line(key)}", "in RGB order, and still there at run time")
+    for part, fields in parts.items():
+        yield f"{part}:"
+        yield from (_marked(f"  {on_one_line(each.field['name'])}: {_mapping(each)}", "by its key") for each in fields)
+    if language:
+        yield _marked(f"language: {on_one_line(language)}", "by the key")
+    else:
+        yield _marked("instructions: []", "no instruction was found. Say what the robot does, such as [fold the towel]")
+    yield "# early_frames: {count: 6, share: 0.4}  # Helps a policy that starts off without looking."
+    used = [*cameras.values(), *language, *(each.key for fields in parts.values() for each in fields)]
+    yield from _left_out(guesses.unused(used))
+
+
+def _mapping(guess: FieldGuess) -> str:
+    columns = guess.columns
+    value: Any = {"key": guess.key, "slice": [columns.start, columns.stop]} if columns else guess.key
+    return on_one_line(value)
+
+
+def _left_out(reasons: Mapping[str, str]) -> Iterator[str]:
+    return (f"# Left out {_as_comment(key)}: {_as_comment(why)}." for key, why in reasons.items())
+
+
+def _marked(line: str, why: str) -> str:
+    return f"{line}{_MARK}{_as_comment(why)}{'' if why.endswith('?') else '.'}"
+
+
+def _as_comment(text: str) -> str:
+    """A dataset's own text must not start a line of YAML."""
+    return "".join(each if each.isprintable() else " " for each in text)

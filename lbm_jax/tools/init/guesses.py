@@ -1,0 +1,143 @@
+"""Guesses what a dataset's features are, from their names, shapes and values."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from lbm_jax.data.datasets.index import MAX_COLUMN_VALUES, Index, is_indexed, is_numbers
+from lbm_jax.data.datasets.provenance import ImportNote, recorded_rate
+from lbm_jax.robot.embodiment import MAX_RATE_HZ
+from lbm_jax.robot.motion import SAMPLE_FRAMES, sample_runs
+from lbm_jax.tools.init.fields import FieldGuess, Numbers, draft_fields
+from lbm_jax.tools.init.labels import plain_name, unique_name
+
+_BOOKKEEPING = re.compile(r"(^|[/_])index$|timestamp|(^|/)time$|embedding|instruction|reward|success|terminat")
+# What only a simulator or the future knows. robomimic's `states` is the whole simulator's.
+_SIMULATED = re.compile(r"^states$|env(ironment)?_?state|keypoint|n_contacts")
+_NOT_SENSED = re.compile(rf"{_SIMULATED.pattern}|object|goal|depth|(^|/)next[_/]")
+_STATE = re.compile(r"^(obs|proprio)|^(?!action).*(state|joint|qpos|qvel|grip|eef|wrench)")
+_OF_RLDS = {"is_first", "is_last", "is_terminal", "reward", "discount"}
+_WORDS = re.compile(r"instruction|language|prompt|task|text|caption")
+_LONGEST_STEP = 2  # Seconds.
+
+
+class Guesses:
+    def __init__(self, index: Index, note: ImportNote | None) -> None:
+        self._index = index
+        self._note = note
+        self._features = index.split.step_features
+        starts = index.episode_starts
+        self._frames, self._runs = sample_runs(starts[:-1], starts[1:], SAMPLE_FRAMES)
+        self.left_out: dict[str, str] = {}  # The reason for each feature that might have served.
+
+    def rate(self) -> tuple[float | None, str]:
+        """The steps a second, if the data gives them, and how they were found."""
+        if rate := recorded_rate(self._index.split.folder):
+            return min(rate, MAX_RATE_HZ), "as the imported dataset states" if self._note else "as it was recorded"
+        for key, feature in self._features.items():
+            if re.search(r"(^|/)time(stamp)?$", key) and is_numbers(feature) and feature.size == 1:
+                times = self._index.column(key)[:SAMPLE_FRAMES, 0].astype(np.float64)
+                step = float(np.median(np.diff(times))) if len(times) > 1 else 0
+                for units, factor in (("seconds", 1), ("milliseconds", 1e3)):
+                    if 1 / MAX_RATE_HZ <= step / factor <= _LONGEST_STEP:
+                        return float(f"{factor / step:.3g}"), f"from '{key}', taken as {units}"
+                return None, f"'{key}' gives no usable rate"
+        return None, "the data does not give it"
+
+    def cameras(self) -> dict[str, str]:
+        """Each camera's feature, by its name."""
+        keys = []
+        for key, feature in self._features.items():
+            if feature.kind != "image":
+                continue
+            if not is_indexed(feature) or feature.shape[-1] == 1:
+                self.left_out[key] = "no colour image of 8 bits"
+            elif _NOT_SENSED.search(key.lower()):
+                self.left_out[key] = "by its name, not something that a robot sees"
+            else:
+                keys.append(key)
+        return {name: key for key, name in _names(keys).items()}
+
+    def language(self) -> list[str]:
+        texts = self._index.split.episode_features | self._features
+        keys = [key for key, each in texts.items() if each.kind == "text" and is_indexed(each) and _WORDS.search(key)]
+        filled = [
+            key for key in keys if any(self._index.texts(key)[row].strip() for row in self._index.used_texts(key))
+        ]
+        return [key for key in filled if re.search("instruction|prompt", key)] or filled[:1]
+
+    def fields(self, rate_hz: float | None) -> tuple[list[FieldGuess], list[FieldGuess]]:
+        """The state's fields, and the action's."""
+        sensed = self._usable([key for key in self._features if _STATE.search(key.lower())])
+        commanded = self._usable(self._action_keys())
+        if not commanded:
+            return [], []
+        state, action = draft_fields(sensed, commanded, self._runs, rate_hz)
+        if any(_SIMULATED.search(key.lower()) for key in self._features):
+            state = self._without_the_scene(state, action)
+        return state, action
+
+    def unused(self, used: Collection[str]) -> dict[str, str]:
+        """The reason for each feature of the steps, or part of one."""
+        others = (key for key in self._features if key not in {*used, *_OF_RLDS})
+        reasons = {key: self.left_out.get(key, "not recognised as an input or an action") for key in others}
+        return reasons | {key: why for key, why in self.left_out.items() if key not in self._features}
+
+    def _action_keys(self) -> list[str]:
+        keys = [key for key in self._features if key.startswith("action")]
+        whole = [key for key in keys if key in ("action", "actions") and is_numbers(self._features[key])]
+        for key in keys if whole else ():
+            if key not in whole:
+                self.left_out[key] = f"'{whole[0]}' seems to be the whole action"
+        return whole[:1] or keys
+
+    def _without_the_scene(self, state: list[FieldGuess], action: Sequence[FieldGuess]) -> list[FieldGuess]:
+        """A simulator's `state` often has the objects' places after the robot's, which the actions command."""
+        anchors = {each.field.get("relative_to") for each in action}
+        mixed = {each.key for each in state if each.field["name"] in anchors and not self._column_names(each.key)}
+        kept = []
+        for each in state:
+            if each.columns and each.key in mixed and each.field["name"] not in anchors:
+                place = f"{each.key}[{each.columns.start}:{each.columns.stop}]"
+                self.left_out[place] = "no action commands it, and the data is a simulator's, so it may be the scene"
+            else:
+                kept.append(each)
+        return kept
+
+    def _usable(self, keys: Sequence[str]) -> list[Numbers]:
+        usable = []
+        for key in keys:
+            if (feature := self._features[key]).kind != "tensor":
+                continue
+            if not is_numbers(feature):
+                self.left_out[key] = f"no vector of 1 to {MAX_COLUMN_VALUES} numbers"
+            elif _BOOKKEEPING.search(key.lower()) or (_NOT_SENSED.search(key.lower()) and not key.startswith("action")):
+                self.left_out[key] = "by its name, not something that a robot senses or does"
+            elif not np.isfinite(self._values(key)).all():
+                self.left_out[key] = "most of it is NaN or infinity"
+            else:
+                usable.append(key)
+        return [Numbers(key, name, self._column_names(key), self._values(key)) for key, name in _names(usable).items()]
+
+    def _column_names(self, key: str) -> tuple[str, ...]:
+        names = self._note.column_names.get(key, ()) if self._note else ()
+        return names if len(names) == self._features[key].size else ()
+
+    def _values(self, key: str) -> Float[np.ndarray, "frames size"]:
+        """A few frames that are not finite take another's values. `lbm data check` finds their episodes."""
+        values = self._index.column(key)[self._frames].astype(np.float64)
+        if (finite := np.isfinite(values).all(axis=1)).mean() > 0.5:
+            values[~finite] = values[finite][0]
+        return values
+
+
+def _names(keys: Collection[str]) -> Mapping[str, str]:
+    """Each key's last part, or more of it where two would be the same."""
+    last = [key.rpartition("/")[2] for key in keys]
+    names: dict[str, str] = {}
+    for key, part in zip(keys, last, strict=True):
+        name = plain_name(part if last.count(part) == 1 else key.removeprefix("observation/"))
+        names[key] = unique_name(name, names.values())
+    return names

@@ -1,0 +1,249 @@
+"""One training run: from a config and a data root to a run folder with a policy. All of a job's processes call it."""
+
+import contextlib
+import dataclasses
+import gc
+import itertools
+import json
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Float
+
+from lbm_jax.data.sources.access import Access
+from lbm_jax.errors import BucketError, BucketOutage, JobError, LbmError, Preempted
+from lbm_jax.io.schema import read_json
+from lbm_jax.io.storage import Location
+from lbm_jax.model.encoders.text_cache import TextTable
+from lbm_jax.model.flops import Flops
+from lbm_jax.model.params import Weights
+from lbm_jax.policy.bundle import POLICY_FOLDER, save_bundle
+from lbm_jax.progress import notice
+from lbm_jax.robot.batch import Batch
+from lbm_jax.runtime import devices, distributed
+from lbm_jax.runtime.compilation_cache import keep_compiled_code
+from lbm_jax.runtime.distributed import watchdog
+from lbm_jax.training import logs
+from lbm_jax.training.checkpoints import Checkpoints
+from lbm_jax.training.config import TrainConfig, config_keys, stating
+from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning
+from lbm_jax.training.loop import Meter, Skips, run_loop
+from lbm_jax.training.outputs import open_outputs
+from lbm_jax.training.preparation import Prepared, prepare
+from lbm_jax.training.resume import StoredCodec, report_kept, resumed_access, resumed_config
+from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.run_record import (
+    CONFIG_FILE,
+    MAY_CHANGE,
+    RunRecord,
+    check_same_job,
+    continued,
+    read_record,
+    write_record,
+)
+from lbm_jax.training.sharding import make_mesh
+from lbm_jax.training.starting_state import starting_state
+from lbm_jax.training.step import Inputs, Trainer, TrainState
+from lbm_jax.training.validation import validate
+
+_KEPT = 3  # Compiled code takes the devices' memory.
+
+_SHARING_SECONDS = 60  # NFS shows another host's file this late, by default.
+
+
+@dataclasses.dataclass
+class TrainerCache:
+    widest: Sequence[Float[np.ndarray, " sources"]] = ()  # The probabilities that need most capacity for images.
+    _kept: dict[str, Trainer] = dataclasses.field(default_factory=dict)
+
+    def trainer(self, prepared: Prepared, config: TrainConfig, mesh: Mesh) -> Trainer:
+        """It may have been made for other `Hyperparameters`."""
+        free: Any = dict.fromkeys(MAY_CHANGE - {"steps", "fsdp", "microbatch"} | {"seed"}, True)
+        compiled = config.model_dump_json(exclude=free | {"optimizer": {"learning_rate"}})
+        partition = prepared.partition
+        key = repr((compiled, prepared.manifest.architecture, sorted(partition.fixed), partition.rows, partition.ranks))
+        trainer = self._kept.pop(key, None) or Trainer(prepared.manifest.skeleton(), config, mesh, partition)
+        self._kept = dict(list((self._kept | {key: trainer}).items())[-_KEPT:])
+        return trainer
+
+
+def train(
+    config: TrainConfig,
+    workdir: Location,
+    access: Access | None = None,
+    *,
+    profile: bool = False,
+    allow_changes: bool = False,
+    tuning: Tuning | None = None,
+    until: int | None = None,
+    trainers: TrainerCache | None = None,
+    recipe: str = "",
+    precedent: StoredCodec | None = None,
+) -> Location:
+    """Starts the run in `workdir`, or resumes it, and pauses it at the step `until`. Returns the policy folder.
+
+    A resume takes from `config` only the keys that the user states. `recipe` is the built-in config that it came from.
+    A new run takes the codec of `precedent`, so that the two can be compared.
+    """
+    run = RunFolder(workdir, jax.process_index())
+    is_last = trainers is None
+    trainers = trainers or TrainerCache()
+    keep_compiled_code()
+    if config.wandb and distributed.is_process_0():
+        logs.import_wandb()
+    with _retryable(BucketOutage), run.locked() if distributed.is_process_0() else contextlib.nullcontext():
+        before, start = _find_start(run)
+        if before:
+            config = _resumed(run, config, before, start, recipe)
+        stop = until or config.steps
+        mesh = make_mesh(config.fsdp, config.batch_size)
+        with run.staging():
+            with distributed.process_0_first():
+                stored = StoredCodec.read(run, before) if before else precedent
+                widest = () if tuning else trainers.widest
+                prepared = prepare(config, resumed_access(access, before), mesh, before, tuning, widest, stored)
+                record = prepared.record(config, start, recipe)
+                if before:
+                    record = continued(run, before, record, start, allow_changes)
+                    _report_resume(before, record)
+                table = TextTable.cached(prepared.encoder, prepared.batches.instructions)
+            record = _agree(run, record)
+            if prepared.base and not start and distributed.is_process_0():
+                save_bundle(run.local / START_FOLDER, prepared.base)
+                run.push(START_FOLDER)
+            with _retryable(BucketError), _explaining_memory():
+                trainer = trainers.trainer(prepared, config, mesh)
+                reached, warned = _run(run, record, prepared, table, trainer, range(start, stop), profile)
+    if reached < stop or (warned and not is_last):
+        raise Preempted(f"Stopped by SIGTERM, with step {reached} saved. Run the same command again to go on.")
+    return workdir / POLICY_FOLDER
+
+
+def _find_start(run: RunFolder) -> tuple[RunRecord | None, int]:
+    def look() -> str:
+        before = read_record(run)
+        return json.dumps([before.model_dump(mode="json"), run.saved_steps()[-1]] if before else [None, 0])
+
+    before, start = json.loads(distributed.broadcast(look))
+    return before and RunRecord.model_validate(before), start
+
+
+def _resumed(run: RunFolder, asked: TrainConfig, before: RunRecord, start: int, recipe: str) -> TrainConfig:
+    if recipe and before.recipe and recipe != before.recipe:  # To name another config is to state all of its keys.
+        asked = stating(asked, list(config_keys(TrainConfig)))
+    config = resumed_config(asked, before, run.place / CONFIG_FILE)
+    if start > config.steps:
+        raise LbmError(f"{run.place} is already at step {start}. Raise --config.steps, or name a new --workdir.")
+    report_kept("run", config, asked)
+    return config
+
+
+def _report_resume(before: RunRecord, now: RunRecord) -> None:
+    if len(now.changes) > len(before.changes):
+        notice(f"Going on, though the run began with {', '.join(now.changes[-1].differences)}.")
+    old = before.starts[-1].versions if before.starts else {}
+    new = now.starts[-1].versions
+    if moved := [f"{name} {old[name]} to {new[name]}" for name in new if old.get(name, new[name]) != new[name]]:
+        notice(f"Changed since the last start: {', '.join(moved)}.")
+
+
+def _agree(run: RunFolder, own: RunRecord) -> RunRecord:
+    """Writes process 0's record, once every process is known to have the same job, and checks that all see it."""
+    record = RunRecord.model_validate_json(distributed.broadcast(own.model_dump_json))
+    check_same_job(record, own)
+    distributed.wait_for_all("agreed")
+    with distributed.process_0_first():
+        if distributed.is_process_0():
+            run.remove_unfinished()
+            write_record(run, record)
+    deadline = time.monotonic() + _SHARING_SECONDS
+    while not (run.has(CONFIG_FILE) and read_json(run.place / CONFIG_FILE) == record.model_dump(mode="json")):
+        if time.monotonic() > deadline:
+            raise LbmError(f"--workdir: {run.place} is not the first process's. Name a shared folder or a bucket.")
+        time.sleep(1)
+    return record.model_copy(update={"workers": own.workers})
+
+
+def _run(
+    run: RunFolder,
+    config: RunRecord,
+    prepared: Prepared,
+    table: TextTable,
+    trainer: Trainer,
+    steps: range,
+    profile: bool,
+) -> tuple[int, bool]:
+    """Returns the step that it reached, and whether SIGTERM has come."""
+    start = steps.start
+    batches = prepared.batches
+    checkpoints = Checkpoints(run)
+
+    def with_text(batch: Batch) -> Inputs:
+        return batch, table.lookup(batch.instruction)
+
+    with contextlib.ExitStack() as stack:
+        beat = stack.enter_context(watchdog(config.stall_seconds))
+        state, frozen = starting_state(trainer, config, prepared, checkpoints, start)
+        got_sigterm = stack.enter_context(distributed.watching_for_sigterm())
+        outputs = stack.enter_context(open_outputs(run, config, prepared, checkpoints, start))
+
+        def policy(state: TrainState) -> Weights:
+            return prepared.partition.join(state.ema, frozen)
+
+        if start:
+            outputs.log(start, {"resumed_from": start})
+        if start or not config.steps:  # The last job may have ended between its checkpoint and its policy.
+            outputs.save_policy(start, policy(state))
+
+        def should_stop(step: int) -> bool:
+            beat(step)
+            outputs.check()
+            return got_sigterm()
+
+        # JAX lets go of the last batches only in a collection. Python would report their shared memory as leaked.
+        stack.callback(gc.collect)
+        stream = stack.enter_context(contextlib.closing(batches.stream(start, steps.stop, config.workers)))
+        peak = jax.device_count() * devices.peak_flops(devices.compute_dtype(config.model.dtype))
+        flops = Flops.of(trainer.skeleton, config.layout, config.flow.draws)
+        state = run_loop(
+            trainer,
+            state,
+            map(with_text, itertools.repeat(batches.training(0)) if config.one_batch else stream),
+            config.model_copy(update={"steps": steps.stop}),
+            meter=Meter([source.name for source in config.sources], flops, peak),
+            frozen=frozen,
+            validate=lambda state: validate(trainer, policy(state), prepared, config, with_text),
+            log=outputs.log,
+            skipped=Skips(config, prepared.name_sample, outputs.log_skipped).report,
+            save=lambda step, state: outputs.save(step, state, policy(state)),
+            should_stop=should_stop,
+            trace=run.local / logs.TENSORBOARD_FOLDER if profile and distributed.is_process_0() else None,
+        )
+    checkpoints.close()
+    return int(state.step), got_sigterm()
+
+
+@contextlib.contextmanager
+def _retryable(kind: type[BucketError]) -> Iterator[None]:
+    """Gives it the status after which a launcher tries again."""
+    try:
+        yield
+    except kind as error:
+        raise JobError(str(error)) from None
+
+
+@contextlib.contextmanager
+def _explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if isinstance(error, LbmError) or "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise LbmError(
+            f"A device ran out of memory ({str(error).splitlines()[0][:160]}). Lower --config.microbatch, set "
+            "--config.model.remat=full, or raise --config.fsdp. The run may go on with any of them."
+        ) from None

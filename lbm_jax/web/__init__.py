@@ -1,0 +1,1 @@
+"""The server of the browser pages, and HTML reports."""
