@@ -6,8 +6,8 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from lbm_jax.model.flops import Flops
-from lbm_jax.model.network import Network
+from lbm_jax.model.flops import batch_flops
+from lbm_jax.model.network import Network, make_skeleton
 from lbm_jax.model.params import Skeleton
 from lbm_jax.model.sampler import Sampler
 from lbm_jax.robot.batch import Batch, Observation, Text
@@ -28,7 +28,7 @@ Timed = Callable[[], float]  # Returns the seconds of one call.
 
 
 def skeleton(config: TrainConfig) -> Skeleton[Network]:
-    return Skeleton(lambda rngs: Network(config.model, LAYOUT, TEXT_FEATURES, rngs=rngs))
+    return make_skeleton(config.model, LAYOUT, TEXT_FEATURES)
 
 
 def random_inputs(config: TrainConfig, size: int, shards: int) -> tuple[Batch, Text]:
@@ -39,7 +39,10 @@ def random_inputs(config: TrainConfig, size: int, shards: int) -> tuple[Batch, T
     states, actions = rng.normal(size=(size, frames, *shapes[0])), rng.normal(size=(size, *shapes[1]))
     camera_images = dict.fromkeys(ATLAS.cameras, rng.integers(256, size=(model.image.size,) * 2 + (3,), dtype=np.uint8))
     samples, cameras = [camera_images] * size * frames, len(camera_images)
-    images = codec.encode_images(samples, shards=shards, capacity=cameras * len(samples) // shards, cameras=cameras)
+    images, places = codec.pack_images(
+        samples, shards=shards, capacity=cameras * len(samples) // shards, cameras=cameras
+    )
+    images.pixels[tuple(np.transpose(places))] = camera_images[ATLAS.cameras[0]]
     body, rows = codec.encode_state("atlas", states), np.arange(size, dtype=np.int32)
     encoded = codec.encode_actions("atlas", actions, states[:, 0])
     tokens = rng.normal(size=(size, TEXT_TOKENS, TEXT_FEATURES)).astype(np.float16)
@@ -80,4 +83,4 @@ def training(config: TrainConfig) -> tuple[Timed, float]:
         return (time.perf_counter() - start) / steps
 
     peak = mesh.size * devices.peak_flops(devices.compute_dtype(config.model.dtype))
-    return call, Flops.of(network, LAYOUT, config.flow.draws).of_step(*on_host) / peak
+    return call, batch_flops(network.module.multiply_adds(config.flow.draws), *on_host) / peak

@@ -47,7 +47,7 @@ def medians(calls: Mapping[str, Timed], rounds: int) -> dict[str, float]:
 
 def time_training(name: str, overrides: Mapping[str, Any]) -> dict[str, float]:
     """In a process of its own, which is set up as `lbm train` is, and whose memory is then free for the peer."""
-    keep_freed_memory(load_config(name, overrides).model)
+    keep_freed_memory(load_config(name, overrides).model.image.size)
     size = -(-WORK["batch"] // jax.device_count()) * jax.device_count()
     step, at_peak = atlas_work.training(load_config(name, {"batch_size": size, **overrides}))
     seconds = medians({"step": step}, TRAINING_ROUNDS)["step"]

@@ -7,8 +7,10 @@ import numpy as np
 import yaml
 from PIL import Image
 
+from lbm_jax.data.datasets.base import Feature
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.images import encode_jpeg
-from lbm_jax.data.datasets.rlds.metadata import INFO_FILE, Feature, read_dataset
+from lbm_jax.data.datasets.rlds.metadata import INFO_FILE
 from lbm_jax.data.datasets.rlds.writer import DatasetWriter
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture

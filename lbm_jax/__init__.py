@@ -1,4 +1,4 @@
-"""A Large Behavior Model in JAX. The names in `__all__` are the whole public Python surface."""
+"""A Large Behavior Model in JAX. `__all__`, `lbm_jax.nn` and `lbm_jax.datasets` are the public Python names."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from lbm_jax.data.datasets.episodes import open_dataset
     from lbm_jax.data.datasets.writer import EpisodeWriter
     from lbm_jax.policy.policy import Policy
+    from lbm_jax.research import open_batches, train
     from lbm_jax.sim.tasks.task import Stage, Task
     from lbm_jax.tools.teleop.rig import Rig
+    from lbm_jax.training.config import load_config
 
 __all__ = [
     "ChunkExecutor",
@@ -23,7 +25,10 @@ __all__ = [
     "Rig",
     "Stage",
     "Task",
+    "load_config",
+    "open_batches",
     "open_dataset",
+    "train",
 ]
 __version__ = "0.1.0"
 
@@ -35,6 +40,9 @@ _LAZY = {
     "Rig": "lbm_jax.tools.teleop.rig",
     "Stage": "lbm_jax.sim.tasks.task",
     "Task": "lbm_jax.sim.tasks.task",
+    "load_config": "lbm_jax.training.config",
+    "open_batches": "lbm_jax.research",
+    "train": "lbm_jax.research",
     "open_dataset": "lbm_jax.data.datasets.episodes",
 }
 

@@ -19,6 +19,7 @@ _MAX_DRAWS = 256
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=f"{options.RUN_HELP}. Or a server: ws://HOST:PORT")
     options.add_step(parser)
+    options.add_code(parser)
     parser.add_argument("--embodiment", metavar="E", help="default: every robot in the run's own data")
     parser.add_argument(
         "--seed", type=options.whole_number, default=0, metavar="S", help="of scenes and noise (default: 0)"
@@ -86,6 +87,7 @@ def _closed_loop(policy: str, arguments: argparse.Namespace) -> None:
         film=arguments.video,
         videos=not arguments.no_videos,
         euler_steps=arguments.euler_steps,
+        code=arguments.code,
     )
     if arguments.json:
         print(json.dumps({"results": list(map(dataclasses.asdict, results)), "log": out and str(out.absolute())}))
@@ -110,6 +112,7 @@ def _offline(policy: str, arguments: argparse.Namespace) -> None:
         draws=arguments.draws or 16,
         seed=arguments.seed,
         euler_steps=arguments.euler_steps,
+        code=arguments.code,
     )
     if arguments.json:
         print(json.dumps({"results": list(map(dataclasses.asdict, scores)), "report": str(out)}))

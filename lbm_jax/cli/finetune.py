@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("robot", metavar="ROBOT", help="a file from `lbm init`, or any other source")
     parser.add_argument("--from", dest="base", required=True, metavar="RUN", help=options.RUN_HELP)
     options.add_step(parser)
+    options.add_code(parser)
     group = parser.add_argument_group("what is trained", "These replace the keys of the file's `finetune`.")
     group.add_argument("--mode", choices=("full", "head", "lora"), help="default: full")
     group.add_argument("--freeze", action="append", metavar="PATTERN", help="such as words, or 'dit/*/modulate'")
@@ -40,7 +41,13 @@ def run(arguments: argparse.Namespace) -> None:
 
         base = _find_base(arguments)
         config, tuning = open_request(
-            arguments.robot, base, arguments.workdir, choices, arguments.overrides, scratch=arguments.scratch
+            arguments.robot,
+            base,
+            arguments.workdir,
+            choices,
+            arguments.overrides,
+            scratch=arguments.scratch,
+            code=arguments.code,
         )
         if not arguments.dry_run:
             running.start_run(arguments, config, tuning)

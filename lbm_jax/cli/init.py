@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import sys
 from pathlib import Path
 
 from lbm_jax.cli import options
@@ -21,6 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
     from lbm_jax.tools.init.draft import write_draft
 
     draft = write_draft(arguments.dataset, arguments.out, rate_hz=arguments.rate, partial=arguments.partial)
+    for omission in draft.omissions:
+        print(omission, file=sys.stderr)
     rate = "The data does not give its rate, so fill in rate_hz: the file is refused until then. " * draft.lacks_rate
     guesses = f"Read its {draft.guesses} lines that are marked GUESS. " * bool(draft.guesses)
     print(f"Wrote {arguments.out}. {rate}{guesses}Next: lbm data check {shlex.quote(str(arguments.out))}")

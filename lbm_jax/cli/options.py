@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lbm_jax.data.sources.access import Access
 
 RUN_HELP = "a run or a policy: a folder, gs://..., s3://... or hf://OWNER/NAME"
+DATASET_HELP = "an RLDS or LeRobot dataset: a folder, gs://..., s3://... or hf://datasets/OWNER/NAME"
 
 _PREFIX = "--config."
 
@@ -28,6 +29,15 @@ def path(text: str) -> Path:
 def place(text: str) -> Location:
     try:
         return location(text)
+    except LbmError as error:
+        raise argparse.ArgumentTypeError(error) from None
+
+
+def dataset(text: str) -> Location:
+    from lbm_jax.data.datasets.formats import dataset_location
+
+    try:
+        return dataset_location(text)
     except LbmError as error:
         raise argparse.ArgumentTypeError(error) from None
 
@@ -58,6 +68,12 @@ def between(low: float, high: float) -> Callable[[str], float]:
     return number
 
 
+def add_code(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--code", action="append", default=[], metavar="FILE", help="run this file of yours, if the policy needs it"
+    )
+
+
 def add_step(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--step", type=_step, metavar="N", help="a kept checkpoint of RUN, or best (default: the last)")
 
@@ -86,7 +102,7 @@ def add_utilisation(parser: argparse._ActionsContainer) -> None:
 
 
 def add_dataset(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dataset", type=place, metavar="DATASET", help="an RLDS folder, on a disk or in a bucket")
+    parser.add_argument("dataset", type=dataset, metavar="DATASET", help=DATASET_HELP)
     _add_partial(parser)
 
 
@@ -129,14 +145,16 @@ def dropped(arguments: argparse.Namespace) -> frozenset[str]:
 
 
 def _add_partial(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--partial", action="store_true", help="use the shards that are present in a partial download")
+    parser.add_argument(
+        "--partial", action="store_true", help="use the whole episodes of a partial or damaged download"
+    )
 
 
 def _named_place(text: str) -> tuple[str, Location]:
     name, _, folder = text.partition("=")
     if not name or not folder:
         raise argparse.ArgumentTypeError(f"give SOURCE=DIR, such as atlas=/data/atlas, not '{text}'")
-    return name, place(folder)
+    return name, dataset(folder)
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:

@@ -12,6 +12,7 @@ from lbm_jax.cli import options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
     options.add_step(parser)
+    options.add_code(parser)
     parser.add_argument("--embodiment", metavar="E", help="default: the policy's own, if it has one")
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs LBM_API_KEY (default: 127.0.0.1)")
     parser.add_argument("--port", type=options.whole_number, default=8000, help="0 takes a free one (default: 8000)")
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     limits = (arguments.max_message_mb * 2**20, arguments.max_queue)
     settings = server.Settings(arguments.host, arguments.port, key, arguments.no_key, *limits)
     with server.listen(settings) as listener, contextlib.ExitStack() as stack:
-        bundle = open_bundle(at_step(arguments.run, arguments.step))
+        bundle = open_bundle(at_step(arguments.run, arguments.step), arguments.code)
         chosen = {"robot_file": arguments.robot, "prompt": arguments.prompt, "euler_steps": arguments.euler_steps}
         service = Service(bundle, arguments.embodiment, **chosen)
         codec = bundle.codec.settings

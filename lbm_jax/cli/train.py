@@ -15,6 +15,6 @@ def run(arguments: argparse.Namespace) -> None:
     from lbm_jax.training.config import load_config, recipe_name
 
     config = load_config(arguments.config, arguments.overrides)  # Before the slow imports, to refuse a typo at once.
-    keep_freed_memory(config.model)
+    keep_freed_memory(config.model.image.size)
     with running.joined(arguments):
         running.start_run(arguments, config, recipe=recipe_name(arguments.config))

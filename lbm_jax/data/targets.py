@@ -3,9 +3,8 @@
 import dataclasses
 from pathlib import Path
 
-from lbm_jax.data.datasets.index import is_indexed
-from lbm_jax.data.datasets.provenance import recorded_rate, stand_in_source
-from lbm_jax.data.datasets.rlds.metadata import read_dataset
+from lbm_jax.data.datasets.formats import dataset_location, read_dataset
+from lbm_jax.data.datasets.provenance import stand_in_source
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.source import PlannedSource, Source, open_source
@@ -13,15 +12,14 @@ from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.io import builtin, storage
 from lbm_jax.io.schema import has_key
-from lbm_jax.io.storage import Location, location
-from lbm_jax.robot.embodiment import MAX_RATE_HZ, Embodiment
-from lbm_jax.tools.init.labels import plain_name
+from lbm_jax.io.storage import Location
+from lbm_jax.robot.embodiment import MAX_RATE_HZ, Embodiment, plain_name
 
 _ASSUMED_RATE_HZ = 10  # Only to look at a dataset that has no file, and the report says so. Nothing trains at it.
 
 
 def open_target(target: str, access: Access) -> tuple[Source, ...]:
-    place = location(target)
+    place = dataset_location(target)
     if target in builtin.names("source"):
         return (_open_alone(builtin.find("source", target), access),)
     if target in builtin.names("mixture"):
@@ -49,7 +47,7 @@ def _open_dataset(place: Location, access: Access) -> Source:
         return open_source(path, dataclasses.replace(access, datasets={path.stem: dataset.folder}))
     name = dataset.main_split
     features = {
-        key: each for key, each in dataset.split(name, partial=access.partial).step_features.items() if is_indexed(each)
+        key: each for key, each in dataset.split(name, partial=access.partial).step_features.items() if each.is_indexed
     }
     labels: dict[str, str] = {}
     for key in features:
@@ -67,7 +65,7 @@ def _open_dataset(place: Location, access: Access) -> Source:
         part: [{"name": labels[key], "kind": "vector", "size": features[key].size} for key in found]
         for part, found in keys.items()
     }
-    rate = min(recorded_rate(dataset.folder) or _ASSUMED_RATE_HZ, MAX_RATE_HZ)
+    rate = min(dataset.splits[name].rate_hz or _ASSUMED_RATE_HZ, MAX_RATE_HZ)
     spec = {
         "description": f"It has no source file, so its features are taken as plain vectors at {rate:g} Hz.",
         "embodiment": "unknown",

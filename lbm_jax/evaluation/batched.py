@@ -1,7 +1,7 @@
 """Rollouts side by side, with one batch of inference for all of them at a time.
 
-Each row of the batch is an environment slot, and episode `n` runs in slot `n % slots`. A batch waits for every slot, so what is in
-it does not depend on how the slots are spread over processes. Workers import this module, and no JAX.
+Each row of the batch is an environment slot, and episode `n` runs in slot `n % slots`. A batch waits for every
+slot, so what is in it does not depend on how the slots are spread over processes. Workers import no JAX.
 """
 
 import contextlib

@@ -19,7 +19,7 @@ from lbm_jax.evaluation.results import Result
 from lbm_jax.evaluation.rollout import Trajectory
 from lbm_jax.io import atomic
 from lbm_jax.parallel import usable_cores
-from lbm_jax.policy.bundle import Manifest
+from lbm_jax.policy.bundle import Code, Manifest
 from lbm_jax.policy.loading import load_robot, open_bundle, with_robot
 from lbm_jax.policy.policy import Policy
 from lbm_jax.progress import notice, progress_bar
@@ -46,6 +46,7 @@ def evaluate(
     film: Path | None = None,
     videos: bool = True,
     euler_steps: int | None = None,
+    code: Code = (),
 ) -> list[Result]:
     """By default, every simulated robot and task that the run trained on. `film` gets the first episode of each."""
     if film:
@@ -63,7 +64,7 @@ def evaluate(
             served = policy.describe(name)
             known = [(served["embodiment"], each["embodiment"], each["task"]) for each in served["simulated"]]
         else:
-            bundle = with_robot(open_bundle(run), robot, robot_file) if robot else open_bundle(run)
+            bundle = with_robot(open_bundle(run, code), robot, robot_file) if robot else open_bundle(run, code)
             known = _trained(run, bundle.manifest, name)
         if robot:
             settings = cases.select_gymnasium(str(robot_file), robot, task, protocol)

@@ -75,7 +75,7 @@ def read_ranges(ranges: Sequence[tuple[BucketPath, int, int]]) -> list[bytes]:
 
 
 def open_stream(path: BucketPath) -> BinaryIO:
-    """For reading from start to end."""
+    """Opens an object as a file. obstore's own reader would bypass this module's retries and error messages."""
     return io.BufferedReader(_Stream(path), _STREAM_BUFFER)
 
 
@@ -144,9 +144,16 @@ class _Stream(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        return self._position
+
     def readinto(self, buffer: Any) -> int:
         # A bounded request stays within the timeout, and costs little to repeat.
-        if length := min(len(buffer), _STREAM_BUFFER, self._size - self._position):
+        if length := max(0, min(len(buffer), _STREAM_BUFFER, self._size - self._position)):
             content = read_range(self._path, self._position, length)
             length = len(content)
             buffer[: len(content)] = content

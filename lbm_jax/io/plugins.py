@@ -1,42 +1,111 @@
-"""A user's own code: a class named as `FILE.py:CLASS` or `MODULE:CLASS`, and the files that it consists of."""
+"""The one loader of users' code. It runs what it is given, so a name must never come from a policy or a recording."""
 
 import ast
 import contextlib
+import functools
 import hashlib
 import importlib.util
-import runpy
+import os
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from lbm_jax.errors import LbmError, in_users_code, suggest
 from lbm_jax.io.storage import local_path
 
+NAME_PATTERN = r"^(.+:\w+)?$"  # FILE.py:NAME or MODULE:NAME, or nothing.
 
-def file_of(name: str) -> object:
-    """That of a class which has been instantiated, as a traceback names it."""
-    module = name.rpartition(":")[0]
-    return local_path(module) if module.endswith(".py") else getattr(sys.modules.get(module), "__file__", module)
+_FILE_MODULE = "lbm_user_"  # Starts the name of a module that was run from its file.
 
 
-def instantiate(flag: str, name: str, base: type) -> Any:
-    """It runs the user's code, so `name` must never come from a recording, a policy or a log."""
+class Picklable:
+    """A base for users' classes whose objects go to this job's workers, where their file has yet to be run."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        module = sys.modules[type(self).__module__]
+        is_file = module.__name__.startswith(_FILE_MODULE)
+        return _new_object, (f"{module.__file__}:{type(self).__name__}" if is_file else type(self),), vars(self)
+
+
+def _new_object(kind: type | str) -> object:
+    return object.__new__(_worker_class(kind) if isinstance(kind, str) else kind)
+
+
+@functools.cache
+def _worker_class(name: str) -> Any:
+    return load_class("A worker", name, object)
+
+
+def is_code(name: str) -> bool:
+    """Tells `FILE.py:NAME` and `MODULE:NAME` from a folder, an address or a repository of the hub."""
     module, _, attribute = name.rpartition(":")
+    return attribute.isidentifier() and (module.endswith(".py") or all(map(str.isidentifier, module.split("."))))
+
+
+def anchored(name: str, folder: Path = Path()) -> str:
+    """Returns the name with an absolute path for its file, which starts at `folder`. Any other name stays as it is."""
+    module, _, attribute = name.rpartition(":")
+    return f"{os.path.abspath(folder / local_path(module))}:{attribute}" if module.endswith(".py") else name
+
+
+def find_file(where: object, name: str) -> Path:
+    """Returns the file of `FILE.py:NAME` or `MODULE:NAME`, without running it. `where` starts an error's message."""
+    module = name.rpartition(":")[0]
     if not module:
-        raise LbmError(f"{flag}: '{name}' names no class. Give FILE.py:CLASS or MODULE:CLASS.")
-    path = local_path(module, f"{flag}: ") if module.endswith(".py") else None
+        raise LbmError(f"{where}: '{name}' names no class. Give FILE.py:CLASS or MODULE:CLASS.")
+    path = None
+    if module.endswith(".py"):
+        path = local_path(module, f"{where}: ").absolute()
+    else:
+        with contextlib.suppress(ImportError, ValueError):
+            spec = importlib.util.find_spec(module)
+            path = Path(spec.origin) if spec and spec.origin else None
+    if not path or not path.is_file():
+        raise LbmError(f"{where}: there is no {path or module}. Name a .py file, or an installed module.")
+    return path
+
+
+def run_file(path: Path) -> ModuleType:
+    """Runs a Python file as a module of its own. It raises whatever the file does."""
+    module = ModuleType(f"{_FILE_MODULE}{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # Dataclasses and pydantic look a class's annotations up there.
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    return module
+
+
+def load_module(where: object, name: str) -> ModuleType:
+    """Runs or imports the module of `FILE.py:NAME` or `MODULE:NAME`, and turns its errors into short messages."""
+    path = find_file(where, name)
+    module = name.rpartition(":")[0]
     try:
-        found = runpy.run_path(str(path)) if path else vars(importlib.import_module(module))
-        classes = {key: each for key, each in found.items() if isinstance(each, type) and issubclass(each, base)}
-        if attribute in classes:
-            return classes[attribute]()
-    except Exception as error:  # The user's own code.
-        raise LbmError(f"{flag}: {in_users_code(path or module, error)}. Correct it, or the path.") from None
-    remedy = suggest(attribute, classes.keys() - {base.__name__})
-    raise LbmError(f"{flag}: {module} has no subclass '{attribute}' of lbm_jax.{base.__name__}. {remedy}")
+        return run_file(path) if module.endswith(".py") else importlib.import_module(module)
+    except Exception as error:  # The user's own code may raise anything.
+        raise LbmError(f"{where}: {in_users_code(path, error)}. Correct it, or the path.") from None
+
+
+def load_class(where: object, name: str, base: type) -> Any:
+    """Returns the subclass of `base` that `FILE.py:CLASS` or `MODULE:CLASS` names."""
+    module, _, attribute = name.rpartition(":")
+    found = vars(load_module(where, name))
+    classes = {key: each for key, each in found.items() if isinstance(each, type) and issubclass(each, base)}
+    if attribute not in classes:
+        remedy = suggest(attribute, classes.keys() - {base.__name__})
+        raise LbmError(f"{where}: {module} has no subclass '{attribute}' of lbm_jax's {base.__name__}. {remedy}")
+    return classes[attribute]
+
+
+def instantiate(where: object, name: str, base: type) -> Any:
+    """Returns an instance of the class that `load_class` finds, made with no arguments."""
+    kind = load_class(where, name, base)
+    try:
+        return kind()
+    except Exception as error:  # The user's own code may raise anything.
+        raise LbmError(f"{where}: {in_users_code(find_file(where, name), error)}. Correct it.") from None
 
 
 def code_digest(path: Path) -> str:

@@ -4,6 +4,7 @@ A default is what new work gets, and it may improve. Stored work has each key, o
 """
 
 import copy
+import re
 from typing import Any
 
 # A new key gets a line here, with the value that behaves as the code did before the key existed.
@@ -17,6 +18,9 @@ ADDED_KEYS: dict[str, Any] = {
     "skip_limit": 5,
     "wandb": "",
     "held_out_errors": False,
+    "sample_transform": "",
+    "frame_cache_gb": 8.0,
+    "optimizer.rules": (),
     "optimizer.muon": False,
     "optimizer.encoder_factor": 0.1,
     "flow.huber": 0.0,
@@ -27,6 +31,8 @@ ADDED_KEYS: dict[str, Any] = {
     "augment.contrast": 0.0,
     "augment.saturation": 0.0,
     "augment.hue": 0.0,
+    "model.network": "",
+    "model.objective": "",
     "model.widen": False,
     "model.own_heads": True,
     "model.history": 0,
@@ -51,12 +57,35 @@ ADDED_KEYS: dict[str, Any] = {
     "source.keep_wild_values": True,
     "source.group_duplicates": False,
     "source.mask_black": False,
+    "source.trim_non_finite": False,
 }
 
 # Keys that nothing reads any more. They are dropped from what is stored.
 REMOVED_KEYS: tuple[str, ...] = ("clip_rare_moves",)
 
 SOURCE_KEYS = tuple(key.removeprefix("source.") for key in ADDED_KEYS if key.startswith("source."))
+
+
+# The layers of a transformer block, from their names in version 1 of policies and checkpoints to today's.
+_RENAMED_LAYERS = {
+    "attend": "qkv",
+    "remember": "context_kv",
+    "merge": "attention_out",
+    "expand": "mlp_in",
+    "contract": "mlp_out",
+}
+_BLOCK_LAYER = re.compile(r"^((?:dit/blocks|vit/transformer/layers)/)(\w+)")
+
+
+def upgrade_path(path: str) -> str:
+    """Returns today's path of a stored weight."""
+    return _BLOCK_LAYER.sub(lambda found: found[1] + _RENAMED_LAYERS.get(found[2], found[2]), path)
+
+
+def released_path(path: str) -> str:
+    """Returns the path that a weight had in version 1."""
+    earlier = {new: old for old, new in _RENAMED_LAYERS.items()}
+    return _BLOCK_LAYER.sub(lambda found: found[1] + earlier.get(found[2], found[2]), path)
 
 
 def upgrade_config(stored: Any) -> Any:

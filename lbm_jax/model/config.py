@@ -1,11 +1,13 @@
 """The model's sizes. A new key needs a line in `io/upgrades.py`."""
 
 import math
-from typing import Literal, Self
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
 import pydantic
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
+from lbm_jax.io import plugins
 from lbm_jax.io.schema import Schema
 from lbm_jax.robot.codec import CodecSettings
 
@@ -19,7 +21,7 @@ def _check_multiple(config: Schema, key: str, divisor: str) -> None:
 
 
 class ImageConfig(Schema):
-    encoder: str = ""  # A checkpoint brings its own patch, channels, depth and heads.
+    encoder: str = ""  # A checkpoint, which brings its own patch, channels, depth and heads; or FILE.py:CLASS.
     pretrained: bool = True  # False takes only the checkpoint's architecture.
     size: PositiveInt = 64
     crop: float = pydantic.Field(default=1.0, gt=0, le=1)
@@ -30,6 +32,11 @@ class ImageConfig(Schema):
     heads: PositiveInt = 4
     keypoints: PositiveInt = 16
     tokens: PositiveInt = 1
+
+    @property
+    def checkpoint(self) -> str:
+        """The folder or the hub's repository that `encoder` names, or "" if it names none."""
+        return "" if plugins.is_code(self.encoder) else self.encoder
 
     @pydantic.model_validator(mode="after")
     def _check_divisors(self) -> Self:
@@ -49,6 +56,10 @@ class TextConfig(Schema):
 
 
 class ModelConfig(Schema):
+    """The network and its objective. A policy stores it."""
+
+    network: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)  # FILE.py:CLASS, in place of the DiT.
+    objective: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)  # The same, for flow matching.
     horizon: PositiveInt = 48
     width: PositiveInt = 128
     depth: PositiveInt = 3
@@ -82,6 +93,20 @@ class ModelConfig(Schema):
             history_seconds=self.history_seconds,
             history_images=self.history_images,
         )
+
+    @property
+    def code(self) -> dict[str, str]:
+        """The user's classes that it names, by key."""
+        names = {"network": self.network, "objective": self.objective, "image.encoder": self.image.encoder}
+        return {f"model.{key}": name for key, name in names.items() if plugins.is_code(name)}
+
+    def with_code(self, change: Callable[[str], str]) -> Self:
+        """Returns a copy in which each of those names is changed."""
+        code = {key: change(name) for key, name in self.code.items()}
+        update: dict[str, Any] = {key: code[f"model.{key}"] for key in ("network", "objective") if getattr(self, key)}
+        if encoder := code.get("model.image.encoder"):
+            update["image"] = self.image.model_copy(update={"encoder": encoder})
+        return self.model_copy(update=update)
 
     def spanning(self, columns: int, *, keep_width: bool = False) -> Self:
         """Returns the sizes for actions of so many columns. Fewer features could not move them all independently."""

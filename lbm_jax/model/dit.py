@@ -2,20 +2,14 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.layers.attention import attend
-from lbm_jax.model.layers.linear import Projection
+from lbm_jax.model.layers.linear import Projection, rms_norm
 from lbm_jax.model.layers.stack import Compute, map_stack, run_stack, stack
-
-
-def normalise(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-    wide = x.astype(jnp.float32)
-    return (wide * jax.lax.rsqrt(jnp.mean(wide * wide, axis=-1, keepdims=True) + 1e-6)).astype(x.dtype)
 
 
 class Block(nnx.Module):
@@ -25,27 +19,29 @@ class Block(nnx.Module):
         self.heads = config.heads
         self.cudnn = compute.cudnn
         self.modulate = Projection(width, 6 * width, kernel_init=nnx.initializers.zeros, dtype=dtype, rngs=rngs)
-        self.attend = Projection(width, 3 * width, use_bias=False, dtype=dtype, rngs=rngs)
-        self.remember = Projection(width, 2 * width, use_bias=False, dtype=dtype, rngs=rngs)
-        self.merge = Projection(width, width, dtype=dtype, rngs=rngs)
-        self.expand = Projection(width, config.mlp_ratio * width, dtype=dtype, rngs=rngs)
-        self.contract = Projection(config.mlp_ratio * width, width, dtype=dtype, rngs=rngs)
+        self.qkv = Projection(width, 3 * width, use_bias=False, dtype=dtype, rngs=rngs)
+        self.context_kv = Projection(width, 2 * width, use_bias=False, dtype=dtype, rngs=rngs)
+        self.attention_out = Projection(width, width, dtype=dtype, rngs=rngs)
+        self.mlp_in = Projection(width, config.mlp_ratio * width, dtype=dtype, rngs=rngs)
+        self.mlp_out = Projection(config.mlp_ratio * width, width, dtype=dtype, rngs=rngs)
 
     def __call__(
         self,
         x: Float[Array, "chunks tokens width"],
         modulation: Float[Array, "chunks six_widths"],
-        memory: Float[Array, "batch context keys_and_values"],
+        context_kv: Float[Array, "batch context keys_and_values"],
         mask: Bool[Array, "chunks context_and_tokens"],
     ) -> Float[Array, "chunks tokens width"]:
-        """`chunks` is `batch` times the number of noise draws, which share their sample's memory."""
+        """`chunks` is `batch` times the number of noise draws, which share their sample's context."""
         shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = jnp.split(modulation[:, None], 6, axis=-1)
-        query, own = jnp.split(self.attend(normalise(x) * (1 + scale) + shift), [x.shape[-1]], axis=-1)
-        key, value = jnp.split(jnp.concatenate([jnp.repeat(memory, len(x) // len(memory), 0), own], axis=1), 2, axis=-1)
+        query, own = jnp.split(self.qkv(rms_norm(x) * (1 + scale) + shift), [x.shape[-1]], axis=-1)
+        key, value = jnp.split(
+            jnp.concatenate([jnp.repeat(context_kv, len(x) // len(context_kv), 0), own], axis=1), 2, axis=-1
+        )
         query, key, value = (part.reshape(*part.shape[:2], self.heads, -1) for part in (query, key, value))
         attended = attend(query, key, value, mask, cudnn=self.cudnn)
-        x += gate * self.merge(attended.reshape(x.shape))
-        return x + mlp_gate * self.contract(nnx.silu(self.expand(normalise(x) * (1 + mlp_scale) + mlp_shift)))
+        x += gate * self.attention_out(attended.reshape(x.shape))
+        return x + mlp_gate * self.mlp_out(nnx.silu(self.mlp_in(rms_norm(x) * (1 + mlp_scale) + mlp_shift)))
 
 
 class DiT(nnx.Module):
@@ -55,9 +51,9 @@ class DiT(nnx.Module):
         self.compute = compute
         self.blocks = stack(config.depth, functools.partial(Block, config, compute), rngs)
 
-    def remember(self, context: Float[Array, "batch context width"]) -> Float[Array, "depth batch context both"]:
-        """Every block's keys and values for the context."""
-        return map_stack(self.blocks.remember, self.compute, normalise(context))
+    def context_kv(self, context: Float[Array, "batch context width"]) -> Float[Array, "depth batch context both"]:
+        """Returns every block's keys and values for the context."""
+        return map_stack(self.blocks.context_kv, self.compute, rms_norm(context))
 
     def modulate(self, condition: Float[Array, "chunks width"]) -> Float[Array, "depth chunks six_widths"]:
         return map_stack(self.blocks.modulate, self.compute, condition)
@@ -66,9 +62,9 @@ class DiT(nnx.Module):
         self,
         x: Float[Array, "chunks tokens width"],
         modulation: Float[Array, "depth chunks six_widths"],
-        memory: Float[Array, "depth batch context both"],
+        context_kv: Float[Array, "depth batch context both"],
         mask: Bool[Array, "chunks context_and_tokens"],
     ) -> Float[Array, "chunks tokens width"]:
         return run_stack(
-            self.blocks, self.compute, lambda block, x, own: block(x, own[0], own[1], mask), x, (modulation, memory)
+            self.blocks, self.compute, lambda block, x, own: block(x, own[0], own[1], mask), x, (modulation, context_kv)
         )

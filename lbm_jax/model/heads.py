@@ -5,12 +5,18 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+# The names of a head's weights. The first has a row for each slot, and the others one for each embodiment.
+SHARED = "shared"
+RESIDUAL = "residual"
+BIAS = "residual_bias"
+
 IndexMap = tuple[tuple[int, ...], ...]
 
 
 class _Head(nnx.Module):
     def __init__(self, index_map: IndexMap, features: int, outputs: int, own: bool, scale: float, rngs: nnx.Rngs):
         self.index_map = index_map
+        self.columns = len(index_map[0])
         slots = max(1, 1 + max(map(max, index_map)))
         self.shared = nnx.Param(scale * rngs.params.normal((slots, features)))
         self.residual = nnx.Param(jnp.zeros((len(index_map), len(index_map[0]), features))) if own else None

@@ -1,25 +1,30 @@
 """The whole trainable model: it encodes an observation once, then predicts clean chunks from noisy ones."""
 
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from lbm_jax.io import plugins
+from lbm_jax.model import heads
 from lbm_jax.model.config import ModelConfig
-from lbm_jax.model.dit import DiT, normalise
+from lbm_jax.model.dit import DiT
 from lbm_jax.model.encoders.base import ImageEncoder
-from lbm_jax.model.encoders.choice import built_in_encoder
+from lbm_jax.model.encoders.choice import configured_encoder
 from lbm_jax.model.encoders.pooling import KeypointPooling, WordPooling, WordTokens
 from lbm_jax.model.heads import InputHead, OutputHead
+from lbm_jax.model.layers.linear import rms_norm
 from lbm_jax.model.layers.stack import Compute
+from lbm_jax.model.params import Skeleton, Weights, count_kernels
 from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
-from lbm_jax.robot.layout import Layout
+from lbm_jax.robot.layout import Layout, Part
 from lbm_jax.runtime.devices import compute_dtype
 
-AGE_SCALE = 0.3  # Of the initial embedding of an earlier observation's age.
+_AGE_SCALE = 0.3  # Of the initial embedding of an earlier observation's age.
 
 _REFERENCE_RATE_HZ = 30.0
 _TIME_FREQUENCIES = 8
@@ -27,9 +32,11 @@ _VELOCITY_SECONDS = 2.0  # A velocity of 1 covers half of a state's usual range 
 
 
 class Context(NamedTuple):
+    """An encoded observation and instruction."""
+
     body: Proprioception
     pooled: Float[Array, "batch width"]
-    memory: Float[Array, "depth batch context both"]
+    keys_values: Float[Array, "depth batch context both"]
     mask: Bool[Array, "batch context"]
 
 
@@ -40,23 +47,34 @@ class Modulation(NamedTuple):
     output: Float[Array, "batch draws two_widths"]
 
 
+class MultiplyAdds(NamedTuple):
+    """Those of the forward pass, for each thing that a batch holds."""
+
+    image: int
+    state: int
+    word: int
+    sample: int
+
+
 class Network(nnx.Module):
-    """Padding is replaced by zeros on the way in, never multiplied by a mask, so even NaN there changes nothing."""
+    """The DiT with its encoders and heads. An objective calls `encode` once, and then `modulation` and `predict`.
+
+    Padding is replaced by zeros on the way in, never multiplied by a mask, so even NaN there changes nothing.
+    """
+
+    HEADS: ClassVar[dict[str, Part]] = {"state_in": "state", "action_in": "action", "action_out": "action"}
+    OUTPUT_HEAD: ClassVar[str] = "action_out"
+    CAMERAS: ClassVar[str] = "cameras"  # It has a row for each of the layout's cameras.
+    AGES: ClassVar[str] = "ages"  # It has a row for each earlier observation.
+    DENOISER: ClassVar[str] = "dit"  # Inference reads its weights at every Euler step, for only a few rows.
 
     def __init__(
-        self,
-        config: ModelConfig,
-        layout: Layout,
-        text_features: int,
-        encoder: ImageEncoder | None = None,
-        *,
-        rngs: nnx.Rngs,
+        self, config: ModelConfig, layout: Layout, text_features: int, encoder: ImageEncoder, *, rngs: nnx.Rngs
     ) -> None:
-        """`encoder` is that of the checkpoint which the config names, if it names one."""
         self.config = config
         dtype = compute_dtype(config.dtype)
         compute = Compute(dtype, config.scan, config.remat, config.cudnn)
-        self.image_encoder = encoder or built_in_encoder(config.image)
+        self.image_encoder = encoder
         width = config.width
         token_width = config.steps_per_token * config.step_width
 
@@ -85,18 +103,14 @@ class Network(nnx.Module):
         self.modulate = nnx.Linear(width, 2 * width, kernel_init=nnx.initializers.zeros, dtype=dtype, rngs=rngs)
         self.action_out = OutputHead(layout.index_map("action"), config.step_width, config.own_heads, rngs=rngs)
         self.word_tokens = WordTokens(text_features, width, dtype, rngs=rngs) if config.text.token_level else None
-        self.ages = nnx.Param(AGE_SCALE * rngs.params.normal((config.history, width))) if config.history else None
+        self.ages = nnx.Param(_AGE_SCALE * rngs.params.normal((config.history, width))) if config.history else None
         has_velocity = config.history and config.history_velocity
         self.velocity_in = (
             nnx.Linear(width, 2 * width, use_bias=False, dtype=dtype, rngs=rngs) if has_velocity else None
         )
 
-    def image_multiply_adds(self) -> int:
-        """Counts those that turn one image into its tokens."""
-        side, _ = self.image_encoder.feature_shape(self.config.image.size)
-        return self.image_encoder.multiply_adds(self.config.image.size) + self.pooling.multiply_adds(side**2)
-
     def encode(self, observation: Observation, text: Text) -> Context:
+        """Encodes the images, states and instruction. Every noise draw and Euler step shares the result."""
         body = observation.body
         instruction = self.words(text)
         images, seen = self._encode_images(observation.images, instruction)
@@ -122,10 +136,12 @@ class Network(nnx.Module):
         if self.word_tokens is not None:
             tokens = [*tokens, self.word_tokens(text)]
             mask = [*mask, text.mask]
-        return Context(body, pooled, self.dit.remember(jnp.concatenate(tokens, axis=1)), jnp.concatenate(mask, axis=1))
+        return Context(
+            body, pooled, self.dit.context_kv(jnp.concatenate(tokens, axis=1)), jnp.concatenate(mask, axis=1)
+        )
 
     def modulation(self, context: Context, level: Float[Array, "batch draws"]) -> Modulation:
-        """`level` runs from 0, pure noise, to 1."""
+        """Returns adaLN's shifts, scales and gates for each noise `level`, which runs from 0, pure noise, to 1."""
         angles = level[..., None] * jnp.geomspace(1.0, 30.0, _TIME_FREQUENCIES)
         time = self.time_in(jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1))
         condition = nnx.silu(context.pooled[:, None] + time)
@@ -139,7 +155,7 @@ class Network(nnx.Module):
         modulation: Modulation,
         committed: Bool[Array, "batch draws time"],
     ) -> Float[Array, "batch draws time action"]:
-        """The clean chunk. Committed steps are given clean."""
+        """Predicts the clean action chunk. The `committed` steps of `noisy` are given clean, for real-time chunking."""
         tokens = self.tokens
         horizon = tokens * self.config.steps_per_token
         padding = noisy.shape[2] - horizon
@@ -158,12 +174,54 @@ class Network(nnx.Module):
         x += self.positions[:tokens].astype(x.dtype) + pooled[:, None]
         mask = jnp.concatenate([context.mask, body.step_mask.reshape(batch, tokens, -1).any(axis=-1)], axis=1)
         blocks = modulation.blocks.reshape(self.config.depth, chunks, -1)
-        x = self.dit(x, blocks, context.memory, jnp.repeat(mask, draws, axis=0))
+        x = self.dit(x, blocks, context.keys_values, jnp.repeat(mask, draws, axis=0))
 
         shift, scale = jnp.split(modulation.output.reshape(chunks, 1, -1), 2, axis=-1)
-        steps = self.token_out(normalise(x) * (1 + scale) + shift).reshape(batch, draws * horizon, -1)
+        steps = self.token_out(rms_norm(x) * (1 + scale) + shift).reshape(batch, draws * horizon, -1)
         clean = jnp.where(valid, self.action_out(steps, body.embodiment).reshape(noisy.shape), 0)
         return jnp.pad(clean, ((0, 0), (0, 0), (0, padding), (0, 0)))
+
+    def multiply_adds(self, draws: int) -> MultiplyAdds:
+        """Counts those of the matmuls, with `draws` noisy chunks for each sample."""
+        config = self.config
+        blocks = self.dit.blocks
+        # Each token of the context is one more key and value for every action token to attend to.
+        attended = draws * self.tokens * config.depth * 2 * config.width
+        context = count_kernels(blocks.context_kv) + attended
+        side, _ = self.image_encoder.feature_shape(config.image.size)
+        image = self.image_encoder.multiply_adds(config.image.size) + self.pooling.multiply_adds(side**2)
+        token = count_kernels(blocks.qkv, blocks.attention_out, blocks.mlp_in, blocks.mlp_out)
+        token += count_kernels(self.token_in, self.token_out)
+        token += 2 * config.steps_per_token * self.action_in.columns * config.step_width
+        chunk = self.tokens * token + count_kernels(blocks.modulate, self.modulate, self.time_in)
+        pooled = count_kernels(self.pool_in, self.pool_out, self.velocity_in, self.words.project)
+        return MultiplyAdds(
+            image=image + config.image.tokens * context,
+            state=self.state_in.columns * config.width + context,
+            word=count_kernels(self.words.detect, self.word_tokens) + config.text.token_level * context,
+            sample=draws * chunk + self.tokens * attended + pooled + context,
+        )
+
+    def resize_weights(self, trained: Weights, before: ModelConfig) -> Weights:
+        """Adapts weights that were trained with another image size, history or step width to this network's."""
+        now = self.config
+        encoder = self.image_encoder
+        weights = dict(trained)
+        rng = np.random.default_rng(0)
+        if now.image.size != before.image.size:
+            own = {path.partition("/")[2]: each for path, each in trained.items() if encoder.owns(path)}
+            for path, each in encoder.resize_weights(own, now.image.size).items():
+                weights[f"{encoder.scope}/{path}"] = each
+        ages = weights.pop(self.AGES, np.zeros((0, now.width), np.float32))[: now.history]
+        if now.history:
+            added = _AGE_SCALE * rng.standard_normal((now.history - len(ages), now.width), np.float32)
+            weights[self.AGES] = np.concatenate([ages, added])
+        velocity = weights.pop("velocity_in/kernel", np.zeros((now.width, 2 * now.width), np.float32))
+        if self.velocity_in is not None:
+            weights["velocity_in/kernel"] = velocity
+        if now.step_width > before.step_width:
+            weights |= _with_step_features(trained, now.steps_per_token, now.step_width - before.step_width, rng)
+        return weights
 
     def _with_velocities(
         self, states: Float[Array, "batch frames state"], rate_hz: Float[Array, " batch"]
@@ -190,3 +248,29 @@ class Network(nnx.Module):
         tokens = within_shard(packed.reshape(shards, capacity, -1), places)
         seen = jnp.repeat(images.place >= 0, self.config.image.tokens, axis=2)
         return jnp.where(seen[..., None], tokens.reshape(*seen.shape, width), 0), seen
+
+
+def make_skeleton(
+    config: ModelConfig, layout: Layout, text_features: int, encoder: ImageEncoder | None = None
+) -> Skeleton[Network]:
+    """Returns the config's network without weights. `encoder` is that of the checkpoint that the config names."""
+    kind = plugins.load_class("model.network", config.network, Network) if config.network else Network
+    encoder = encoder or configured_encoder(config.image)
+    return Skeleton(lambda rngs: kind(config, layout, text_features, encoder, rngs=rngs))
+
+
+def _with_step_features(trained: Weights, steps: int, added: int, rng: np.random.Generator) -> Weights:
+    """The heads ignore the added features at first. The tokens mix them at random, so that the heads get gradients."""
+    widened = ("action_in/", "action_out/", "step_flags/")
+    weights = {
+        path: np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, added)])
+        for path, each in trained.items()
+        if path.startswith(widened) and path != f"action_out/{heads.BIAS}"
+    }
+    for path, axis in (("token_in/kernel", 0), ("token_out/kernel", 1), ("token_out/bias", 0)):
+        by_feature = np.moveaxis(trained[path], axis, 0)
+        by_step = by_feature.reshape(steps, -1, *by_feature.shape[1:])
+        new = by_step.std() * rng.standard_normal((steps, added, *by_feature.shape[1:]), np.float32)
+        joined = np.concatenate([by_step, new], axis=1).reshape(-1, *by_feature.shape[1:])
+        weights[path] = np.ascontiguousarray(np.moveaxis(joined, 0, axis))
+    return weights

@@ -15,13 +15,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from lbm_jax.model.config import FlowConfig
+from lbm_jax.io import plugins
+from lbm_jax.model.config import FlowConfig, ModelConfig
 from lbm_jax.model.network import Network
 from lbm_jax.robot.batch import Batch, Observation, Text
 
 
+@dataclasses.dataclass(frozen=True)
 class Objective(abc.ABC):
     """A loss, and the way to get action chunks from a network that was trained on it. Both run under `jax.jit`."""
+
+    config: FlowConfig = dataclasses.field(default_factory=FlowConfig)  # The run's `flow` keys. Inference has none.
+    euler_steps: int | None = None  # In place of the network's own number.
 
     @abc.abstractmethod
     def compute_loss(
@@ -49,10 +54,8 @@ def _time(level: Float[Array, "*shape"], shift: float) -> Float[Array, "*shape"]
     return level / (level + shift * (1 - level))
 
 
-@dataclasses.dataclass(frozen=True)
 class FlowMatching(Objective):
-    config: FlowConfig = dataclasses.field(default_factory=FlowConfig)
-    euler_steps: int | None = None  # In place of the network's own number.
+    """Flow matching on straight paths from noise, at time 0, to the action chunk, at time 1."""
 
     def compute_loss(
         self, network: Network, batch: Batch, text: Text, key: PRNGKeyArray, *, training: bool = True
@@ -118,3 +121,10 @@ class FlowMatching(Objective):
             return jnp.where(committed[..., None], x, x + (predicted - x) * (then - now) / (1 - now))
 
         return jax.lax.fori_loop(0, steps, advance, jnp.where(observation.body.chunk_mask, start, 0))
+
+
+def make_objective(model: ModelConfig, flow: FlowConfig | None = None, euler_steps: int | None = None) -> Objective:
+    """Returns the objective that `model.objective` names, or else flow matching."""
+    kind = plugins.load_class("model.objective", model.objective, Objective) if model.objective else FlowMatching
+    objective: Objective = kind(flow or FlowConfig(), euler_steps)
+    return objective

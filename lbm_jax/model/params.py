@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 import jax
 from flax import nnx
 
+KERNELS = "*/kernel"  # The pattern of the layers' matrices, as Flax names them.
+
 Weights = dict[str, Any]
 M = TypeVar("M", bound=nnx.Module)
 
@@ -21,9 +23,11 @@ class Skeleton(Generic[M]):
         self.shapes = {path: leaf.shape for path, leaf in _flatten(state).items()}
 
     def initial_weights(self, key: jax.Array) -> Weights:
+        """Returns random weights."""
         return _flatten(nnx.state(self._build(nnx.Rngs(key))))
 
     def bind(self, weights: Mapping[str, Any]) -> M:
+        """Returns the module with these weights. It is cheap, and may be called under `jax.jit` and `jax.grad`."""
         return nnx.merge(self._graph, jax.tree.unflatten(self._tree, (weights[path] for path in self.shapes)))
 
     def first_misfit(self, weights: Mapping[str, Any]) -> str | None:
@@ -31,6 +35,17 @@ class Skeleton(Generic[M]):
         return next(
             (path for path, shape in self.shapes.items() if getattr(weights.get(path), "shape", None) != shape), None
         )
+
+
+def is_by_path(part: object) -> bool:
+    """Tells the weights, their EMA and the optimizer's moments from the other parts of a train state."""
+    return isinstance(part, dict) and any("/" in key for key in part)
+
+
+def count_kernels(*modules: nnx.Module | None) -> int:
+    """Counts the values in the modules' matrices, which is their multiply-adds for one row."""
+    weights = (_flatten(nnx.state(module)) for module in modules if module is not None)
+    return sum(each.size for flat in weights for path, each in flat.items() if path.split("/")[-1] == "kernel")
 
 
 def _flatten(state: nnx.State) -> Weights:

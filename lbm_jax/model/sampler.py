@@ -1,6 +1,7 @@
 """Inference as one compiled call, on weights that were put in their fastest form once."""
 
 import copy
+import fnmatch
 from typing import Any, Self
 
 import jax
@@ -9,12 +10,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from lbm_jax.model.config import ModelConfig
-from lbm_jax.model.layers.linear import OutputFirst
-from lbm_jax.model.layers.stack import Apart
+from lbm_jax.model.layers.stack import Apart, stack_paths
 from lbm_jax.model.network import Network
-from lbm_jax.model.objectives import FlowMatching
-from lbm_jax.model.params import Skeleton, Weights
+from lbm_jax.model.objectives import make_objective
+from lbm_jax.model.params import KERNELS, Skeleton, Weights
 from lbm_jax.robot.batch import Observation, Text
+from lbm_jax.runtime import cpu
 from lbm_jax.runtime.devices import compute_dtype
 
 
@@ -23,8 +24,9 @@ class Sampler:
         self, skeleton: Skeleton[Network], weights: Weights, config: ModelConfig, euler_steps: int | None = None
     ) -> None:
         self._paths = list(skeleton.shapes)
+        self._stacks = stack_paths(skeleton.module)
         self._dtype = compute_dtype(config.dtype)
-        sample = FlowMatching(euler_steps=euler_steps).sample_actions
+        sample = make_objective(config, euler_steps=euler_steps).sample_actions
         self._sample = jax.jit(lambda weights, *rest: sample(skeleton.bind(weights), *rest))
         self._weights = self._prepared(weights)
 
@@ -38,11 +40,10 @@ class Sampler:
         dtype = self._dtype
 
         def prepare(path: str, weight: np.ndarray) -> Any:
-            if not (path.endswith("/kernel") and weight.ndim == 3):  # Only a stack of layers has such kernels.
+            if not (fnmatch.fnmatchcase(path, KERNELS) and path.startswith(self._stacks)):
                 return jax.device_put(weight)
             layers = (jnp.asarray(layer, dtype) for layer in weight)
-            few_rows = path.startswith("dit/") and jax.default_backend() == "cpu" and dtype == "float32"
-            return Apart(OutputFirst(layer.T) if few_rows else layer for layer in layers)
+            return Apart(map(cpu.for_few_rows, layers) if path.startswith(f"{Network.DENOISER}/") else layers)
 
         return {path: prepare(path, weights[path]) for path in self._paths}
 

@@ -1,17 +1,13 @@
-"""Carries trained weights over to a model with other robots or other sizes."""
+"""Carries trained weights over to a model with other robots."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lbm_jax.model.config import ModelConfig
-from lbm_jax.model.encoders.base import ImageEncoder
-from lbm_jax.model.network import AGE_SCALE
+from lbm_jax.model.heads import BIAS, RESIDUAL, SHARED
+from lbm_jax.model.network import Network
 from lbm_jax.model.params import Weights
 from lbm_jax.robot.layout import Layout, Part
-
-_HEADS: dict[str, Part] = {"state_in": "state", "action_in": "action", "action_out": "action"}
-_VELOCITY = "velocity_in/kernel"
 
 
 def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) -> Weights:
@@ -31,53 +27,14 @@ def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) ->
             if old.shape == weights[path][new].shape:
                 weights[path][new] = old
 
-    move("cameras", cameras)
-    for head, part in _HEADS.items():
+    move(Network.CAMERAS, cameras)
+    for head, part in Network.HEADS.items():
         columns = [(old, was, new, goes) for old, new in robots for was, goes in _columns(before, old, now, new, part)]
         old_rows = before.index_map(part)
         new_rows = now.index_map(part)
-        move(f"{head}/shared", [(old_rows[old][was], new_rows[new][goes]) for old, was, new, goes in columns])
-        move(f"{head}/residual", columns)
-        move(f"{head}/residual_bias", columns if head == "action_out" else robots)
-    return weights
-
-
-def resized(trained: Weights, before: ModelConfig, now: ModelConfig, encoder: ImageEncoder) -> Weights:
-    """Adapts weights to another image size, history or step width. The step width alone changes no prediction."""
-    weights = dict(trained)
-    rng = np.random.default_rng(0)
-    if now.image.size != before.image.size:
-        own = {path.partition("/")[2]: each for path, each in trained.items() if encoder.owns(path)}
-        weights |= {
-            f"{encoder.scope}/{path}": each for path, each in encoder.resize_weights(own, now.image.size).items()
-        }
-    ages = weights.pop("ages", np.zeros((0, now.width), np.float32))[: now.history]
-    if now.history:
-        added = AGE_SCALE * rng.standard_normal((now.history - len(ages), now.width), np.float32)
-        weights["ages"] = np.concatenate([ages, added])
-    if not (now.history and now.history_velocity):
-        weights.pop(_VELOCITY, None)
-    elif _VELOCITY not in weights:
-        weights[_VELOCITY] = np.zeros((now.width, 2 * now.width), np.float32)
-    if now.step_width > before.step_width:
-        weights |= _with_step_features(trained, now.steps_per_token, now.step_width - before.step_width, rng)
-    return weights
-
-
-def _with_step_features(trained: Weights, steps: int, added: int, rng: np.random.Generator) -> Weights:
-    """The heads ignore the added features at first. The tokens mix them at random, so that the heads get gradients."""
-    heads = ("action_in/", "action_out/", "step_flags/")
-    weights = {
-        path: np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, added)])
-        for path, each in trained.items()
-        if path.startswith(heads) and path != "action_out/residual_bias"
-    }
-    for path, axis in (("token_in/kernel", 0), ("token_out/kernel", 1), ("token_out/bias", 0)):
-        by_feature = np.moveaxis(trained[path], axis, 0)
-        by_step = by_feature.reshape(steps, -1, *by_feature.shape[1:])
-        new = by_step.std() * rng.standard_normal((steps, added, *by_feature.shape[1:]), np.float32)
-        joined = np.concatenate([by_step, new], axis=1).reshape(-1, *by_feature.shape[1:])
-        weights[path] = np.ascontiguousarray(np.moveaxis(joined, 0, axis))
+        move(f"{head}/{SHARED}", [(old_rows[old][was], new_rows[new][goes]) for old, was, new, goes in columns])
+        move(f"{head}/{RESIDUAL}", columns)
+        move(f"{head}/{BIAS}", columns if head == Network.OUTPUT_HEAD else robots)
     return weights
 
 
@@ -88,7 +45,7 @@ def misfits(trained: Weights, fresh: Weights) -> list[str]:
 
 def has_rows(path: str) -> bool:
     """Whether the array has a row for each robot, slot or camera."""
-    return path.partition("/")[0] in (*_HEADS, "cameras")
+    return path.partition("/")[0] in (*Network.HEADS, Network.CAMERAS)
 
 
 def own_rows(layout: Layout, name: str) -> dict[str, tuple[int, ...]]:
@@ -96,14 +53,14 @@ def own_rows(layout: Layout, name: str) -> dict[str, tuple[int, ...]]:
     robot = layout.names.index(name)
     others = [each for each in layout.embodiments if each.name != name]
     cameras = set(layout.embodiment(name).cameras).difference(*(each.cameras for each in others))
-    rows = {"cameras": tuple(sorted(map(layout.cameras.index, cameras)))}
-    for head, part in _HEADS.items():
+    rows = {Network.CAMERAS: tuple(sorted(map(layout.cameras.index, cameras)))}
+    for head, part in Network.HEADS.items():
         used = list(layout.index_map(part))
         slots = set(used.pop(robot)).difference([-1], *used)
         rows |= {
-            f"{head}/shared": tuple(sorted(slots)),
-            f"{head}/residual": (robot,),
-            f"{head}/residual_bias": (robot,),
+            f"{head}/{SHARED}": tuple(sorted(slots)),
+            f"{head}/{RESIDUAL}": (robot,),
+            f"{head}/{BIAS}": (robot,),
         }
     return {path: each for path, each in rows.items() if each}
 

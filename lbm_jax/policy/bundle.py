@@ -1,7 +1,9 @@
 """The policy folder: everything that inference needs, with nothing rebuilt from built-in files and no pickle."""
 
 import dataclasses
+import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,14 @@ import safetensors.numpy
 
 from lbm_jax.data.datasets.provenance import Recording
 from lbm_jax.errors import LbmError, suggest
-from lbm_jax.io import atomic
+from lbm_jax.io import atomic, plugins
 from lbm_jax.io.schema import Document, Schema, load_json
-from lbm_jax.io.upgrades import upgrade_part
+from lbm_jax.io.upgrades import upgrade_part, upgrade_path
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.choice import ImageEncoderReference
 from lbm_jax.model.encoders.text import TextEncoder
-from lbm_jax.model.network import Network
+from lbm_jax.model.network import Network, make_skeleton
 from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.envelope import Envelope
@@ -31,6 +33,8 @@ MANIFEST_FILE = "policy.json"
 TEXT_FOLDER = "text_encoder"
 WEIGHTS_FILE = "weights.safetensors"
 STATISTICS_FILE = "statistics.safetensors"
+
+Code = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 class TextEncoderReference(Schema):
@@ -71,6 +75,9 @@ class TuningReference(Schema):
 
 
 class Manifest(Document):
+    """A policy's `policy.json`."""
+
+    format_version: int = 2
     model: ModelConfig
     layout: Layout
     codec: CodecSettings
@@ -133,8 +140,9 @@ class Manifest(Document):
         return self.model_dump_json(include=parts)
 
     def skeleton(self) -> Skeleton[Network]:
+        """Returns the network without weights. It runs the user's code that `model` names."""
         image = self.image_encoder.spec if self.image_encoder else None
-        return Skeleton(lambda rngs: Network(self.model, self.layout, self.text_encoder.features, image, rngs=rngs))
+        return make_skeleton(self.model, self.layout, self.text_encoder.features, image)
 
 
 def _last_trained(inherited: tuple[TrainedSource, ...]) -> set[str]:
@@ -177,13 +185,15 @@ def save_bundle(folder: Path, bundle: Bundle) -> None:
     atomic.write_json(folder / MANIFEST_FILE, bundle.manifest.model_dump(mode="json"))
 
 
-def load_bundle(path: Path) -> Bundle:
-    """`path` is a run or a policy folder."""
+def load_bundle(path: Path, code: Code = ()) -> Bundle:
+    """Reads a run's or a policy's folder. `code` has the files or modules of the user's classes that it needs."""
     folder = path if (path / MANIFEST_FILE).exists() else path / POLICY_FOLDER
     if not (folder / MANIFEST_FILE).exists():
         raise no_policy(path)
     manifest = load_json(folder / MANIFEST_FILE, Manifest)
-    weights = _load_arrays(folder / WEIGHTS_FILE)
+    model = manifest.model.with_code(lambda name: _passed(name, code, folder))
+    manifest = manifest.model_copy(update={"model": model, "format_version": 2})
+    weights = {upgrade_path(path): each for path, each in _load_arrays(folder / WEIGHTS_FILE).items()}
     arrays = _load_arrays(folder / STATISTICS_FILE)
     if misfit := manifest.skeleton().first_misfit(weights):
         raise _incomplete(folder / WEIGHTS_FILE, f"has no '{misfit}' of the shape that {MANIFEST_FILE} implies")
@@ -203,6 +213,19 @@ def load_bundle(path: Path) -> Bundle:
         raise _incomplete(folder / TEXT_FOLDER, "is missing or damaged")
     codec = Codec(manifest.layout, statistics, manifest.codec)
     return Bundle(manifest, codec, weights, folder / TEXT_FOLDER if contained else None)
+
+
+def _passed(name: str, code: Code, folder: Path) -> str:
+    """Returns the name of a policy's class within the caller's own file. The policy's path to it is never followed."""
+    module, _, attribute = name.rpartition(":")
+    for given in [code] if isinstance(code, str | os.PathLike) else code:
+        if Path(given).name == Path(module).name:
+            return plugins.anchored(f"{given}:{attribute}")
+    file = Path(module).name
+    raise LbmError(
+        f"{folder} needs the class {attribute} of {file}, and a policy never runs code by itself. If you trust that "
+        f"code, pass --code {file} with its path, or in Python code=['{file}']."
+    )
 
 
 def no_policy(place: object) -> LbmError:

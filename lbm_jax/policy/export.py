@@ -11,16 +11,16 @@ import safetensors.numpy
 from lbm_jax.io import atomic
 from lbm_jax.io.schema import read_json
 from lbm_jax.model.encoders import hub
-from lbm_jax.policy.bundle import TEXT_FOLDER, Manifest, save_bundle
+from lbm_jax.policy.bundle import TEXT_FOLDER, Code, Manifest, save_bundle
 from lbm_jax.policy.loading import open_bundle
 
 _UNUSED = "decoder.", "lm_head.", "vision_model.", "visual_projection."  # T5's other half, and the image towers.
 
 
-def export(run: str, out: Path) -> int:
+def export(run: str, out: Path, code: Code = ()) -> int:
     """Copies a policy into the new folder `out`, and returns the bytes written."""
     out = atomic.new_folder(out)
-    bundle = open_bundle(run)
+    bundle = open_bundle(run, code)
     with atomic.creating_folder(out, alone=True, keep=False) as folder:
         _copy_encoder(bundle.text_encoder().pretrained, folder / TEXT_FOLDER)
         contained = {"contained": hub.digest(folder / TEXT_FOLDER, "text")}
@@ -33,6 +33,7 @@ def export(run: str, out: Path) -> int:
 def _without_paths(manifest: Manifest) -> Manifest:
     """Cuts each path down to its last part. Names that are built in or of the hub stay."""
     values = manifest.model_dump(mode="json")
+    values["model"] = manifest.model.with_code(os.path.basename).model_dump(mode="json")
     values["mixture"] = Path(manifest.mixture).name
     for role in ("text", "image"):
         reference = values[f"{role}_encoder"]

@@ -7,13 +7,12 @@ from typing import Literal
 
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError
-from lbm_jax.io import atomic, buckets, builtin, cache, storage
+from lbm_jax.io import atomic, buckets, builtin, cache, huggingface, storage
 from lbm_jax.io.buckets import BucketPath
 from lbm_jax.io.schema import Document, has_key, load_json, load_yaml
 from lbm_jax.io.storage import Location, location
-from lbm_jax.model.encoders import hub
 from lbm_jax.policy import bundle
-from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TEXT_FOLDER, Bundle
+from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TEXT_FOLDER, Bundle, Code
 from lbm_jax.robot.embodiment import Embodiment
 
 KEPT_FOLDER = "kept_policies"  # In a run: a policy folder for each kept step, and `BEST_FILE`.
@@ -34,12 +33,12 @@ class Best(Document):
     value: float
 
 
-def open_bundle(run: str | os.PathLike[str]) -> Bundle:
-    """`run` is a run or a policy. A remote one is copied into a cache, once for each version."""
+def open_bundle(run: str | os.PathLike[str], code: Code = ()) -> Bundle:
+    """Opens a run or a policy, with the user's `code` if it needs any. A remote one is cached for each version."""
     if (text := os.fspath(run)).startswith(_HUB):
-        return bundle.load_bundle(_from_hub(text))
+        return bundle.load_bundle(_from_hub(text), code)
     place = location(text)
-    return bundle.load_bundle(place if isinstance(place, Path) else _from_bucket(place))
+    return bundle.load_bundle(place if isinstance(place, Path) else _from_bucket(place), code)
 
 
 def at_step(run: str, step: Step | None) -> str:
@@ -105,19 +104,8 @@ def _from_bucket(place: BucketPath) -> Path:
 
 
 def _from_hub(text: str) -> Path:
-    name, _, revision = text.removeprefix(_HUB).rstrip("/").partition("@")
-    if not hub.is_repository_name(name):
-        raise LbmError(f"{text} is no repository of the hub. Give {_HUB}OWNER/NAME, or {_HUB}OWNER/NAME@REVISION.")
-    import huggingface_hub
-
-    wanted = [f"{folder}{each}" for folder in ("", f"{POLICY_FOLDER}/") for each in (*_FILES, f"{TEXT_FOLDER}/*")]
-    try:  # Where the hub cannot be reached, this finds an earlier download.
-        folder = Path(huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=wanted))
-    except Exception as error:  # The hub's errors, its HTTP library's and the system's share no base class.
-        raise LbmError(
-            f"Cannot get {text} from {huggingface_hub.constants.ENDPOINT} ({type(error).__name__}). Check the name "
-            "and the connection, and run `hf auth login` if it is private."
-        ) from None
+    wanted = tuple(f"{folder}{each}" for folder in ("", f"{POLICY_FOLDER}/") for each in (*_FILES, f"{TEXT_FOLDER}/*"))
+    folder = huggingface.download(text, "model", wanted)
     if not any((each / MANIFEST_FILE).exists() for each in (folder, folder / POLICY_FOLDER)):
         raise bundle.no_policy(text)
     return folder

@@ -54,6 +54,9 @@ def read_images(
         images = {camera: np.asarray(given[camera]) for camera in max(complete, key=len)}
     except ValueError:
         raise LbmError(f"{name}['images'] has uneven rows. Give uint8 RGB, [height, width, 3].") from None
+    images |= {
+        camera: curve.apply(images[camera]) for camera, curve in embodiment.tone_curves.items() if camera in images
+    }
     for camera, image in images.items():
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[-1] != 3 or not image.size:
             raise LbmError(

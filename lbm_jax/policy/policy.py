@@ -16,7 +16,7 @@ from lbm_jax.errors import LbmError
 from lbm_jax.model.encoders.text_cache import TextTable
 from lbm_jax.model.sampler import Sampler
 from lbm_jax.policy import observation as checks
-from lbm_jax.policy.bundle import Bundle
+from lbm_jax.policy.bundle import Bundle, Code
 from lbm_jax.policy.description import describe, describe_state
 from lbm_jax.policy.loading import load_robot, open_bundle, with_robot
 from lbm_jax.robot import geometry, letterbox
@@ -83,13 +83,19 @@ class Policy:
 
     @classmethod
     def load(
-        cls, run: str | os.PathLike[str], *, euler_steps: int | None = None, robot: str | os.PathLike[str] | None = None
+        cls,
+        run: str | os.PathLike[str],
+        *,
+        euler_steps: int | None = None,
+        robot: str | os.PathLike[str] | None = None,
+        code: Code = (),
     ) -> Self:
-        """`run` is a run or a policy: a folder, `gs://...`, `s3://...` or `hf://OWNER/NAME[@REVISION]`.
+        """Loads a run or a policy: a folder, `gs://...`, `s3://...` or `hf://OWNER/NAME[@REVISION]`.
 
         `euler_steps` replaces the policy's own number. `robot` is a robot's file, whose `limits` and `motion` apply.
+        `code` has the files of your own classes, if the policy was trained with any.
         """
-        bundle = open_bundle(run)
+        bundle = open_bundle(run, code)
         if robot is not None:
             bundle = with_robot(bundle, load_robot(os.fspath(robot), None), os.fspath(robot))
         return cls(bundle, euler_steps)
@@ -168,7 +174,7 @@ class Policy:
         samples = [each for row in rows for each in (row.images + [{}] * frames)[:frames]]
         # A robot that sends no history does not pay for it, and a batch keeps one shape whatever is in it.
         capacity = cameras * (1 if count == len(rows[0].images) == 1 else count * codec.settings.image_frames)
-        images = codec.encode_images(samples, shards=1, capacity=capacity, cameras=cameras)
+        images = codec.encode_images(samples, capacity=capacity, cameras=cameras)
         encoded = self._sample(Observation(inputs[0], images), *inputs[1:])
         actions = codec.decode_actions(spec.name, np.asarray(encoded), state)
         for chunk, row in zip(actions, rows, strict=True):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import cykooz_resizer as resizer
@@ -102,19 +102,26 @@ class Codec:
         values = scaling.restore(np.asarray(encoded)[:, :steps, :width], self.settings.clip)
         return representation.restore_actions(self.layout.embodiment(name), values, state).astype(np.float32)
 
-    def encode_images(
+    def encode_images(self, samples: Sequence[Mapping[str, RgbImage]], *, capacity: int, cameras: int) -> Images:
+        """Resizes and packs the images of one shard. The arguments are those of `pack_images`."""
+        images, places = self.pack_images(samples, shards=1, capacity=capacity, cameras=cameras)
+        for place, image in zip(places, (each for sample in samples for each in sample.values()), strict=True):
+            images.pixels[place] = resize(image, self.settings)
+        return images
+
+    def pack_images(
         self,
-        samples: Sequence[Mapping[str, RgbImage]],
+        samples: Sequence[Collection[str]],
         *,
         shards: int,
         capacity: int,
         cameras: int,
         pixels: np.ndarray | None = None,
-    ) -> Images:
-        """Packs each shard's images into `capacity` places. No sample may have more than `cameras` of them.
+    ) -> tuple[Images, list[tuple[int, int]]]:
+        """Gives each image one of its shard's `capacity` places. The caller then writes its pixels there.
 
-        `samples` has an entry for each frame of each sample, in the order of the states. `pixels` is an array to
-        overwrite in place of a new one.
+        `samples` has the cameras of each frame of each sample, in the order of the states, and at most `cameras` of
+        them. `pixels` is an array to use in place of a new one. The places are returned in the order of `samples`.
         """
         size = self.settings.image_size
         frames = 1 + self.settings.history
@@ -126,18 +133,19 @@ class Codec:
             place=np.full((len(samples) // frames, frames, cameras), -1, np.int32),
         )
         used = [0] * shards
+        places = []
         for number, sample in enumerate(samples):
             row, frame = divmod(number, frames)
             shard, owner = divmod(row, per_shard)
-            for column, (camera, image) in enumerate(sample.items()):
+            for column, camera in enumerate(sample):
                 place = images.place[row, frame, column] = used[shard]
-                images.pixels[shard, place] = resize(image, self.settings)
+                places.append((shard, place))
                 images.camera[shard, place] = self.layout.cameras.index(camera)
                 images.owner[shard, place] = owner
                 used[shard] += 1
         for shard, count in enumerate(used):
             images.pixels[shard, count:] = 0
-        return images
+        return images, places
 
 
 def _padded(values: Float[np.ndarray, "batch *shape"], *shape: int) -> Float[np.ndarray, "batch *padded"]:

@@ -1,5 +1,7 @@
 """An embodiment: one action space, with its rate, cameras and typed fields."""
 
+import functools
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -168,6 +170,30 @@ class Field(Schema):
         return 9 if self.kind == "pose" else self.size
 
 
+class ToneCurve(Schema):
+    """Maps a 16-bit camera's values to 8 bits, in training and on the robot alike."""
+
+    black: int = pydantic.Field(default=0, ge=0, lt=2**16)
+    white: int = pydantic.Field(default=2**16 - 1, gt=0, lt=2**16)
+    gamma: float = pydantic.Field(default=2.2, ge=0.1, le=10)  # 1 keeps values in proportion.
+
+    @pydantic.model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.black >= self.white:
+            raise KeyProblem("white", problem=f"it must lie above black, {self.black}. Raise it")
+        return self
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        """Returns a uint16 image as uint8. Any other is returned itself."""
+        return _tone_table(self)[image] if image.dtype == np.uint16 else image
+
+
+@functools.cache
+def _tone_table(curve: ToneCurve) -> np.ndarray:
+    share = np.clip((np.arange(2**16) - curve.black) / (curve.white - curve.black), 0, 1)
+    return np.round(255 * share ** (1 / curve.gamma)).astype(np.uint8)
+
+
 class ClientKeys(Schema):
     """Where the server finds each input in what an existing robot program sends."""
 
@@ -215,6 +241,7 @@ class Embodiment(Document):
     description: str = ""
     rate_hz: Annotated[Rate, pydantic.BeforeValidator(_require_rate)]
     cameras: tuple[Name, ...] = ()
+    tone_curves: dict[Name, ToneCurve] = pydantic.Field(default={})  # By camera, for those of 16 bits.
     state: tuple[Field, ...] = ()
     action: tuple[ActionField, ...] = pydantic.Field(min_length=1)
     client: ClientKeys | None = None
@@ -231,6 +258,10 @@ class Embodiment(Document):
         for key, names in groups.items():
             if repeated := [name for name in names if names.count(name) > 1]:
                 raise KeyProblem(key, problem=f"'{repeated[0]}' appears twice. Rename or remove one")
+        for name in self.tone_curves.keys() - set(self.cameras):
+            raise KeyProblem(
+                "tone_curves", name, problem=f"the robot has no such camera. {suggest(name, self.cameras)}"
+            )
         for owner in ("client", "gymnasium"):
             for key, known in (("images", self.cameras), ("state", state)):
                 for name in given if isinstance(given := getattr(getattr(self, owner), key, None), dict) else ():
@@ -320,6 +351,10 @@ class Embodiment(Document):
 
 def load_embodiment(name: str, *, named_in: Path | None = None) -> Embodiment:
     return load_yaml(builtin.find("embodiment", name, named_in=named_in), Embodiment)
+
+
+def plain_name(text: str) -> str:
+    return re.sub(r"^\W|[^\w.-]", "_", text)[:90] or "unnamed"
 
 
 def _columns(fields: tuple[Field, ...]) -> dict[str, slice]:

@@ -30,6 +30,9 @@ def adapt(message: Mapping[str, Any], robot: Embodiment, prompt: str | None = No
     if isinstance(images, dict):
         images |= {name: found for name, key in keys.images.items() if (found := _find(message, key)) is not None}
         images = {name: _channels_last(image) for name, image in images.items()}
+        for name, curve in robot.tone_curves.items():  # The request log needs them in 8 bits too.
+            if isinstance(images.get(name), np.ndarray):
+                images[name] = curve.apply(images[name])
     text = next((each for each in (_find(message, keys.prompt), message.get("prompt")) if each is not None), prompt)
     if isinstance(text, np.ndarray) and text.size == 1:
         text = text.item()

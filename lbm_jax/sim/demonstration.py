@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from lbm_jax.data.datasets.images import encode_png
 from lbm_jax.errors import LbmError, in_users_code
-from lbm_jax.io.plugins import file_of
+from lbm_jax.io.plugins import find_file
 from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import Embodiment
 from lbm_jax.robot.geometry import eased
@@ -133,7 +133,7 @@ def checked_task(name: str, stand_in: str, *, with_expert: bool = False) -> Task
         try:
             _rehearse(Episode(world_of(stand_in, name), task, 0, np.random.default_rng(0), [ALL]), with_expert)
         except Exception as error:  # The user's own code.
-            file = file_of(name)
+            file = find_file("--task", name)
             raise LbmError(f"--task: {in_users_code(file, error)}. Correct it as docs/own-task.md says.") from None
     return task
 

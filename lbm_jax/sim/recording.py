@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from lbm_jax.data.datasets.base import Feature
 from lbm_jax.data.datasets.episodes import open_dataset
 from lbm_jax.data.datasets.provenance import RECORDING_FILE, TELEOP_FILE, Recording, check_out, read_recording
-from lbm_jax.data.datasets.rlds.metadata import Feature
 from lbm_jax.data.datasets.rlds.writer import DatasetWriter
 from lbm_jax.errors import LbmError
 from lbm_jax.io import atomic

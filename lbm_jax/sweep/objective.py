@@ -12,6 +12,7 @@ from lbm_jax.evaluation.closed_loop import Effort, play
 from lbm_jax.evaluation.log import Protocol
 from lbm_jax.evaluation.offline.observations import Replay
 from lbm_jax.io.storage import Location
+from lbm_jax.policy.bundle import Code
 from lbm_jax.policy.loading import open_bundle
 from lbm_jax.policy.policy import Parts, Policy
 from lbm_jax.robot.codec import Codec
@@ -39,9 +40,11 @@ def open_targets(plan: Plan, stage: Stage, opened: Mapping[str, Source]) -> list
     return targets
 
 
-def score(run: Location, objective: Objective, targets: list[Source], seed: int, parts: Parts) -> float:
+def score(
+    run: Location, objective: Objective, targets: list[Source], seed: int, parts: Parts, code: Code = ()
+) -> float:
     """The mean over the targets. Runs with the same `seed` get the same frames or scenes, and the same noise."""
-    bundle = open_bundle(str(run))
+    bundle = open_bundle(str(run), code)
     seed = seed + _EVALUATION_SEEDS
     policy = Policy(bundle, parts=parts, any_robot=True)
     values = []

@@ -181,7 +181,7 @@ def write_report(plan: Plan) -> dict[str, Any]:
             __package__,
             plan=plan,
             results=results,
-            tables=tables,
+            tables={each.__name__: each for each in (shares, confirmation, ranking, noise, effects)},
             effect_plot=best and effect_plot(plan.space, scored(trials), best, fit, results["measure"]),
             fit_plot=fit and fit_plot(fit),
         )

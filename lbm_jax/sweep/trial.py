@@ -54,6 +54,11 @@ class SegmentTrainer:
         count = 2 if self.stage(segment.confirming).objective.finetune else 1
         return [RunFolder(self._root / segment.folder_name / name) for name in names[:count]]
 
+    def code(self, segment: Segment) -> list[str]:
+        """Lists the user's files that the segment's config names."""
+        config = self.stage(segment.confirming).with_keys(segment.candidate.keys)
+        return [name.rpartition(":")[0] for name in config.model.code.values()]
+
     def train(self, segment: Segment) -> None:
         plan = self._plan
         stage = self.stage(segment.confirming)
@@ -74,14 +79,16 @@ class SegmentTrainer:
             changes = dotted(stage.where / "finetune" / "config", stage.objective.finetune.config) | {
                 "seed": segment.seed
             }
-            config, tuning = open_request(str(robot), str(run.place), tuned[0].place, {}, changes)
+            config, tuning = open_request(
+                str(robot), str(run.place), tuned[0].place, {}, changes, code=self.code(segment)
+            )
             if precedent := self._precedent(segment, tuned=True):
                 config = _with_recipe_of(precedent.record, config)
             access = plan.request.access.only(tuning.mixture(config).sources())
             train(config, tuned[0].place, access, tuning=tuning, trainers=self._trainers, precedent=precedent)
 
     def _precedent(self, segment: Segment, tuned: bool = False) -> StoredCodec | None:
-        """Finds an earlier run of the segment's stage. Later trials follow it, even if the defaults have changed since."""
+        """Finds an earlier run of the segment's stage. Later trials follow it, even if defaults have changed."""
         prefix = segment.folder_name.partition("-")[0]
         for trial in (name for name in _folders(self._root) if name.startswith(f"{prefix}-")):
             for name in _folders(self._root / trial):

@@ -183,7 +183,8 @@ class _Coordinator:
     def _score(self, segment: Segment, run: RunFolder) -> float:
         began = time.monotonic()
         measure = self._segments.stage(segment.confirming).objective
-        score = objective.score(run.place, measure, self._targets[segment.confirming], segment.seed, self._parts)
+        targets = self._targets[segment.confirming]
+        score = objective.score(run.place, measure, targets, segment.seed, self._parts, self._segments.code(segment))
         self._evaluating += time.monotonic() - began
         if not math.isfinite(score):
             raise LbmError("The policy's actions are not finite. Lower optimizer.learning_rate.")

@@ -4,7 +4,8 @@ import dataclasses
 from typing import Any
 
 from lbm_jax.data.datasets import index
-from lbm_jax.data.datasets.rlds.metadata import Feature, Split, incompleteness, read_dataset
+from lbm_jax.data.datasets.base import Feature, Split
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.sources.curation import own_decisions
 from lbm_jax.errors import LbmError
 from lbm_jax.io.storage import Location
@@ -16,9 +17,12 @@ def inspect_dataset(path: Location, *, partial: bool = False, quick: bool = Fals
     """Reading the shards also indexes them, so training will not read them again. `quick` reads none."""
     dataset = read_dataset(path)
     splits = dataset.splits.values()
-    errors = [] if partial else list(filter(None, map(incompleteness, splits)))
+    errors = [] if partial else [LbmError(split.unfinished) for split in splits if split.unfinished]
     if not quick and not errors:
         errors = [error for split in splits for error in index.index_shards(split)]
+    if not (quick or errors or partial):
+        problems = [each for split in splits if split.shards for each in index.Index(split).problems.items()]
+        errors = [LbmError(f"Episode {number}: {why}. Pass --partial to do without it.") for number, why in problems]
     if errors:
         more = [f"{len(errors) - _NAMED_SHARDS} more shards are damaged."] * (len(errors) > _NAMED_SHARDS)
         raise LbmError("\n".join([*map(str, errors[:_NAMED_SHARDS]), *more]))
@@ -56,5 +60,5 @@ def _count(split: Split, quick: bool) -> dict[str, int | None]:
 
 
 def _describe(feature: Feature) -> dict[str, Any]:
-    described = dataclasses.asdict(feature) | {"usable": index.is_indexed(feature)}
+    described = dataclasses.asdict(feature) | {"usable": feature.is_indexed}
     return {key: described[key] for key in ("kind", "shape", "dtype", "ragged", "usable")}

@@ -11,21 +11,14 @@ import filelock
 import tensorflow_datasets as tfds
 from google.protobuf import json_format
 
+from lbm_jax.data.datasets.base import Dataset, Feature, Split
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.images import decode_image, encode_jpeg, is_jpeg, shrink, shrunk_size
 from lbm_jax.data.datasets.provenance import IMPORT_FILE, RECORDING_FILE, RESIZE_FILE, TELEOP_FILE, check_out
+from lbm_jax.data.datasets.reading import damaged
 from lbm_jax.data.datasets.rlds import tfrecord
-from lbm_jax.data.datasets.rlds.examples import StoredEpisode
-from lbm_jax.data.datasets.rlds.metadata import (
-    FEATURES_FILE,
-    INFO_FILE,
-    STEPS,
-    Dataset,
-    Feature,
-    Shard,
-    Split,
-    read_dataset,
-)
-from lbm_jax.data.datasets.rlds.tfrecord import damaged
+from lbm_jax.data.datasets.rlds.examples import FEATURES_FILE, STEPS, StoredEpisode
+from lbm_jax.data.datasets.rlds.metadata import INFO_FILE, RldsShard, rlds_shards
 from lbm_jax.data.sources.curation import copy_review
 from lbm_jax.errors import LbmError
 from lbm_jax.io import atomic, storage
@@ -48,7 +41,7 @@ def resize_dataset(path: Location, out: Path, size: int, quality: int, *, partia
     """Shrinks each colour image's shorter side to `size`. A folder with the start of the same copy is continued."""
     dataset = read_dataset(path)
     splits = [dataset.split(name, partial=partial) for name in dataset.splits]
-    shards = [shard for split in splits for shard in split.shards]
+    shards = [shard for split in splits for shard in rlds_shards(split)]
     if not shards:
         raise LbmError(f"{dataset.folder} has no shards. Download at least one.")
     note = Resizing(origin=str(storage.absolute(dataset.folder)), size=size, quality=quality, done={})
@@ -111,7 +104,7 @@ def _copy_notes(folder: Location, out: Path) -> None:
             atomic.write_json(out / name, read_json(folder / name))
 
 
-def _copy(shard: Shard, out: Path) -> Path:
+def _copy(shard: RldsShard, out: Path) -> Path:
     before, found, after = shard.path.name.rpartition(f".{shard.format}")
     return out / (f"{before}.tfrecord{after}" if found else after)
 
@@ -145,13 +138,13 @@ def _write_info(dataset: Dataset, out: Path) -> None:
     for key in ("file_format", "alternativeFileFormats"):
         info.pop(key, None)
     for split in info["splits"]:
-        copies = [_copy(shard, out) for shard in dataset.splits[split["name"]].shards]
+        copies = [_copy(shard, out) for shard in rlds_shards(dataset.splits[split["name"]])]
         split.pop("num_bytes", None)
         split["numBytes"] = str(sum(path.stat().st_size for path in copies if path.exists()))
     atomic.write_json(out / INFO_FILE, info)
 
 
-def _resize_shard(split: Split, out: Path, size: int, quality: int, shard: Shard) -> Shard:
+def _resize_shard(split: Split, out: Path, size: int, quality: int, shard: RldsShard) -> RldsShard:
     with atomic.replacing(_copy(shard, out)) as scratch, scratch.open("wb") as file:
         for record in shard.records():
             episode = StoredEpisode(split, shard.path, record.content)

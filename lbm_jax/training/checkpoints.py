@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from lbm_jax.errors import JobError, LbmError, StorageError
+from lbm_jax.io.upgrades import upgrade_path
+from lbm_jax.model.params import is_by_path
 from lbm_jax.runtime import distributed
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.run_folder import CHECKPOINTS_FOLDER, COMMIT_FILE, RunFolder
@@ -104,15 +106,23 @@ class Stored:
         self._name = name
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        with self._explaining():
-            tree: Any = self._orbax.metadata(self._folder).item_metadata
-            return {path: tuple(each.shape) for path, each in tree["default"]["weights"].items()}
+        """Returns the shape of each trained array, by today's path."""
+        return {upgrade_path(path): tuple(each.shape) for path, each in self._weights.items()}
 
     def restore(self, like: TrainState) -> TrainState:
         """`like` has this job's shardings, whatever those of the job that saved. NumPy arrays restore to the host."""
+        stored_as = {upgrade_path(path): path for path in self._weights}
+        like = _renamed(like, lambda path: stored_as.get(path, path))
         arguments = ocp.args.PyTreeRestore(like, ocp.checkpoint_utils.construct_restore_args(like))
         with self._explaining():
-            return self._orbax.restore(self._folder, args=ocp.args.Composite(default=arguments))["default"]
+            state = self._orbax.restore(self._folder, args=ocp.args.Composite(default=arguments))["default"]
+        return _renamed(state, upgrade_path)
+
+    @functools.cached_property
+    def _weights(self) -> dict[str, Any]:
+        with self._explaining():
+            tree: Any = self._orbax.metadata(self._folder).item_metadata
+            return dict(tree["default"]["weights"])
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -127,6 +137,13 @@ class Stored:
                 f"The checkpoint {self._name} cannot be read ({_cause(error)}). "
                 "Move it away to resume from the one before."
             ) from None
+
+
+def _renamed(state: TrainState, rename: Callable[[str], str]) -> TrainState:
+    def visit(part: Any) -> Any:
+        return {rename(path): each for path, each in part.items()} if is_by_path(part) else part
+
+    return jax.tree.map(visit, state, is_leaf=is_by_path)
 
 
 @functools.cache

@@ -1,15 +1,15 @@
 """Experiment configs: ml_collections files and command-line overrides, checked once into frozen, typed values."""
 
-import runpy
+import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from lbm_jax.errors import LbmError, in_users_code, suggest
-from lbm_jax.io import builtin
+from lbm_jax.io import builtin, plugins
 from lbm_jax.io.schema import Schema, validate
 from lbm_jax.io.upgrades import REMOVED_KEYS
 from lbm_jax.model.config import AugmentConfig, FlowConfig, ModelConfig
@@ -18,6 +18,14 @@ from lbm_jax.model.config import AugmentConfig, FlowConfig, ModelConfig
 _RECIPES = "tiny", "mini", "multitask", "narrow_vit", "small", "lbm_450m"
 
 S = TypeVar("S", bound=Schema)
+
+
+class ParameterRule(Schema):
+    """Changes how the weights that match a path pattern are trained."""
+
+    pattern: str
+    learning_rate_factor: NonNegativeFloat | None = None
+    decay: bool | None = None
 
 
 class OptimizerConfig(Schema):
@@ -29,10 +37,11 @@ class OptimizerConfig(Schema):
     clip_norm: PositiveFloat = 1.0
     encoder_factor: NonNegativeFloat = 0.1  # Of the learning rate, for a pretrained image encoder.
     ema_decay: float = pydantic.Field(default=0.99, ge=0, lt=1)
+    rules: tuple[ParameterRule, ...] = ()
 
 
 class TrainConfig(Schema):
-    """A new key here, or in a group, needs a line in `io/upgrades.py`."""
+    """All the keys of a run. A new one, here or in a group, needs a line in `io/upgrades.py`."""
 
     mixture: str
     steps: NonNegativeInt
@@ -49,26 +58,38 @@ class TrainConfig(Schema):
     wandb: str = pydantic.Field(default="", pattern=r"^([^/]+(/[^/]+)?)?$")
     held_out_batches: NonNegativeInt = 4
     held_out_errors: bool = False
-    workers: NonNegativeInt = 0
+    workers: NonNegativeInt | Literal["auto"] = "auto"
+    frame_cache_gb: NonNegativeFloat = 8.0
     fsdp: PositiveInt = 1
+    sample_transform: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)
     optimizer: OptimizerConfig = OptimizerConfig()
     flow: FlowConfig = FlowConfig()
     augment: AugmentConfig = AugmentConfig()
     model: ModelConfig = ModelConfig()
 
+    @property
+    def code(self) -> dict[str, str]:
+        """The user's classes that it names, by key."""
+        return self.model.code | ({"sample_transform": self.sample_transform} if self.sample_transform else {})
 
-def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> TrainConfig:
-    """`overrides` has dotted keys. Text is converted to each key's own type, so `1e-4` is a number.
 
-    Only the keys that the user states count as set: the overrides, and those of the user's own file.
+def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> TrainConfig:
+    """Returns the checked config of a built-in name, such as "mini", or of a Python file.
+
+    `overrides` has dotted keys, such as `{"optimizer.learning_rate": 1e-4}`. Text is converted to each key's own type.
+    Only the overrides and the keys of the user's own file count as stated, and a resume keeps the others as stored.
     """
+    name = os.fspath(name)
     path = builtin.find("config", name)
     values = {key: value for key, value in _run_file(path).items() if key not in REMOVED_KEYS}
     validate(str(path), TrainConfig, {"mixture": "", "steps": 1, "batch_size": 1} | values)
     stated = {*_own_keys(path, values), *(overrides or {})}
     for key, value in (overrides or {}).items():
-        set_key(values, key, value, f"--config.{key}: {path}")
-    return stating(validate(f"{path} with its overrides" if overrides else str(path), TrainConfig, values), stated)
+        set_key(values, key, os.fspath(value) if isinstance(value, os.PathLike) else value, f"--config.{key}: {path}")
+    where = f"{path} with its overrides" if overrides else str(path)
+    for key, code in validate(where, TrainConfig, values).code.items():
+        set_key(values, key, plugins.anchored(code), where)
+    return stating(validate(where, TrainConfig, values), stated)
 
 
 def stating(config: S, keys: Collection[str]) -> S:
@@ -130,7 +151,7 @@ def _nearest_key(key: str, known: list[str]) -> str:
 
 def _run_file(path: Path) -> dict[str, Any]:
     try:
-        return dict(runpy.run_path(str(path))["get_config"]().to_dict())
+        return dict(plugins.run_file(path).get_config().to_dict())
     except Exception as error:  # The file is the user's own code.
         raise LbmError(
             f"{in_users_code(path, error)}. "

@@ -14,8 +14,10 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from lbm_jax.errors import Diverged
-from lbm_jax.model.flops import Flops
+from lbm_jax.model.flops import batch_flops
+from lbm_jax.model.network import MultiplyAdds
 from lbm_jax.model.params import Weights
+from lbm_jax.parallel import usable_cores
 from lbm_jax.progress import notice, progress_bar
 from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.training.config import TrainConfig
@@ -31,7 +33,7 @@ _UNTRACED_STEPS = 5  # They compile, and fill the loader's queue.
 
 
 class Meter:
-    def __init__(self, sources: Sequence[str], flops: Flops, peak_flops: float) -> None:
+    def __init__(self, sources: Sequence[str], flops: MultiplyAdds, peak_flops: float) -> None:
         self._sources = sources
         self._flops = flops
         self._peak_flops = peak_flops
@@ -50,7 +52,7 @@ class Meter:
         for batch, text in batches:
             self._waited += time.monotonic() - asked
             self._drawn.update(batch.source.tolist())
-            self._operations += self._flops.of_step(batch, text)
+            self._operations += batch_flops(self._flops, batch, text)
             self._images += int((batch.observation.images.place >= 0).sum())
             self._places += batch.observation.images.camera.size
             yield batch, text
@@ -103,6 +105,13 @@ class Skips:
                 f"those was applied. The run's {SKIPPED_FILE} lists their samples. Exclude those episodes, or lower "
                 "--config.optimizer.learning_rate. `lbm train` and `lbm finetune` then go on with --allow-changes."
             )
+
+
+def loader_workers(config: TrainConfig) -> int:
+    """Returns the loader's processes. On a CPU the train step needs most of the cores itself."""
+    if config.workers != "auto":
+        return config.workers
+    return min(4, usable_cores() // 8) if jax.default_backend() == "cpu" else min(32, usable_cores() * 3 // 4)
 
 
 def run_loop(

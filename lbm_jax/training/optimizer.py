@@ -1,5 +1,7 @@
 """AdamW or Muon, with warm-up and cosine decay."""
 
+from collections.abc import Callable
+
 import optax
 from jaxtyping import Array, Float
 
@@ -8,21 +10,26 @@ from lbm_jax.training.config import OptimizerConfig
 
 
 def make_schedule(config: OptimizerConfig, steps: int, peak: float | Float[Array, ""]) -> optax.Schedule:
-    """Warm-up takes at most a tenth of the run, so that a short trial still learns."""
+    """Returns the learning rate by step. Warm-up takes at most a tenth of the run, so that a short trial learns."""
     warmup = min(config.warmup_steps, steps // 10)
     shape = optax.warmup_cosine_decay_schedule(1 / (warmup + 1), 1, warmup, steps or 1, config.final_factor)
     return lambda step: peak * shape(step)
 
 
-def make_optimizer(config: OptimizerConfig, schedule: optax.Schedule) -> optax.GradientTransformation:
+def make_optimizer(
+    config: OptimizerConfig, schedule: optax.Schedule, decays: Callable[[str], bool]
+) -> optax.GradientTransformation:
+    """Returns gradient clipping and the update rule. `decays` tells by its path whether a weight decays."""
+
     def decayed(weights: Weights) -> dict[str, bool]:
-        # Not the heads: decay would move the weights of robots that a batch does not hold.
-        return {path: path.endswith("/kernel") for path in weights}
+        return {path: decays(path) for path in weights}
 
     def matrices(weights: Weights) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
         # The axes before the last two are a stack's layers, or a convolution's places.
         last_two = optax.contrib.MuonDimensionNumbers(-2, -1)
-        return {path: last_two if is_layer else None for path, is_layer in decayed(weights).items()}
+        return {
+            path: last_two if decays(path) and getattr(each, "ndim", 2) > 1 else None for path, each in weights.items()
+        }
 
     if config.muon:
         rule = optax.contrib.muon(

@@ -11,14 +11,14 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
 
-from lbm_jax.data.datasets.rlds.fetching import DecodedImages
-from lbm_jax.data.loader import Batches
+from lbm_jax.data.datasets.reading import read_samples
+from lbm_jax.data.loader import Batches, SampleTransform
 from lbm_jax.data.mixture import Mixture, open_mixture
 from lbm_jax.data.normalisation import extend_codec
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.source import Source
+from lbm_jax.io import plugins
 from lbm_jax.io.upgrades import SOURCE_KEYS
-from lbm_jax.model import transfer
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.choice import ImageEncoderReference, describe_checkpoint
@@ -32,7 +32,7 @@ from lbm_jax.robot.layout import Layout
 from lbm_jax.robot.letterbox import Bars, find_bars
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.finetuning.tuning import Tuning
-from lbm_jax.training.partition import ALL_TRAINED, Partition
+from lbm_jax.training.parameters import ParameterRules, Rule
 from lbm_jax.training.resume import StoredCodec, data_digest
 from lbm_jax.training.run_record import RunRecord, describe_start
 from lbm_jax.training.sharding import count_microbatches, own_shards
@@ -47,7 +47,7 @@ class Prepared:
     batches: Batches  # This process's part of them.
     encoder: TextEncoder
     manifest: Manifest
-    partition: Partition
+    rules: Sequence[Rule]  # Those of a fine-tune.
     base: Bundle | None  # The policy whose weights a fine-tune starts from.
 
     @property
@@ -58,8 +58,7 @@ class Prepared:
         """Returns the base's weights at this run's sizes, or none if there is no base."""
         if not self.base:
             return {}
-        encoder = self.manifest.skeleton().module.image_encoder
-        return transfer.resized(self.base.weights, self.base.manifest.model, self.manifest.model, encoder)
+        return self.manifest.skeleton().module.resize_weights(self.base.weights, self.base.manifest.model)
 
     def name_sample(self, source: int, frame: int) -> dict[str, str | int]:
         return self.mixture.sources[source].name_frame(frame)
@@ -94,9 +93,7 @@ def prepare(
     """`stored` is the codec to keep, as far as the model and the data are still those that it was made for."""
     microbatches = count_microbatches(mesh.size, config.batch_size, config.microbatch)
     if microbatches > 1 and 2 * (rows := config.batch_size // mesh.size // microbatches) < config.microbatch:
-        notice(
-            f"Each microbatch has only {rows} samples, since they must be equal. A rounder batch_size would be faster."
-        )
+        notice(f"Microbatches must be equal, so each has only {rows} samples. A rounder batch_size would be faster.")
     mixture = open_mixture(tuning.mixture(config) if tuning else config.mixture, access)
     model = config.model
     if tuning:
@@ -120,12 +117,19 @@ def prepare(
         own=own_shards(mesh, microbatches),
         history_dropout=config.flow.history_dropout,
         widest=widest,
+        transform=_transform(config.sample_transform),
     )
     manifest = _describe(config, _sizes(model, mixture, before, tuning), mixture, codec, encoder, image)
     if not tuning:
-        return Prepared(mixture, codec, batches, encoder, manifest, ALL_TRAINED, None)
+        return Prepared(mixture, codec, batches, encoder, manifest, (), None)
     manifest = tuning.describe(manifest)
-    return Prepared(mixture, codec, batches, encoder, manifest, tuning.partition(manifest), tuning.start)
+    rules = tuning.rules(manifest)
+    tuning.check_trains(ParameterRules.of(manifest.skeleton(), config, rules))
+    return Prepared(mixture, codec, batches, encoder, manifest, rules, tuning.start)
+
+
+def _transform(name: str) -> SampleTransform | None:
+    return plugins.instantiate("sample_transform", name, SampleTransform) if name else None
 
 
 def _codec(
@@ -157,7 +161,7 @@ def _image_encoder(config: TrainConfig, before: RunRecord | None) -> ImageEncode
         getattr(before.model.image, key) == getattr(image, key) for key in ("encoder", "pretrained", "size")
     ):
         return before.image_encoder
-    return describe_checkpoint(image) if image.encoder else None
+    return describe_checkpoint(image) if image.checkpoint else None
 
 
 def _sizes(model: ModelConfig, mixture: Mixture, before: RunRecord | None, tuning: Tuning | None) -> ModelConfig:
@@ -238,7 +242,7 @@ def _find_bars(mixture: Mixture, embodiment: str) -> dict[str, Bars]:
     for source in mixture.sources:
         if source.embodiment.name == embodiment:
             frames = source.draw("training", _FRAMES_FOR_BARS, np.random.default_rng(0))
-            for sample in DecodedImages(source.real_images(frames)):
+            for sample in read_samples(source.real_images(frames)):
                 for camera, image in sample.items():
                     images[camera].append(image)
     return {camera: bars for camera, each in images.items() if (bars := find_bars(each))}

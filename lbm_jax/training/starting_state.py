@@ -7,7 +7,7 @@ import numpy as np
 import optax
 
 from lbm_jax.model import transfer
-from lbm_jax.model.params import Weights
+from lbm_jax.model.params import Weights, is_by_path
 from lbm_jax.progress import notice
 from lbm_jax.training import sharding
 from lbm_jax.training.checkpoints import Checkpoints, Stored
@@ -26,7 +26,7 @@ def starting_state(
         weights = trained | transfer.carry_over(trained, prepared.base.manifest.layout, fresh, record.layout)
     else:
         weights = {} if step else _pretrained(record)
-    frozen = sharding.from_host(trainer.partition.frozen(weights), trainer.abstract_frozen)
+    frozen = sharding.from_host(trainer.rules.frozen(weights), trainer.abstract_frozen)
     if step:
         return _restored(trainer, record, checkpoints, step), frozen
     return trainer.initial_state(weights, Hyperparameters.of(record)), frozen
@@ -54,19 +54,14 @@ def _carried_over(trainer: Trainer, record: RunRecord, stored: Stored, change: C
         return {path: weight for path, weight in weights.items() if not (replaced and owns(path))}
 
     def carry(old: Any, new: Any) -> Any:
-        if not _is_by_path(old):
+        if not is_by_path(old):
             return old
         return new | transfer.carry_over(kept(_unmasked(old)), change.layout, _unmasked(new), record.layout)
 
     if anew := transfer.misfits(kept(trained.weights), fresh.weights):
         notice(f"{len(anew)} of the {len(fresh.weights)} weight arrays start anew, such as {anew[0]}.")
-    state = jax.tree.map(carry, trained, fresh, is_leaf=_is_by_path)
+    state = jax.tree.map(carry, trained, fresh, is_leaf=is_by_path)
     return sharding.from_host(state, trainer.abstract_state)
-
-
-def _is_by_path(part: object) -> bool:
-    """As the weights, their average and the optimizer's moments are. Muon's state also has a dictionary of rules."""
-    return isinstance(part, dict) and any("/" in key for key in part)
 
 
 def _unmasked(moments: Weights) -> Weights:

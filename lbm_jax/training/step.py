@@ -1,6 +1,7 @@
 """The training state, and the one jitted, sharded step that advances it."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -12,13 +13,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from lbm_jax.model import transfer
 from lbm_jax.model.augmentation import augment
 from lbm_jax.model.network import Network
-from lbm_jax.model.objectives import FlowMatching, Objective
+from lbm_jax.model.objectives import make_objective
 from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.training import sharding
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.optimizer import make_optimizer, make_schedule
-from lbm_jax.training.partition import ALL_TRAINED, Partition
+from lbm_jax.training.parameters import ParameterRules, Rule
 
 Inputs = tuple[Batch, Text]
 Metrics = dict[str, Float[Array, ""]]
@@ -27,6 +28,8 @@ _Gradients = tuple[tuple[Float[Array, ""], Float[Array, " batch"]], Weights]
 
 
 class TrainState(NamedTuple):
+    """What a checkpoint holds. A policy is made of `ema`."""
+
     step: Int[Array, ""]  # The number of steps so far.
     weights: Weights  # Only those that are trained.
     ema: Weights
@@ -55,19 +58,23 @@ class Hyperparameters(NamedTuple):
 
 
 class Trainer:
-    """The frozen weights stay out of the state, and so out of the optimizer and the checkpoints."""
+    """The train step: augmentation, the objective's loss, gradient accumulation, the optimizer and the EMA.
+
+    `initial_state(weights)` returns a `TrainState`. `step(state, *place(batch, text))` returns the next one and an
+    `Outcome`, and uses up the state that it is given. `tuning` has a fine-tune's parameter rules.
+    """
 
     def __init__(
-        self, skeleton: Skeleton[Network], config: TrainConfig, mesh: Mesh, partition: Partition = ALL_TRAINED
+        self, skeleton: Skeleton[Network], config: TrainConfig, mesh: Mesh, tuning: Sequence[Rule] = ()
     ) -> None:
         self.skeleton = skeleton
         self._config = config
         self._mesh = mesh
-        self.partition = partition
-        self.objective: Objective = FlowMatching(config.flow)
+        self.rules = ParameterRules.of(skeleton, config, tuning)
+        self.objective = make_objective(config.model, config.flow)
         self.microbatches = sharding.count_microbatches(mesh.size, config.batch_size, config.microbatch)
         whole = {path: jax.ShapeDtypeStruct(shape, jnp.float32) for path, shape in skeleton.shapes.items()}
-        shapes = jax.eval_shape(self._initial_state), partition.frozen(whole)
+        shapes = jax.eval_shape(self._initial_state), self.rules.frozen(whole)
         places = sharding.state_shardings(mesh, shapes)
         self.abstract_state, self.abstract_frozen = jax.tree.map(lambda a, b: a.update(sharding=b), shapes, places)
         shardings = places[0]
@@ -79,11 +86,11 @@ class Trainer:
         self.predict = jax.jit(self._predict, out_shardings=everywhere)
 
     def place(self, batch: Batch, text: Text) -> tuple[Batch, Text]:
-        """Each process gives the rows of its own devices."""
+        """Puts a batch and its text on the devices. Each process gives the rows of its own."""
         return jax.make_array_from_process_local_data(sharding.batch_sharding(self._mesh), (batch, text))
 
     def state_of(self, weights: Weights) -> TrainState:
-        optimizer = make_optimizer(self._config.optimizer, optax.constant_schedule(0))
+        optimizer = make_optimizer(self._config.optimizer, optax.constant_schedule(0), self.rules.decays)
         return TrainState(jnp.zeros((), jnp.int32), weights, weights, optimizer.init(weights))
 
     def _random_weights(self, seed: int) -> Weights:
@@ -97,7 +104,7 @@ class Trainer:
         self, pretrained: Weights | None = None, hyperparameters: Hyperparameters | None = None
     ) -> TrainState:
         seed = (hyperparameters or Hyperparameters.of(self._config)).seed
-        return self.state_of(self.partition.trained(self._random_weights(seed) | (pretrained or {}), seed))
+        return self.state_of(self.rules.trained(self._random_weights(seed) | (pretrained or {}), seed))
 
     def _step(
         self,
@@ -124,25 +131,24 @@ class Trainer:
 
     def _updated(self, state: TrainState, gradients: Weights, schedule: optax.Schedule) -> TrainState:
         config = self._config.optimizer
-        updates, optimizer = make_optimizer(config, schedule).update(gradients, state.optimizer, state.weights)
-        if self._config.model.image.encoder and self._config.model.image.pretrained:
-            owns = self.skeleton.module.image_encoder.owns
-            updates = {path: each * config.encoder_factor if owns(path) else each for path, each in updates.items()}
+        rule = make_optimizer(config, schedule, self.rules.decays)
+        updates, optimizer = rule.update(gradients, state.optimizer, state.weights)
+        updates = {path: each * self.rules.learning_rate_factor(path) for path, each in updates.items()}
         weights: Weights = optax.apply_updates(state.weights, updates)
-        # The average starts short, so that a brief run does not end with mostly initial weights.
+        # The EMA starts short, so that a brief run does not end with mostly initial weights.
         decay = jnp.minimum(config.ema_decay, state.step / (state.step + 9))
         return TrainState(state.step + 1, weights, optax.incremental_update(weights, state.ema, 1 - decay), optimizer)
 
     def gradients(self, whole: tuple[Weights, Weights, PRNGKeyArray], rows: Inputs) -> _Gradients:
-        """What one device computes alone."""
-        (weights, frozen, key) = whole
+        """Returns the loss and the gradients of one device's rows, accumulated over its microbatches."""
+        weights, frozen, key = whole
         none = jnp.zeros(self._config.batch_size)
 
         @functools.partial(jax.value_and_grad, has_aux=True)
         def one_microbatch(weights: Weights, batch: Batch, text: Text) -> tuple[Array, Array]:
             # The loss folds each sample's place into the same key, and no batch has this many.
             batch = augment(batch, jax.random.fold_in(key, 2**31 - 1), self._config.augment)
-            network = self.skeleton.bind(self.partition.join(weights, frozen))
+            network = self.skeleton.bind(self.rules.join(weights, frozen))
             losses = self.objective.compute_loss(network, batch, text, key)
             return losses.mean() / self.microbatches, none.at[batch.draw].set(1.0 - jnp.isfinite(losses))
 
@@ -168,8 +174,8 @@ class Trainer:
         """Each sample's frame and encoded chunk, with the same noise in every run."""
 
         def chunks(whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> Array:
-            (weights, key) = whole
-            (batch, text) = rows
+            weights, key = whole
+            batch, text = rows
             noise = jax.vmap(lambda place: jax.random.normal(jax.random.fold_in(key, place), batch.actions.shape[1:]))
             free = jnp.zeros_like(batch.recorded)
             return self.objective.sample_actions(

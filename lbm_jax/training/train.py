@@ -19,7 +19,6 @@ from lbm_jax.errors import BucketError, BucketOutage, JobError, LbmError, Preemp
 from lbm_jax.io.schema import read_json
 from lbm_jax.io.storage import Location
 from lbm_jax.model.encoders.text_cache import TextTable
-from lbm_jax.model.flops import Flops
 from lbm_jax.model.params import Weights
 from lbm_jax.policy.bundle import POLICY_FOLDER, save_bundle
 from lbm_jax.progress import notice
@@ -31,7 +30,7 @@ from lbm_jax.training import logs
 from lbm_jax.training.checkpoints import Checkpoints
 from lbm_jax.training.config import TrainConfig, config_keys, stating
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning
-from lbm_jax.training.loop import Meter, Skips, run_loop
+from lbm_jax.training.loop import Meter, Skips, loader_workers, run_loop
 from lbm_jax.training.outputs import open_outputs
 from lbm_jax.training.preparation import Prepared, prepare
 from lbm_jax.training.resume import StoredCodec, report_kept, resumed_access, resumed_config
@@ -64,9 +63,8 @@ class TrainerCache:
         """It may have been made for other `Hyperparameters`."""
         free: Any = dict.fromkeys(MAY_CHANGE - {"steps", "fsdp", "microbatch"} | {"seed"}, True)
         compiled = config.model_dump_json(exclude=free | {"optimizer": {"learning_rate"}})
-        partition = prepared.partition
-        key = repr((compiled, prepared.manifest.architecture, sorted(partition.fixed), partition.rows, partition.ranks))
-        trainer = self._kept.pop(key, None) or Trainer(prepared.manifest.skeleton(), config, mesh, partition)
+        key = repr((compiled, prepared.manifest.architecture, prepared.rules))
+        trainer = self._kept.pop(key, None) or Trainer(prepared.manifest.skeleton(), config, mesh, prepared.rules)
         self._kept = dict(list((self._kept | {key: trainer}).items())[-_KEPT:])
         return trainer
 
@@ -111,6 +109,8 @@ def train(
                     record = continued(run, before, record, start, allow_changes)
                     _report_resume(before, record)
                 table = TextTable.cached(prepared.encoder, prepared.batches.instructions)
+            if not config.one_batch:
+                prepared.batches.cache_frames(range(start, stop), config.frame_cache_gb * 1e9)
             record = _agree(run, record)
             if prepared.base and not start and distributed.is_process_0():
                 save_bundle(run.local / START_FOLDER, prepared.base)
@@ -136,6 +136,11 @@ def _resumed(run: RunFolder, asked: TrainConfig, before: RunRecord, start: int, 
     if recipe and before.recipe and recipe != before.recipe:  # To name another config is to state all of its keys.
         asked = stating(asked, list(config_keys(TrainConfig)))
     config = resumed_config(asked, before, run.place / CONFIG_FILE)
+    for key in (key for key, name in config.code.items() if asked.code.get(key) != name):
+        raise LbmError(
+            f"{run.place} began with {key}={config.code[key]}, and a run's folder never runs code by itself. "
+            "If you trust that code, give the key again."
+        )
     if start > config.steps:
         raise LbmError(f"{run.place} is already at step {start}. Raise --config.steps, or name a new --workdir.")
     report_kept("run", config, asked)
@@ -192,7 +197,7 @@ def _run(
         outputs = stack.enter_context(open_outputs(run, config, prepared, checkpoints, start))
 
         def policy(state: TrainState) -> Weights:
-            return prepared.partition.join(state.ema, frozen)
+            return trainer.rules.join(state.ema, frozen)
 
         if start:
             outputs.log(start, {"resumed_from": start})
@@ -206,9 +211,9 @@ def _run(
 
         # JAX lets go of the last batches only in a collection. Python would report their shared memory as leaked.
         stack.callback(gc.collect)
-        stream = stack.enter_context(contextlib.closing(batches.stream(start, steps.stop, config.workers)))
+        stream = stack.enter_context(contextlib.closing(batches.stream(start, steps.stop, loader_workers(config))))
         peak = jax.device_count() * devices.peak_flops(devices.compute_dtype(config.model.dtype))
-        flops = Flops.of(trainer.skeleton, config.layout, config.flow.draws)
+        flops = trainer.skeleton.module.multiply_adds(config.flow.draws)
         state = run_loop(
             trainer,
             state,

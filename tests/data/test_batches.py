@@ -45,7 +45,7 @@ def test_a_sample_has_the_images_and_words_of_its_frame(toy_mixture):
         }
         assert batches.instructions[instruction] == stored.pop("words")[frame].strip()
         images = {camera: column[frame] for camera, column in stored.items()}
-        expected = codec.encode_images([images], shards=1, capacity=len(images), cameras=2)
+        expected = codec.encode_images([images], capacity=len(images), cameras=2)
         np.testing.assert_array_equal(pixels, expected.pixels[0])
 
 

@@ -9,9 +9,9 @@ import pytest
 from tensorflow_datasets.proto import tf_example_pb2
 
 from lbm_jax import EpisodeWriter
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.images import encode_png
 from lbm_jax.data.datasets.rlds import tfrecord
-from lbm_jax.data.datasets.rlds.metadata import read_dataset
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.mixture_spec import load_mixture

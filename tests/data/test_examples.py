@@ -6,8 +6,8 @@ import pytest
 from tensorflow_datasets.proto import tf_example_pb2
 
 from lbm_jax import LbmError
+from lbm_jax.data.datasets.base import Feature, Split
 from lbm_jax.data.datasets.rlds.examples import StoredEpisode
-from lbm_jax.data.datasets.rlds.metadata import Feature, Split
 
 PAIR = np.array([1 + 1e-12, -2])  # More digits than the float32 lists keep.
 RAW, PACKED = (Feature("tensor", (2,), "float64", encoding) for encoding in ("bytes", "zlib"))

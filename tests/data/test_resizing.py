@@ -5,8 +5,8 @@ import pytest
 
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.provenance import read_recording
-from lbm_jax.data.datasets.rlds.metadata import read_dataset
 from tests.support import toys
 
 

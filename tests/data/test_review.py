@@ -7,7 +7,7 @@ import pytest
 
 from lbm_jax import LbmError
 from lbm_jax.cli.main import main
-from lbm_jax.data.datasets.rlds.metadata import read_dataset
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.sources import curation
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.curation import REVIEW_FILE, Decision, Span, change_decision

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from lbm_jax import open_dataset
-from lbm_jax.data.datasets.index import Index, is_indexed
-from lbm_jax.data.datasets.rlds.fetching import DecodedImages
-from lbm_jax.data.datasets.rlds.metadata import read_dataset
+from lbm_jax.data.datasets.formats import read_dataset
+from lbm_jax.data.datasets.index import Index
+from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.tools.resize import resize_dataset
 
 pytestmark = pytest.mark.slow
@@ -70,8 +70,8 @@ def test_what_stock_tfds_writes_in_every_oxe_schema_is_read_and_indexed(rlds_roo
         index, last = Index(read_dataset(dataset).split("train")), open_dataset(dataset)[-1]
         assert {shard.format for shard in index.split.shards} == {kind}
         for key, feature in index.split.step_features.items():
-            if feature.kind == "image" and is_indexed(feature):
+            if feature.kind == "image" and feature.is_indexed:
                 (image,) = index.images(key, index.episode_starts[-1:] - 1)
-                assert (np.asarray(DecodedImages([{key: image}])[0][key]) == last[key][-1]).all(), (dataset, key)
-            elif feature.kind == "tensor" and is_indexed(feature):
+                assert (np.asarray(read_samples([{key: image}])[0][key]) == last[key][-1]).all(), (dataset, key)
+            elif feature.kind == "tensor" and feature.is_indexed:
                 assert (index.column(key)[-1] == last[key][-1].ravel()).all(), (dataset, key)

@@ -10,7 +10,7 @@ import safetensors.numpy
 from lbm_jax import LbmError
 from lbm_jax.model.config import ImageConfig
 from lbm_jax.model.encoders import hub
-from lbm_jax.model.encoders.choice import ImageEncoderReference, built_in_encoder, describe_checkpoint
+from lbm_jax.model.encoders.choice import ImageEncoderReference, configured_encoder, describe_checkpoint
 from lbm_jax.model.encoders.text import TextEncoder
 from lbm_jax.model.layers.stack import Compute
 from lbm_jax.model.params import Skeleton
@@ -61,7 +61,7 @@ def test_an_image_encoder_matches_its_reference(name, tmp_path):
 def test_an_image_encoder_states_its_features_and_its_operations(keys):
     """XLA counts element-wise work too, and leaves out what a convolution does with its padding."""
     config = ImageConfig(**keys)
-    spec = describe_checkpoint(config).spec if config.encoder else built_in_encoder(config)
+    spec = describe_checkpoint(config).spec if config.encoder else configured_encoder(config)
     skeleton = Skeleton(lambda rngs: spec.build(config.size, Compute(), rngs))
     weights = {path: jax.ShapeDtypeStruct(shape, "float32") for path, shape in skeleton.shapes.items()}
     pixels = jax.ShapeDtypeStruct((1, config.size, config.size, 3), "uint8")

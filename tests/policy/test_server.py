@@ -26,7 +26,7 @@ CLIENT = {"images": {"front": "observation/image", "rear": "images/cam_low"}, "s
 @pytest.fixture(scope="module")
 def server(toy_run, tmp_path_factory):
     wheels, *others = toys.ROVER["action"]
-    robot = toys.ROVER | {"client": CLIENT, "action": [wheels | {"limits": {"high": 1}}, *others]}
+    robot = toys.ROVER | {"client": CLIENT, "action": [wheels | {"limits": {"high": 0.1}}, *others]}
     file = toys.write_yaml(tmp_path_factory.mktemp("served") / "rover.yaml", robot)
     with serving(toy_run, f"--robot={file}", "--max-message-mb=1", "--prompt=drive", key=KEY) as running:
         yield running
@@ -56,7 +56,7 @@ def raw(server):
 
 
 def test_a_replayed_episode_gets_the_local_policys_actions(remote, policy, rover):
-    assert remote.describe()["action"][0]["limits"] == {"high": 1}
+    assert remote.describe()["action"][0]["limits"] == {"high": 0.1}
     replay, prefix = Replay(policy, rover, 0), None
     for frame in range(toys.LENGTHS[0]):
         expected = policy.infer(observation := replay.observe(frame), "rover", frame, prefix=prefix)["actions"]
@@ -97,8 +97,8 @@ def test_a_client_with_no_executor_gets_a_chunk_within_the_limits(raw, policy, r
     wheels = toys.ROVER["action"][0]["size"]
     raw.send(wire.pack(observation | {"seed": 0}))
     limited = wire.unpack(raw.recv())["actions"]
-    assert free[:, :wheels].max() > 1
-    np.testing.assert_array_equal(limited[:, :wheels], np.minimum(free[:, :wheels], 1))
+    assert free[:, :wheels].max() > 0.1
+    np.testing.assert_array_equal(limited[:, :wheels], np.minimum(free[:, :wheels], np.float32(0.1)))
 
 
 def test_requests_with_no_seed_get_different_noise(raw, policy):

@@ -89,9 +89,7 @@ def test_each_step_has_its_own_range_and_rare_moves_survive_clipping():
 def test_images_are_cropped_about_their_centre(codec):
     cropping = Codec(codec.layout, codec.statistics, CodecSettings(horizon=48, image_size=8, image_crop=0.5))
     image = np.pad(np.full((24, 48, 3), 200, np.uint8), ((8, 8), (16, 16), (0, 0)))
-    whole, cropped = (
-        each.encode_images([{"rear": image}], shards=1, capacity=1, cameras=1).pixels for each in (codec, cropping)
-    )
+    whole, cropped = (each.encode_images([{"rear": image}], capacity=1, cameras=1).pixels for each in (codec, cropping))
     assert (whole.min(), cropped.min()) == (0, 200)
 
 

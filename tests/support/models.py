@@ -7,8 +7,7 @@ import numpy as np
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import fit_codec
-from lbm_jax.model.network import Network
-from lbm_jax.model.params import Skeleton
+from lbm_jax.model.network import make_skeleton
 from lbm_jax.robot.batch import Text
 from lbm_jax.training.config import load_config
 from tests.support import toys
@@ -26,7 +25,7 @@ class ToyModel:
         model, rng = self.config.model, np.random.default_rng(0)
         self.mixture = open_mixture(str(self.mixture_path))
         self.codec = fit_codec(self.mixture, model.codec_settings)
-        self.skeleton = Skeleton(lambda rngs: Network(model, self.codec.layout, TEXT_FEATURES, rngs=rngs))
+        self.skeleton = make_skeleton(model, self.codec.layout, TEXT_FEATURES)
         self.weights = {
             path: rng.normal(0, shape[-2] ** -0.5 if path.endswith("kernel") else 0.3, shape).astype("f")
             for path, shape in self.skeleton.shapes.items()

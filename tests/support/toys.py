@@ -3,9 +3,10 @@
 import numpy as np
 import yaml
 
+from lbm_jax.data.datasets.base import Feature
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.images import encode_png
-from lbm_jax.data.datasets.rlds.fetching import DecodedImages
-from lbm_jax.data.datasets.rlds.metadata import Feature, read_dataset
+from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.data.datasets.rlds.writer import DatasetWriter
 from lbm_jax.data.sources import source as sources
 from lbm_jax.robot.embodiment import Embodiment
@@ -129,7 +130,7 @@ def change_source(path, access=None, **changes):
 
 
 def images(source, numbers):
-    samples = list(DecodedImages(source.images(np.array(numbers))))
+    samples = list(read_samples(source.images(np.array(numbers))))
     return {camera: np.array([sample[camera] for sample in samples]) for camera in samples[0]}
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from lbm_jax.data import loader
+from lbm_jax.data import mixture
 from lbm_jax.data.mixture_spec import load_mixture
 from lbm_jax.data.sources.access import Access
 from lbm_jax.errors import LbmError
@@ -46,7 +46,7 @@ def test_bounds_are_refused_or_kept_by_every_draw_and_its_images_have_room(bound
     assert ((low <= shares) & (shares <= high)).all()
     assert all(space.completed({name: end}) is not None for name in groups for end in space.reach(name))
     room = np.array([space.most_of((cameras >= count) * 1.0) for count in cameras])
-    assert max(loader.image_capacity(each, cameras, 32, 2) for each in shares) <= loader.image_capacity(
+    assert max(mixture.image_capacity(each, cameras, 32, 2) for each in shares) <= mixture.image_capacity(
         room, cameras, 32, 2
     )
 

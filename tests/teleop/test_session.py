@@ -7,7 +7,7 @@ import pytest
 
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
-from lbm_jax.data.datasets.provenance import recorded_rate
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.rlds.writer import DatasetWriter
 from lbm_jax.data.sources.source import open_source
 from lbm_jax.sim.recording import record
@@ -226,7 +226,7 @@ def test_the_count_is_that_of_a_folder_that_was_moved(opened_session, tmp_path, 
     record_one(session, 3)
     assert session.show()["kept"] == len(open_dataset(out)) == 1 + (replacement == "an older copy")
     assert "was moved" in session.show()["problem"]
-    assert (recorded_rate(out), len(open_dataset(tmp_path / "moved"))) == (20, 2)
+    assert (read_dataset(out).split("train").rate_hz, len(open_dataset(tmp_path / "moved"))) == (20, 2)
     with pytest.raises(LbmError, match="open in another writer"):
         opened_session("solo", "Obedient")
 

@@ -108,14 +108,14 @@ def test_training_the_head_changes_no_other_robot_and_stores_nothing_else(robot,
 
 def test_lora_is_merged_leaves_frozen_weights_alone_and_resumes_without_its_base(robot, toy_run, untrained, tmp_path):
     base, run = shutil.copytree(toy_run, tmp_path / "base"), tmp_path / "run"
-    flags = "--mode=lora", "--lora-rank=2", "--freeze=stem", "--freeze=dit/*/merge"
+    flags = "--mode=lora", "--lora-rank=2", "--freeze=stem", "--freeze=dit/*/merge"  # Version 1's name.
     assert finetune(robot, base, run, *flags) == 0
     before, after, moved = load_bundle(untrained).weights, load_bundle(run).weights, changed(run, untrained)
     assert before.keys() == after.keys()
     assert np.linalg.matrix_rank(after["token_out/kernel"] - before["token_out/kernel"], tol=1e-6) == 2
-    assert "dit/blocks/expand/kernel" in moved
+    assert "dit/blocks/mlp_in/kernel" in moved
     for path in (*moved, *stored_shapes(run)):
-        assert not path.startswith(("stem/", "dit/blocks/merge/"))
+        assert not path.startswith(("stem/", "dit/blocks/attention_out/"))
         assert not path.endswith("/bias")
 
     shutil.rmtree(base)

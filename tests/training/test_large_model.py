@@ -8,7 +8,7 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from benchmarks import atlas_work
 from lbm_jax.model.encoders.choice import describe_checkpoint
 from lbm_jax.model.encoders.vit import VitSpec
-from lbm_jax.model.flops import Flops, count_parameters
+from lbm_jax.model.flops import batch_flops, count_parameters
 from lbm_jax.model.layers import attention
 from lbm_jax.model.objectives import FlowMatching
 from lbm_jax.runtime import devices
@@ -42,7 +42,7 @@ def test_the_count_of_operations_agrees_with_the_compilers(name):
     weights = {path: jax.ShapeDtypeStruct(shape, "float32") for path, shape in skeleton.shapes.items()}
     forward = jax.jit(lambda weights, *inputs: FlowMatching(config.flow).compute_loss(skeleton.bind(weights), *inputs))
     counted = forward.lower(weights, batch, text, jax.random.key(0)).cost_analysis()["flops"]
-    ours = Flops.of(skeleton, atlas_work.LAYOUT, config.flow.draws).of_step(batch, text) / 3
+    ours = batch_flops(skeleton.module.multiply_adds(config.flow.draws), batch, text) / 3
     assert (0.8 if name == "tiny" else 0.97) < ours / counted <= 1
 
 

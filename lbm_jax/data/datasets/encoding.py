@@ -8,8 +8,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lbm_jax.data.datasets.images import decode_image, encode_jpeg, encode_png, shrink, shrunk_size
-from lbm_jax.data.datasets.rlds.metadata import Feature
+from lbm_jax.data.datasets.base import Feature
+from lbm_jax.data.datasets.images import (
+    channels_last,
+    decode_camera_image,
+    encode_jpeg,
+    encode_png,
+    shrink,
+    shrunk_size,
+)
 from lbm_jax.data.datasets.rlds.writer import FLAGS, Column
 from lbm_jax.errors import LbmError
 from lbm_jax.robot.codec import RgbImage
@@ -40,7 +47,9 @@ class EncodedEpisode:
 
 
 def holds_images(shape: tuple[int, ...], dtype: np.dtype) -> bool:
-    return len(shape) == 4 and shape[-1] == 3 and dtype == np.uint8
+    """Tells whether an array has an 8-bit RGB image for each step, or plainly any other colour image."""
+    is_rgb = len(shape) == 4 and shape[-1] == 3 and dtype == np.uint8
+    return is_rgb or Feature("tensor", shape[1:], dtype.name).is_plainly_an_image
 
 
 def encode_episode(
@@ -101,10 +110,12 @@ def _encode(where: str, values: Any, images: Images, size: int | None, bytes_lef
         values = Frames(values)
     stored: list[bytes] = []
     shape = None
+    dtype = "uint8"
     for image in values.images:
-        pixels = _decode(f"{where}, step {len(stored)}", image) if isinstance(image, bytes) else image
+        pixels = _decode(f"{where}, step {len(stored)}", image) if isinstance(image, bytes) else channels_last(image)
         if pixels.shape != (shape := shape or pixels.shape) or not 0 < min(shape) <= max(shape) <= 16384:
             raise LbmError(f"{where} is {pixels.shape} at step {len(stored)}. Keep one size, of 1 to 16384 a side.")
+        dtype = pixels.dtype.name
         if size and min(pixels.shape[:2]) > size:
             image = pixels = shrink(pixels, size)
         stored.append(_store_image(image, pixels, images))
@@ -112,17 +123,19 @@ def _encode(where: str, values: Any, images: Images, size: int | None, bytes_lef
             raise _too_large(where)
     if size and shape:
         shape = (*shrunk_size(shape[0], shape[1], size), 3)
-    return Feature("image", (None, None, 3) if values.any_size or not shape else shape, "uint8"), stored
+    return Feature("image", (None, None, 3) if values.any_size or not shape else shape, dtype), stored
 
 
 def _decode(where: str, content: bytes) -> RgbImage:
     try:
-        return decode_image(content)
+        return decode_camera_image(content)
     except Exception:  # Pillow raises many kinds, by the place of the damage.
         raise LbmError(f"{where} is not a whole PNG or JPEG image. Restore it from its origin.") from None
 
 
 def _store_image(image: RgbImage | bytes, pixels: RgbImage, images: Images) -> bytes:
+    if pixels.dtype == np.uint16:  # JPEG has only eight bits.
+        return encode_png(pixels)
     kept = tuple(signature for name, signature in _SIGNATURES.items() if images in (name, "auto"))
     if isinstance(image, bytes) and image.startswith(kept):
         return image

@@ -8,8 +8,10 @@ from typing import overload
 
 import numpy as np
 
-from lbm_jax.data.datasets.rlds.examples import StoredEpisode
-from lbm_jax.data.datasets.rlds.metadata import STEPS, Split, read_dataset
+from lbm_jax.data.datasets.base import Split
+from lbm_jax.data.datasets.formats import read_dataset
+from lbm_jax.data.datasets.rlds.examples import STEPS, StoredEpisode
+from lbm_jax.data.datasets.rlds.metadata import rlds_shards
 from lbm_jax.data.datasets.rlds.tfrecord import RecordFile
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.io.storage import location
@@ -48,6 +50,7 @@ class Episode(Mapping[str, np.ndarray]):
 class Episodes(Sequence[Episode]):
     def __init__(self, split: Split) -> None:
         self._split = split
+        self._shards = rlds_shards(split)
         self._starts = [0, *itertools.accumulate(shard.episodes for shard in split.shards)]
         self._latest: dict[int, RecordFile] = {}
 
@@ -68,7 +71,7 @@ class Episodes(Sequence[Episode]):
             raise IndexError(f"{self._split.folder} has {len(self)} episodes, so none at {index}.")
         index %= len(self)
         number = bisect.bisect_right(self._starts, index) - 1
-        shard = self._split.shards[number]
+        shard = self._shards[number]
         self._latest = latest = {number: self._latest.get(number) or shard.open()}
         record = latest[number].read(index - self._starts[number])
         return Episode(self._split, StoredEpisode(self._split, shard.path, record))

@@ -13,6 +13,7 @@ from PIL import Image
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # The end of the header: eight bits, RGB, and not interlaced.
+_HDR_RGB = bytes([16, 2])
 _MAX_QUICK_PIXELS = 2**26  # Larger images go to Pillow, which has a limit.
 _BLACK = 2  # Video codecs may round black to a level or two above zero.
 
@@ -39,6 +40,20 @@ def decode_image(content: bytes, channels: int = 3) -> UInt8[np.ndarray, "height
     return pixels.reshape(image.height, image.width, channels)
 
 
+def decode_camera_image(content: bytes) -> Shaped[np.ndarray, "height width 3"]:
+    """Returns RGB pixels: uint16 for a PNG of 16-bit colour, which Pillow would cut to 8 bits, and otherwise uint8."""
+    if not (content.startswith(_PNG) and content[24:26] == _HDR_RGB):
+        return decode_image(content)
+    import imagecodecs
+
+    if math.prod(struct.unpack_from(">II", content, len(_PNG))) > _MAX_QUICK_PIXELS:
+        raise OSError("the image is too large")
+    try:
+        return np.asarray(imagecodecs.png_decode(content))[..., :3]
+    except imagecodecs.PngError as error:
+        raise OSError(error) from None
+
+
 def _decode_plain_png(content: bytes) -> UInt8[np.ndarray, "height width 3"]:
     """For a small image, Pillow's `open` takes longer than its decoder."""
     (width, height) = struct.unpack_from(">II", content, len(_PNG))
@@ -59,9 +74,15 @@ def decode_stored_image(content: bytes, channels: int, dtype: str) -> Shaped[np.
     """Any image of TFDS, which keeps the four bytes of a float32 depth in the four channels of a PNG."""
     if dtype == "float32":
         return decode_image(content, 4).view(np.float32)
+    if dtype == "uint16" and channels == 3:
+        return decode_camera_image(content)
     if dtype == "uint16":
         return np.asarray(Image.open(io.BytesIO(content), formats=("PNG",)), np.uint16)[..., None]
     return decode_image(content, channels)
+
+
+def channels_last(image: Shaped[np.ndarray, "_ _ _"]) -> Shaped[np.ndarray, "height width 3"]:
+    return image if image.shape[-1] == 3 else image.transpose(1, 2, 0)
 
 
 def is_placeholder(image: UInt8[np.ndarray, "height width 3"]) -> bool:
@@ -80,10 +101,20 @@ def shrink(image: UInt8[np.ndarray, "height width 3"], size: int) -> UInt8[np.nd
     height, width = shrunk_size(image.shape[0], image.shape[1], size)
     if image.shape[:2] == (height, width):
         return image
+    if image.dtype == np.uint16:  # Pillow has 16 bits only for one channel.
+        channels = (Image.fromarray(image[..., each].astype(np.float32)) for each in range(3))
+        resized = np.stack(
+            [np.asarray(each.resize((width, height), Image.Resampling.LANCZOS)) for each in channels], axis=-1
+        )
+        return resized.round().clip(0, 2**16 - 1).astype(np.uint16)
     return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.LANCZOS))
 
 
 def encode_png(image: UInt8[np.ndarray, "height width 3"]) -> bytes:
+    if image.dtype == np.uint16:
+        import imagecodecs
+
+        return bytes(imagecodecs.png_encode(np.ascontiguousarray(image), level=1))
     content = io.BytesIO()
     Image.fromarray(image).save(content, "PNG", compress_level=1)
     return content.getvalue()

@@ -9,28 +9,27 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from jaxtyping import Bool, Int
 
-from lbm_jax.data.datasets.rlds import tfrecord
-from lbm_jax.data.datasets.rlds.examples import StoredEpisode
-from lbm_jax.data.datasets.rlds.fetching import StoredImage
-from lbm_jax.data.datasets.rlds.metadata import STEPS, Feature, Shard, Split
-from lbm_jax.data.datasets.rlds.tfrecord import Record
+from lbm_jax.data.datasets.base import COPIES_FILE, EpisodeColumns, Feature, Shard, Split
+from lbm_jax.data.datasets.images import channels_last, encode_png
+from lbm_jax.data.datasets.reading import ImageReader, Located, StoredImage, checksum
 from lbm_jax.data.datasets.table import Rows, Table, pack_texts, unpack_texts
 from lbm_jax.errors import BucketOutage, LbmError
 from lbm_jax.io import cache, storage
 from lbm_jax.parallel import ordered_map, usable_cores
 from lbm_jax.progress import progress_bar
+from lbm_jax.robot.codec import RgbImage
 
-MAX_COLUMN_VALUES = 500  # A step. Larger tensors are embeddings or depth maps, and would swell the index.
+STEPS = "steps/"
 EPISODE = "episode/"  # Starts the names of an episode's own features, as `STEPS` does those of its steps.
 
-_VERSION = 2
+_VERSION = 3
 _KIND = "shard"
 _FILE = "columns.npz"
 _BYTES_PER_WORKER = 2**28  # Fewer do not repay starting a process.
@@ -39,22 +38,10 @@ _MAX_WORKERS = 32  # Each holds a few copies of an episode, and those reach 200 
 _DIGEST_ROWS = 2**16
 
 
-def is_indexed(feature: Feature) -> bool:
-    if feature.ragged:
-        return False
-    if feature.kind == "tensor":
-        return 0 < feature.size <= MAX_COLUMN_VALUES
-    return feature.kind == "text" or (feature.kind, feature.dtype) == ("image", "uint8")
-
-
-def is_numbers(feature: Feature) -> bool:
-    return feature.kind == "tensor" and is_indexed(feature)
-
-
 def indexed_features(split: Split) -> dict[str, Feature]:
     steps = {STEPS + key: feature for key, feature in split.step_features.items()}
     own = {EPISODE + key: feature for key, feature in split.episode_features.items() if feature.kind != "image"}
-    return {name: feature for name, feature in (steps | own).items() if is_indexed(feature)}
+    return {name: feature for name, feature in (steps | own).items() if feature.is_indexed}
 
 
 def shard_keys(split: Split) -> list[Any]:
@@ -116,41 +103,52 @@ def _index_shard(split: Split, shard: Shard, folder: Path) -> None:
     features = indexed_features(split)
     texts: dict[str, dict[str, int]] = {"step_texts": {}, "episode_texts": {}}
     columns: dict[str, list[np.ndarray]] = collections.defaultdict(list)
-    for record in shard.records():
-        episode = StoredEpisode(split, shard.path, record.content)
-        columns["lengths"].append(np.array([episode.steps]))
-        columns["chunks"].append(np.array([record.chunk]))
-        for name, feature in features.items():
-            if feature.kind == "image":
-                columns[name].append(_locate(episode, name, record))
-                continue
-            key = name.removeprefix(EPISODE)
-            values = episode.values(name, feature) if name == key else episode.own_value(key, feature)
-            if feature.kind == "text":
-                rows = texts[text_table(name)]
-                values = np.array([rows.setdefault(text, len(rows)) for text in values], np.int32)
-            else:
-                values = values.reshape(-1, feature.size)
-                if feature.dtype == "float64" and not feature.encoding:  # That is how it was stored.
-                    values = values.astype(np.float32)
-            columns[name].append(values)
+    problems = []
+    with (folder / COPIES_FILE).open("wb") as copies:
+        for episode in shard.read_episodes(split, folder):
+            problems.append(episode.problem)
+            lengths = set()
+            for name, feature in features.items():
+                values = _values(episode, name, feature, shard)
+                if feature.kind == "image":
+                    rows = values.rows if isinstance(values, Located) else _copy_images(values, copies)
+                elif feature.kind == "text":
+                    table = texts[text_table(name)]
+                    rows = np.array([table.setdefault(text, len(table)) for text in values], np.int32)
+                else:
+                    rows = np.asarray(values, None if len(values) else feature.dtype).reshape(-1, feature.size)
+                columns[name].append(rows)
+                lengths |= {len(rows)} if name.startswith(STEPS) else set()
+            if len(lengths) > 1:
+                raise LbmError(f"{shard.path}: an episode's features have {sorted(lengths)} steps. Make them equal.")
+            columns["lengths"].append(np.array([max(lengths, default=0)]))
+            columns["chunks"].append(np.array([episode.chunk]))
+    if len(problems) != shard.episodes:
+        raise LbmError(f"{shard.path} gave {len(problems)} episodes, and is listed with {shard.episodes}.")
     arrays: dict[str, Any] = {name: np.concatenate(parts) for name, parts in columns.items()}
-    arrays |= {name: pack_texts(rows) for name, rows in texts.items()}
+    arrays |= {name: pack_texts(rows) for name, rows in (texts | {"problems": problems}).items()}
     np.savez(folder / _FILE, **arrays)
 
 
-def _locate(episode: StoredEpisode, key: str, record: Record) -> np.ndarray:
-    """Each image's offset, length and checksum. Protobuf stores bytes verbatim and in order, so a search finds them."""
-    content = record.content
-    places = []
-    start = 0
-    for blob in episode.blobs(key):
-        found = start + 1 + max(1, -(-len(blob).bit_length() // 7))  # After a tag and the length, if it comes next.
-        if not content.startswith(blob, found):
-            found = content.find(blob)
-        places.append((record.offset + found, len(blob), tfrecord.checksum(blob)))
-        start = found + len(blob)
-    return np.array(places, np.int64).reshape(-1, 3)
+def _values(episode: EpisodeColumns, name: str, feature: Feature, shard: Shard) -> Any:
+    """Returns a row for each step, or one for the episode. An episode with a problem has no steps."""
+    scope, _, key = name.partition("/")
+    is_step = f"{scope}/" == STEPS
+    if episode.problem:
+        return [] if is_step else [""] if feature.kind == "text" else np.zeros((1, feature.size), feature.dtype)
+    given = episode.steps if is_step else episode.metadata
+    if key not in given:
+        raise LbmError(f"{shard.path}: an episode has no '{key}'. Give every feature of the split.")
+    return given[key] if is_step else [given[key]]
+
+
+def _copy_images(images: Iterable[RgbImage | bytes], copies: BinaryIO) -> Int[np.ndarray, "steps 3"]:
+    rows = []
+    for image in images:
+        content = image if isinstance(image, bytes) else encode_png(channels_last(image))
+        rows.append((copies.tell(), len(content), checksum(content)))
+        copies.write(content)
+    return np.array(rows, np.int64).reshape(-1, 3)
 
 
 class Index:
@@ -158,7 +156,9 @@ class Index:
 
     def __init__(self, split: Split) -> None:
         self.split = split
-        self._table = Table.cached("index", shard_keys(split), self._join_shards)
+        self._shard_keys = shard_keys(split)
+        self._table = Table.cached("index", self._shard_keys, self._join_shards)
+        self._readers: dict[tuple[int, str], ImageReader] = {}
         self._shard_starts = np.cumsum([0, *(shard.episodes for shard in split.shards)])
 
     @property
@@ -201,13 +201,29 @@ class Index:
     def used_texts(self, key: str) -> Int[np.ndarray, " rows"]:
         return self._table[f"used/{self.name_of(key)}"]
 
-    def images(self, key: str, frames: Int[np.ndarray, " batch"], bgr: bool = False) -> list[StoredImage]:
+    @property
+    def problems(self) -> dict[int, str]:
+        """Why each episode that cannot be used has no frames here."""
+        return dict(zip(self._table["unusable"].tolist(), unpack_texts(self._table["problems"]), strict=True))
+
+    def images(
+        self, key: str, frames: Int[np.ndarray, " batch"], view: Callable[[np.ndarray], RgbImage] | None = None
+    ) -> list[StoredImage]:
+        """Returns one camera's images of these frames, unread. `view` is applied to each once it is decoded."""
         episodes = self.episode_of(frames)
         columns = self.shard_of(episodes), self._table["chunks"][episodes], self.column(key)[frames]
         return [
-            StoredImage(self.split.shards[shard].path, tuple(chunk), offset, length, checksum, key, bgr)
-            for shard, chunk, (offset, length, checksum) in zip(*(column.tolist() for column in columns), strict=True)
+            StoredImage(self._reader(shard, key), key, offset, length, crc, tuple(chunk), view)
+            for shard, chunk, (offset, length, crc) in zip(*(column.tolist() for column in columns), strict=True)
         ]
+
+    def _reader(self, number: int, key: str) -> ImageReader:
+        if (number, key) not in self._readers:
+            shard = self.split.shards[number]
+            build = functools.partial(_index_shard, self.split, shard)
+            entry = functools.partial(cache.entry, _KIND, self._shard_keys[number], build)
+            self._readers[number, key] = shard.image_reader(key, self.split.step_features[key], entry)
+        return self._readers[number, key]
 
     def digest(self) -> str:
         """Of the indexed values and the images' checksums. Unlike `key`, it is the same for every copy of the data."""
@@ -238,8 +254,12 @@ class Index:
         used: dict[str, set[int]] = {name: set() for name, feature in features.items() if feature.kind == "text"}
         texts: dict[str, dict[str, int]] = {text_table(name): {} for name in used}
         yield {"episode_starts": (ends := np.zeros(1, np.int64))}
-        for key in shard_keys(self.split):
+        problems: dict[int, str] = {}
+        for first, key in zip(
+            np.cumsum([0, *(each.episodes for each in self.split.shards)]), self._shard_keys, strict=False
+        ):
             with open_shard_index(key) as shard:
+                problems |= {first + number: why for number, why in enumerate(unpack_texts(shard["problems"])) if why}
                 yield {"episode_starts": (ends := ends[-1] + np.cumsum(shard["lengths"])), "chunks": shard["chunks"]}
                 joined = {
                     table: np.array([rows.setdefault(text, len(rows)) for text in unpack_texts(shard[table])], np.int32)
@@ -252,5 +272,6 @@ class Index:
                         used[name].update(rows[np.flatnonzero(np.bincount(values))].tolist())
                         values = rows[values]
                     yield {name: values}
+        yield {"unusable": np.array(list(problems), np.int64), "problems": pack_texts(problems.values())}
         yield {table: pack_texts(rows) for table, rows in texts.items()}
         yield {f"used/{name}": np.array(sorted(rows), np.int32) for name, rows in used.items()}

@@ -42,6 +42,7 @@ class ImportNote(Document):
     size: int | None = None
     left_out: tuple[str, ...] = ()
     rate_hz: pydantic.PositiveFloat | None = None
+    action_shift: int = 0
     column_names: dict[str, tuple[str, ...]] = pydantic.Field({})  # By step feature.
     # The steps of each episode, by its id and in the dataset's order. An unfinished import holds the first of them.
     episodes: dict[str, int] = pydantic.Field({})
@@ -57,21 +58,9 @@ def read_import_note(folder: Location) -> ImportNote | None:
     return _read(folder, IMPORT_FILE, ImportNote)
 
 
-def origin_ids(folder: Location, split: str) -> list[str]:
-    """Lists what the origin of an import calls each episode. It is empty where those are the episodes' numbers."""
-    note = read_import_note(folder) if split == IMPORT_SPLIT else None
-    ids = list(note.episodes) if note else []
-    return [] if all(each == str(number) for number, each in enumerate(ids)) else ids
-
-
-def is_teleoperated(folder: Location) -> bool:
-    return storage.has_file(folder, TELEOP_FILE)
-
-
-def recorded_rate(folder: Location) -> float | None:
-    """In Hz, where an import or a teleoperation has noted it."""
-    note = read_import_note(folder) or _read(folder, TELEOP_FILE, TeleopNote)
-    return note.rate_hz if note else None
+def read_teleop_note(folder: Location) -> TeleopNote | None:
+    """None for a dataset that `lbm teleop` did not write."""
+    return _read(folder, TELEOP_FILE, TeleopNote)
 
 
 def stand_in_source(folder: Location) -> Path | None:

@@ -24,9 +24,9 @@ class Table(Mapping[str, np.ndarray]):
         self._mapped: dict[str, np.ndarray] = {}
 
     @classmethod
-    def cached(cls, kind: str, key: Any, parts: Callable[[], Iterable[Rows]]) -> Self:
+    def cached(cls, kind: str, key: Any, parts: Callable[[], Iterable[Rows]], *, shared: bool = True) -> Self:
         """The arrays of `parts`, joined by name along their first axis. Only one part is in memory at a time."""
-        return cls(cache.entry(kind, key, lambda folder: _write(folder, parts())))
+        return cls(cache.entry(kind, key, lambda folder: _write(folder, parts()), shared=shared))
 
     @property
     def key(self) -> str:

@@ -10,9 +10,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from lbm_jax.data.datasets.base import Feature
 from lbm_jax.data.datasets.encoding import EncodedEpisode, encode_episode
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.provenance import IMPORT_FILE
-from lbm_jax.data.datasets.rlds.metadata import FEATURES_FILE, Feature, read_dataset
+from lbm_jax.data.datasets.rlds.examples import FEATURES_FILE
 from lbm_jax.data.datasets.rlds.writer import FLAGS, DatasetWriter, read_info, sole_writer
 from lbm_jax.errors import LbmError
 from lbm_jax.io.storage import local_path

@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from lbm_jax.data.datasets.formats import dataset_location
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.io import builtin, storage
 from lbm_jax.io.buckets import BucketPath
 from lbm_jax.io.schema import load_yaml, validate
-from lbm_jax.io.storage import Location, location
+from lbm_jax.io.storage import Location
 from lbm_jax.io.upgrades import SOURCE_KEYS
 
 # In a built-in source these are a part of the recipe, which a later release may improve.
@@ -50,7 +51,7 @@ class Access:
 
     def find(self, source: Path, dataset: str) -> Location | str:
         """The folder, or the message that it is missing. `./` and `../` start at the source file."""
-        path = location(dataset, f"{source}: dataset: ")
+        path = self.datasets.get(source.stem) or dataset_location(dataset, f"{source}: dataset: ")
         where = f"{source}: dataset"
         remedy = "Correct the path"
         if source.stem in self.datasets:

@@ -1,7 +1,6 @@
 """A source's numeric columns: those of its index, and those computed from them an episode at a time and cached."""
 
-import importlib.util
-import runpy
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from lbm_jax.data.datasets.index import Index, is_numbers
-from lbm_jax.data.datasets.rlds.metadata import Feature
+from lbm_jax.data.datasets.base import Feature
+from lbm_jax.data.datasets.index import Index
 from lbm_jax.data.datasets.table import Rows, Table
 from lbm_jax.data.sources.curation import Review
 from lbm_jax.errors import LbmError, in_users_code
-from lbm_jax.io import cache
+from lbm_jax.io import cache, plugins
 from lbm_jax.io.plugins import code_digest
-from lbm_jax.io.storage import local_path
 
 _VERSION = 1
 
@@ -49,21 +47,19 @@ class Columns:
 
 def apply_transform(columns: Columns, name: str, source: Path) -> None:
     """`name` is `module:function` or `file.py:function`. The result is cached by the user's code."""
-    module, _, function_name = name.rpartition(":")
+    name = plugins.anchored(name, source.parent)
+    function_name = name.rpartition(":")[2]
     where = f"{source}: transform"
-    path = _find_module(where, module, source.parent)
-    stored = {key: each for key, each in columns.features.items() if is_numbers(each)}
-    loaded: dict[str, Any] = {}
+    path = plugins.find_file(where, name)
+    stored = {key: each for key, each in columns.features.items() if each.is_numbers}
+    load = functools.cache(lambda: vars(plugins.load_module(where, name)))
     sizes: dict[str, int] = {}
 
     def compute(frames: Int[np.ndarray, " steps"]) -> Rows:
         episode = {key: columns[key][frames].reshape(-1, *each.shape) for key, each in stored.items()}
+        functions = load()
         try:
-            if not loaded:
-                loaded.update(
-                    runpy.run_path(str(path)) if module.endswith(".py") else vars(importlib.import_module(module))
-                )
-            result = {key: np.asarray(values, np.float32) for key, values in loaded[function_name](episode).items()}
+            result = {key: np.asarray(values, np.float32) for key, values in functions[function_name](episode).items()}
         except Exception as error:  # The function is the user's own code.
             raise LbmError(
                 f"{where}: {in_users_code(path, error)}. "
@@ -80,19 +76,3 @@ def apply_transform(columns: Columns, name: str, source: Path) -> None:
         return {key: values.reshape(len(frames), -1) for key, values in result.items()}
 
     columns.derive([function_name, code_digest(path)], compute)
-
-
-def _find_module(where: str, module: str, folder: Path) -> Path:
-    if module.endswith(".py"):
-        path: Path | None = folder / local_path(module, f"{where}: ")
-    else:
-        try:
-            spec = importlib.util.find_spec(module)
-        except (ImportError, ValueError):
-            spec = None
-        path = Path(spec.origin) if spec and spec.origin else None
-    if not path or not path.is_file():
-        raise LbmError(
-            f"{where}: there is no {path or module}. Name an installed module, or a .py file from this folder."
-        )
-    return path

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
@@ -12,8 +12,8 @@ import pydantic
 from jaxtyping import Bool, Int
 from pydantic import NonNegativeInt
 
+from lbm_jax.data.datasets.base import Dataset
 from lbm_jax.data.datasets.index import Index
-from lbm_jax.data.datasets.rlds.metadata import Dataset
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.io import atomic, cache, storage
@@ -183,14 +183,21 @@ class Review:
     def __init__(self, index: Index, path: Location, decisions: Sequence[Decision]) -> None:
         self._index = index
         self._decisions = _by_episode(index, path, decisions)
-        trims = {episode: each.trim for episode, each in self._decisions.items() if each.trim}
-        self._trimmed = np.array(list(trims), np.int64)
-        self._trims = index.episode_starts[self._trimmed, None] + np.array([*trims.values()], np.int64).reshape(-1, 2)
+        self._trims_of: dict[int, tuple[int, int]] = {}
+        self.trim({episode: each.trim for episode, each in self._decisions.items() if each.trim})
+
+    def trim(self, trims: Mapping[int, tuple[int, int]]) -> None:
+        """Sets the steps that stay of these episodes, the end excluded."""
+        self._trims_of = dict(sorted((self._trims_of | dict(trims)).items()))
+        self._trimmed = np.array(list(self._trims_of), np.int64)
+        steps = np.array(list(self._trims_of.values()), np.int64).reshape(-1, 2)
+        self._trims = self._index.episode_starts[self._trimmed, None] + steps
 
     @property
     def cuts(self) -> list[tuple[int, bool, tuple[int, int] | None]]:
         """All that the kept frames depend on."""
-        return [(n, each.rejected, each.trim) for n, each in self._decisions.items() if each.rejected or each.trim]
+        rejected = {episode for episode, each in self._decisions.items() if each.rejected}
+        return [(n, n in rejected, self._trims_of.get(n)) for n in sorted({*rejected, *self._trims_of})]
 
     def digest(self) -> str:
         """Empty if nothing is decided."""

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from lbm_jax.data.datasets.index import is_indexed
 from lbm_jax.data.sources.columns import Columns
 from lbm_jax.data.sources.mapping import VectorMapping
 from lbm_jax.data.sources.spec import Condition, Idle, SourceSpec
@@ -166,7 +165,7 @@ class Filters:
         usable = {
             key: feature
             for key, feature in (self._index.split.episode_features | self._columns.features).items()
-            if is_indexed(feature) and (feature.kind == "text" or (feature.kind, feature.size) == ("tensor", 1))
+            if feature.is_indexed and (feature.kind == "text" or (feature.kind, feature.size) == ("tensor", 1))
         }
         key = condition.key
         if key not in usable:

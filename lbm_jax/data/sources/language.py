@@ -1,6 +1,5 @@
 """A source's instructions."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -8,19 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from lbm_jax.data.datasets.index import Index
-from lbm_jax.data.datasets.rlds.metadata import Split
 from lbm_jax.data.sources.curation import Review, SpokenFrames
 from lbm_jax.data.sources.spec import SourceSpec
-
-
-def with_coded_text(split: Split, keys: Sequence[str]) -> Split:
-    """Reads those of `keys` that are vectors of integers as text: UTF-8 bytes, padded with zeros."""
-    coded = {
-        key: dataclasses.replace(feature, kind="text")
-        for key, feature in split.step_features.items()
-        if key in keys and feature.kind == "tensor" and "int" in feature.dtype and len(feature.shape) == 1
-    }
-    return dataclasses.replace(split, step_features=split.step_features | coded)
 
 
 class Instructions:

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from lbm_jax.data.datasets.index import MAX_COLUMN_VALUES, is_indexed
-from lbm_jax.data.datasets.rlds.metadata import Feature
+from lbm_jax.data.datasets.base import MAX_COLUMN_VALUES, Feature
 from lbm_jax.data.sources.columns import Columns
 from lbm_jax.data.sources.spec import FieldMapping, Mappings
 from lbm_jax.errors import LbmError, suggest
@@ -42,7 +41,7 @@ class VectorMapping:
 
 
 def check_feature(where: Key, key: str, kind: str, features: Mapping[str, Feature]) -> Feature:
-    usable = {name: feature for name, feature in features.items() if feature.kind == kind and is_indexed(feature)}
+    usable = {name: feature for name, feature in features.items() if feature.kind == kind and feature.is_indexed}
     if key not in usable:
         what = f"tensor of at most {MAX_COLUMN_VALUES} values" if kind == "tensor" else kind
         raise LbmError(f"{where}: the dataset has no {what} named '{key}'. {suggest(key, usable)}")

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Int
 
 from lbm_jax.data.datasets.images import is_placeholder
 from lbm_jax.data.datasets.index import Index
-from lbm_jax.data.datasets.rlds.fetching import DecodedImages
+from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.data.datasets.table import Rows, Table
 from lbm_jax.data.sources.filters import BLOCK_FRAMES
 
@@ -68,7 +68,7 @@ def _black_images(index: Index, key: str) -> Int[np.ndarray, " images"]:
         pairs = np.array(list(likely.items()), np.int64)
         for start in range(0, len(pairs), _DECODED_AT_ONCE):
             identities, frames = pairs[start : start + _DECODED_AT_ONCE].T
-            samples = DecodedImages([{key: image} for image in index.images(key, frames)])
+            samples = read_samples([{key: image} for image in index.images(key, frames)])
             yield {"black": identities[[is_placeholder(sample[key]) for sample in samples]]}
 
     return np.array(Table.cached("placeholders", [_VERSION, index.key, key], find)["black"])

@@ -1,7 +1,7 @@
 """Finds a source's wild values once, so that every later read gets a sound value in their place."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,3 +64,24 @@ def summarise_repairs(
     if not examples:
         return None
     return Repairs(sum(map(len, episodes)), np.unique(np.concatenate(episodes)), ", and ".join(examples))
+
+
+def non_finite_ends(mappings: Sequence[VectorMapping], columns: Columns) -> dict[int, tuple[int, int]]:
+    """Finds the episodes that begin or end with NaN or infinity, and returns the steps of each that lie between."""
+    index = columns.index
+
+    def find() -> Iterator[Rows]:
+        yield {"trims": np.zeros((0, 3), np.int64)}
+        for first, end in index.blocks(BLOCK_FRAMES):
+            episodes = first + np.flatnonzero(np.diff(index.episode_starts[first : end + 1]))
+            ends = np.stack(columns.review.bounds(episodes), axis=1)
+            for episode in episodes[~is_finite(ends).all(axis=1)].tolist():
+                frames = columns.review.frames_of(episode)
+                if len(steps := frames[is_finite(frames)] - index.episode_starts[episode]):
+                    yield {"trims": np.array([[episode, steps[0], steps[-1] + 1]])}
+
+    def is_finite(frames: np.ndarray) -> np.ndarray:
+        return np.logical_and.reduce([np.isfinite(each.read(columns, frames)).all(axis=-1) for each in mappings])
+
+    key = [columns.key, columns.review.cuts, [repr(each.fields) for each in mappings]]
+    return {episode: (start, end) for episode, start, end in Table.cached("finite", key, find)["trims"].tolist()}

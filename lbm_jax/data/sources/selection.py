@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from jaxtyping import Bool, Int, UInt64
 
-from lbm_jax.data.datasets.index import Index, is_numbers
+from lbm_jax.data.datasets.index import Index
 from lbm_jax.data.datasets.table import Rows, Table
 from lbm_jax.data.sources.filters import BLOCK_FRAMES, Filters
 from lbm_jax.data.sources.spec import EarlyFrames, SourceSpec
@@ -86,7 +86,7 @@ def first_copies(digests: UInt64[np.ndarray, " episodes"]) -> Int[np.ndarray, " 
 
 
 def _identifying_keys(index: Index, spec: SourceSpec) -> list[str]:
-    stored = {key: each for key, each in index.split.step_features.items() if is_numbers(each)}
+    stored = {key: each for key, each in index.split.step_features.items() if each.is_numbers}
     mapped: set[str] = set()
     for part in (spec.state, spec.action):
         mapped |= {part} if isinstance(part, str) else {key for each in part.values() for key in each.key}

@@ -9,26 +9,30 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from lbm_jax.data.datasets.base import Dataset, Feature, Split
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.index import Index
-from lbm_jax.data.datasets.provenance import origin_ids, read_import_note, read_recording
-from lbm_jax.data.datasets.rlds.fetching import StoredImage
-from lbm_jax.data.datasets.rlds.metadata import Feature, Split, read_dataset
+from lbm_jax.data.datasets.provenance import read_recording
+from lbm_jax.data.datasets.reading import StoredImage
 from lbm_jax.data.sources import mapping
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.columns import Columns, apply_transform
 from lbm_jax.data.sources.curation import Decision, Review, applied_decisions, review_path
 from lbm_jax.data.sources.envelope import measure_envelope
 from lbm_jax.data.sources.filters import Filters
-from lbm_jax.data.sources.language import Instructions, with_coded_text
+from lbm_jax.data.sources.language import Instructions
 from lbm_jax.data.sources.placeholders import Placeholders
-from lbm_jax.data.sources.repairs import repaired, summarise_repairs
+from lbm_jax.data.sources.repairs import non_finite_ends, repaired, summarise_repairs
 from lbm_jax.data.sources.selection import Selection, Subset
-from lbm_jax.data.sources.spec import SourceSpec
+from lbm_jax.data.sources.spec import CameraMapping, SourceSpec
 from lbm_jax.errors import LbmError, suggest
+from lbm_jax.io import plugins
 from lbm_jax.io.schema import Key
+from lbm_jax.io.storage import Location
 from lbm_jax.progress import notice
 from lbm_jax.robot import representation
-from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.robot.codec import RgbImage
+from lbm_jax.robot.embodiment import Embodiment, ToneCurve
 from lbm_jax.robot.envelope import Envelope
 
 _RATE_TOLERANCE = 0.02
@@ -40,6 +44,23 @@ class Chunks(NamedTuple):
     state: Float[np.ndarray, "batch state"]
     actions: Float[np.ndarray, "batch steps action"]
     recorded: Bool[np.ndarray, "batch steps"]
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """Turns a camera's decoded image into the one that the robot will send."""
+
+    mapping: CameraMapping
+    tone_curve: ToneCurve | None
+
+    def __call__(self, pixels: np.ndarray) -> RgbImage:
+        if self.tone_curve:
+            pixels = self.tone_curve.apply(pixels)
+        if self.mapping.channels == "bgr":
+            pixels = pixels[..., ::-1]
+        if self.mapping.flip:
+            pixels = pixels[::-1] if self.mapping.flip == "vertical" else pixels[:, ::-1]
+        return np.rot90(pixels, -self.mapping.turn // 90) if self.mapping.turn else pixels
 
 
 class History(NamedTuple):
@@ -57,6 +78,7 @@ class PlannedSource:
     embodiment: Embodiment
     split: Split
     decisions: tuple[Decision, ...]
+    partial: bool
 
     @classmethod
     def load(cls, path: Path, access: Access) -> Self:
@@ -67,7 +89,7 @@ class PlannedSource:
     def of(cls, path: Path, spec: SourceSpec, embodiment: Embodiment, access: Access) -> Self:
         if isinstance(folder := access.find(path, spec.dataset), str):
             raise LbmError(folder)
-        dataset = read_dataset(folder, spec.expect.version)
+        dataset = open_dataset_of(path, spec, folder)
         for key, name in (("split", spec.split), ("held_out_split", spec.held_out_split)):
             if name and name not in dataset.splits:
                 raise LbmError(f"{Key(path) / key}: the dataset has no split '{name}'. {suggest(name, dataset.splits)}")
@@ -75,7 +97,7 @@ class PlannedSource:
         _compare(path, "version", spec.expect.version, dataset.version)
         _compare(path, "episodes", spec.expect.episodes, sum(each.listed for each in dataset.splits.values()))
         if split.missing:
-            notice(f"{path.stem}: using {len(split.shards)} of the {len(split.shards) + len(split.missing)} shards.")
+            notice(f"{path.stem}: using {sum(each.episodes for each in split.shards):,} of {split.listed:,} episodes.")
         if split.awaited:
             notice(f"{path.stem}: using {split.listed} of the import's {split.listed + split.awaited} episodes.")
         if not split.shards:
@@ -84,7 +106,7 @@ class PlannedSource:
             held_out = dataset.split(spec.held_out_split, partial=access.partial)
             split = dataclasses.replace(split, shards=split.shards + held_out.shards)
         decisions = () if access.unreviewed else applied_decisions(path, spec, dataset)
-        planned = cls(path, spec, embodiment, with_coded_text(split, spec.language), decisions)
+        planned = cls(path, spec, embodiment, as_mapped(split, spec), decisions, access.partial)
         planned._check()
         return planned
 
@@ -101,6 +123,11 @@ class PlannedSource:
                 remedy = suggest(camera, self.embodiment.cameras)
                 raise LbmError(f"{file / 'cameras' / camera}: the embodiment has no such camera. {remedy}")
             mapping.check_feature(file / "cameras" / camera, stored.key, "image", features)
+            if features[stored.key].is_hdr and camera not in self.embodiment.tone_curves:
+                raise LbmError(
+                    f"{file / 'cameras' / camera}: '{stored.key}' has 16 bits. Give the embodiment a key such as "
+                    f"tone_curves: {{{camera}: {{white: 4095, gamma: 2.2}}}}, with the value that is to be white."
+                )
         for key in spec.language:
             mapping.check_feature(file / "language", key, "text", self.split.episode_features | features)
         if not spec.transform:  # Only running it shows what it adds.
@@ -123,12 +150,12 @@ class PlannedSource:
             if camera not in self.spec.cameras:
                 remedy = f", or give it a feature under the file's 'cameras'. {suggest(camera, free)}" if free else "."
                 raise LbmError(f"{where / 'cameras' / camera}: no image would reach this camera. Remove it{remedy}")
-        note = read_import_note(self.split.folder)
+        recorded = self.split.rate_hz
         rate = self.embodiment.rate_hz
-        if note and note.rate_hz and not self.spec.rate_hz and abs(rate / note.rate_hz - 1) > _RATE_TOLERANCE:
+        if recorded and not self.spec.rate_hz and abs(rate / recorded - 1) > _RATE_TOLERANCE:
             raise LbmError(
-                f"{where / 'rate_hz'}: the data was recorded at {note.rate_hz:g} Hz, not {rate:g}. Did you mean "
-                f"{note.rate_hz:g}? To resample it, state the data's own rate_hz beside 'dataset'."
+                f"{where / 'rate_hz'}: the data was recorded at {recorded:g} Hz, not {rate:g}. Did you mean "
+                f"{recorded:g}? To resample it, state the data's own rate_hz beside 'dataset'."
             )
 
 
@@ -143,7 +170,9 @@ class Source:
         self.rate_hz = spec.rate_hz or self.embodiment.rate_hz  # The data's.
         self.recording = read_recording(planned.split.folder)
         self.index = Index(planned.split)
+        self.views = {name: View(each, self.embodiment.tone_curves.get(name)) for name, each in spec.cameras.items()}
         if not self.index.episode_starts[-1]:
+            self._check_episodes(np.ones(planned.split.listed, bool), partial=False)
             raise LbmError(
                 f"{path}: split: '{spec.split}' of {planned.split.folder} has no frames. Name another split."
             )
@@ -155,6 +184,10 @@ class Source:
             each.with_absolute_grippers(self.columns) for each in planned.resolve(self.columns.features)
         )
         self.filters = Filters(path, spec, self.embodiment, self.columns, self.action)
+        self._check_episodes(self.filters.not_excluded(), planned.partial)
+        if spec.trim_non_finite and (trims := non_finite_ends((self.state, self.action), self.columns)):
+            self.review.trim(trims)
+            notice(f"{self.name}: NaN or infinity is trimmed from the start or the end of {len(trims):,} episodes.")
         self.selection = Selection(self.index, spec, self.filters)
         if not self.frame_count("training"):
             causes = ", ".join([*self.selection.filtered_frames, "held_out"])
@@ -176,16 +209,25 @@ class Source:
         if not (planned.split.missing or planned.split.awaited or self.review.cuts or copies):
             kept = self.episode_count("training") + (0 if spec.held_out_split else self.episode_count("held_out"))
             _compare(path, "kept_episodes", spec.expect.kept_episodes, kept)
-        if (excluded := self.filters.excluded_numbers) and self._origin_ids:
+        if (excluded := self.filters.excluded_numbers) and planned.split.origin_ids:
             notice(f"{self.name}: exclude leaves out {self.name_episodes(excluded)}.")
 
-    @functools.cached_property
-    def _origin_ids(self) -> list[str]:
-        return origin_ids(self.index.split.folder, self.spec.split)
+    def _check_episodes(self, wanted: Bool[np.ndarray, " episodes"], partial: bool) -> None:
+        """Refuses the episodes that cannot be read, or names them if `partial` allows going without."""
+        problems = {episode: why for episode, why in self.index.problems.items() if wanted[episode]}
+        if not problems:
+            return
+        numbers = self.index.episode_numbers(np.array(list(problems))).tolist()
+        first = f"{self.name_episodes(numbers)} cannot be used: {next(iter(problems.values()))}"
+        if not partial:
+            remedy = f"Add {numbers[:_NAMED_EPISODES]} to 'exclude', or pass --partial"
+            raise LbmError(f"{self.path}: {first}. {remedy if self.index.episode_starts[-1] else 'None is left'}.")
+        notice(f"{self.name}: {first}.")
 
     def origin_id(self, number: int) -> str | None:
-        """Returns what an import's origin calls an episode of the source's split, unless the numbers are the same."""
-        return self._origin_ids[number] if number < len(self._origin_ids) else None
+        """Returns what the origin calls an episode of the source's split, unless the numbers are the same."""
+        ids = self.index.split.origin_ids
+        return ids[number] if number < len(ids) else None
 
     def name_episodes(self, numbers: Sequence[int]) -> str:
         """Words episodes of the source's split for a message, each with its origin's id."""
@@ -261,10 +303,8 @@ class Source:
         return History(earlier, states, finite & (earlier == wanted))
 
     def images(self, frames: Int[np.ndarray, " batch"]) -> list[dict[str, StoredImage]]:
-        cameras = {
-            camera: self.index.images(stored.key, frames, bgr=stored.channels == "bgr")
-            for camera, stored in self.spec.cameras.items()
-        }
+        """Returns each frame's images by camera, unread."""
+        cameras = {name: self.index.images(view.mapping.key, frames, view) for name, view in self.views.items()}
         return [{camera: each[row] for camera, each in cameras.items()} for row in range(len(frames))]
 
     @functools.cached_property
@@ -303,6 +343,23 @@ class Source:
                 "infinity in its state or action. Add it to 'exclude'; `lbm data check` lists all such episodes."
             )
         return values
+
+
+def open_dataset_of(path: Path, spec: SourceSpec, folder: Location) -> Dataset:
+    """Lists the dataset of the source at `path`, in the format that it names or else in the one that it has."""
+    return read_dataset(folder, spec.expect.version, spec.format and plugins.anchored(spec.format, path.parent))
+
+
+def as_mapped(split: Split, spec: SourceSpec) -> Split:
+    """Reads a tensor as text or as an image where the source takes it for one. Text is UTF-8, padded with zeros."""
+    cameras = {each.key for each in spec.cameras.values()}
+    features = dict(split.step_features)
+    for key, feature in features.items():
+        if key in spec.language and feature.kind == "tensor" and "int" in feature.dtype and len(feature.shape) == 1:
+            features[key] = dataclasses.replace(feature, kind="text")
+        elif key in cameras and feature.is_plainly_an_image:
+            features[key] = dataclasses.replace(feature, kind="image", encoding=feature.encoding or "list")
+    return dataclasses.replace(split, step_features=features)
 
 
 def open_source(path: Path, access: Access | None = None) -> Source:

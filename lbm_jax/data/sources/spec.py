@@ -37,6 +37,8 @@ Some = Annotated[
 class CameraMapping(Schema):
     key: str
     channels: Literal["rgb", "bgr"] = "rgb"
+    flip: Literal["horizontal", "vertical"] | None = None
+    turn: Literal[0, 90, 180, 270] = 0  # Degrees clockwise, after the flip.
 
 
 class FieldMapping(Schema):
@@ -145,6 +147,7 @@ class SourceSpec(Document):
     checked: Literal["real_episodes", "simulated_episodes", "schema", "documentation"] | None = None
     embodiment: Embodiment | str  # In this file, or a name or path.
     dataset: str
+    format: str | None = pydantic.Field(default=None, pattern=r"^.+:\w+$")  # A user's own, as FILE.py:CLASS.
     expect: Expected = Expected()
     split: str = "train"
     held_out: float | None = pydantic.Field(default=None, ge=0, le=0.5)  # By default, it depends on the size.
@@ -162,6 +165,7 @@ class SourceSpec(Document):
     keep_frames: Some[Keyed[Condition]] = ()
     drop_idle: Idle | None = None
     keep_wild_values: bool = False
+    trim_non_finite: bool = True
     exclude: tuple[NonNegativeInt, ...] | str = ()  # Episode numbers, or a file of them.
     review: str | Literal[False] | None = None  # By default, the file in the dataset's folder, if there is one.
     frame_weights: Some[FrameWeight] = pydantic.Field(default=(), max_length=20)

@@ -6,9 +6,26 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from lbm_jax.data.datasets.rlds.fetching import DecodedImages
+from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.data.sources.source import Source
 from lbm_jax.policy.policy import Policy
+
+
+def observe(source: Source, frame: int, history_steps: Sequence[int]) -> dict[str, Any]:
+    """Returns a frame's images, state and history, as `Policy.infer` takes them."""
+    frames = np.array([frame])
+    states = list(source.chunks(frames, 1).state)
+    if history_steps:
+        earlier, their_states, known = (each[0] for each in source.history(frames, history_steps))
+        count = int(np.cumprod(known).sum())
+        frames = np.append(frames, earlier[:count])
+        states = [*states, *their_states[:count]]
+    columns = source.embodiment.state_columns
+    now, *history = (
+        {"images": images, "state": {name: state[place] for name, place in columns.items()}}
+        for images, state in zip(read_samples(source.images(frames)), states, strict=True)
+    )
+    return now | {"history": history}
 
 
 class Replay:
@@ -24,21 +41,8 @@ class Replay:
         self.history_steps = policy.history_steps(source.embodiment.name)
 
     def observe(self, frame: int) -> dict[str, Any]:
-        source = self.source
-        frames = np.array([frame])
-        states = list(source.chunks(frames, 1).state)
-        if self.history_steps:
-            earlier, their_states, known = (each[0] for each in source.history(frames, self.history_steps))
-            count = int(np.cumprod(known).sum())
-            frames = np.append(frames, earlier[:count])
-            states = [*states, *their_states[:count]]
-        columns = source.embodiment.state_columns
-        now, *history = (
-            {"images": images, "state": {name: state[place] for name, place in columns.items()}}
-            for images, state in zip(DecodedImages(source.images(frames)), states, strict=True)
-        )
-        prompt = self._texts[self._instructions.choose(frames[:1], self._rng(frame))[0]]
-        return now | {"prompt": prompt, "history": history}
+        prompt = self._texts[self._instructions.choose(np.array([frame]), self._rng(frame))[0]]
+        return observe(self.source, frame, self.history_steps) | {"prompt": prompt}
 
     def other_instruction(self, frame: int, candidates: Int[np.ndarray, " frames"]) -> str | None:
         """One of those frames' that is not among this frame's own."""

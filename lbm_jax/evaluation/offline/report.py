@@ -15,7 +15,7 @@ from lbm_jax.errors import LbmError, suggest
 from lbm_jax.evaluation.offline.observations import Replay
 from lbm_jax.evaluation.offline.scores import Score
 from lbm_jax.io.upgrades import upgrade_part
-from lbm_jax.policy.bundle import Manifest
+from lbm_jax.policy.bundle import Code, Manifest
 from lbm_jax.policy.loading import open_bundle
 from lbm_jax.policy.policy import Policy
 from lbm_jax.progress import notice, progress_bar
@@ -74,10 +74,11 @@ def evaluate_offline(
     draws: int,
     seed: int,
     euler_steps: int | None,
+    code: Code = (),
 ) -> list[Score]:
     """`target` is a source or a mixture: by default, what the policy was last trained for."""
     reports.check_name(out)
-    bundle = open_bundle(run)
+    bundle = open_bundle(run, code)
     sources = _choose(bundle.manifest, target, embodiment, access)
     policy = Policy(bundle, euler_steps).accepting_any_state()
     scores = []

@@ -20,7 +20,7 @@ _FILTERS = {2: "bilinear", 3: "bicubic"}  # By Pillow's numbers.
 class ImageEncoder(Schema, abc.ABC):
     """An encoder's sizes and preprocessing, as plain values that a policy can store. It holds no weights."""
 
-    scope: ClassVar[str]  # The first part of its weights' paths.
+    scope: ClassVar[str] = "encoder"  # The first part of its weights' paths.
 
     mean: tuple[float, float, float] = (0.5, 0.5, 0.5)  # Of each colour, from 0 to 1.
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.5, 0.5, 0.5)

@@ -5,6 +5,7 @@ from typing import Any
 import pydantic
 
 from lbm_jax.errors import LbmError
+from lbm_jax.io import plugins
 from lbm_jax.io.schema import Schema, read_json
 from lbm_jax.model.config import ImageConfig
 from lbm_jax.model.encoders import hub
@@ -40,8 +41,12 @@ class ImageEncoderReference(Schema):
         return {f"{self.spec.scope}/{path}": weight for path, weight in weights.items()}
 
 
-def built_in_encoder(config: ImageConfig) -> ImageEncoder:
-    """Returns the encoder of a config that names no checkpoint."""
+def configured_encoder(config: ImageConfig) -> ImageEncoder:
+    """Returns the encoder of a config that names no checkpoint: the user's class, a ViT or the convolutional stem."""
+    if plugins.is_code(config.encoder):
+        encoder: ImageEncoder = plugins.instantiate("model.image.encoder", config.encoder, ImageEncoder)
+        check_size(config, encoder)
+        return encoder
     return VitSpec.from_config(config) if config.depth else ConvSpec.from_config(config)
 
 

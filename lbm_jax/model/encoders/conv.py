@@ -10,6 +10,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from lbm_jax.model.config import ImageConfig
 from lbm_jax.model.encoders.base import ImageEncoder, to_patches
 from lbm_jax.model.layers.stack import Compute
+from lbm_jax.runtime import cpu
 
 
 class ConvSpec(ImageEncoder):
@@ -48,9 +49,8 @@ class ConvStem(nnx.Module):
     def __call__(self, pixels: UInt8[Array, "images size size 3"]) -> Float[Array, "images rows columns channels"]:
         dtype = self.embed.dtype
         patches = to_patches(pixels, self.patch).astype(jnp.float32) / 64 - 2
-        # One matmul for each image: as a single thin one, the kernel's gradient is a sixth of a CPU's step.
-        kernel = jnp.broadcast_to(self.embed.kernel[...].astype(dtype), (len(pixels), *self.embed.kernel.shape))
-        features = patches.reshape(len(pixels), -1, patches.shape[-1]).astype(dtype) @ kernel
+        rows = patches.reshape(len(pixels), -1, patches.shape[-1]).astype(dtype)
+        features = cpu.matmul_by_image(rows, self.embed.kernel[...].astype(dtype))
         assert self.embed.bias is not None
         features = nnx.relu(features + self.embed.bias[...].astype(dtype)).reshape(*patches.shape[:-1], -1)
         for convolution in self.convolutions:

@@ -13,6 +13,7 @@ import pydantic
 import safetensors
 
 from lbm_jax.errors import LbmError
+from lbm_jax.io.huggingface import is_repository_name
 from lbm_jax.io.storage import local_path
 from lbm_jax.model.layers.transformer import TransformerSpec
 from lbm_jax.model.params import Skeleton, Weights
@@ -29,11 +30,11 @@ Read = Callable[[str], np.ndarray]  # A tensor in float32, by its name.
 
 _TOWER_LAYER = {
     "attention_norm": ["layer_norm1"],
-    "attend": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-    "merge": ["self_attn.out_proj"],
+    "qkv": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "attention_out": ["self_attn.out_proj"],
     "mlp_norm": ["layer_norm2"],
-    "expand": ["mlp.fc1"],
-    "contract": ["mlp.fc2"],
+    "mlp_in": ["mlp.fc1"],
+    "mlp_out": ["mlp.fc2"],
 }
 
 
@@ -72,18 +73,6 @@ def locate(name: str, revision: str | None = None, role: Role = "text", *, downl
         raise LbmError(f"{key}: '{name}' is not on this machine. Run `hf download {name}` first, or name a folder.")
     folder = cached or _download(name, revision, role)
     return Pretrained(name, folder.name, folder, role)
-
-
-def is_repository_name(name: str) -> bool:
-    """Call it before any other use of the hub's library, which reads its settings when it is first imported."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, utils
-
-    try:
-        utils.validate_repo_id(name)
-    except errors.HFValidationError:
-        return False
-    return True
 
 
 def files(folder: Path, role: Role) -> tuple[str, ...]:

@@ -7,8 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from lbm_jax.model.config import ImageConfig
-from lbm_jax.model.dit import normalise
-from lbm_jax.model.layers.linear import Projection
+from lbm_jax.model.layers.linear import Projection, rms_norm
 from lbm_jax.robot.batch import Text
 
 # The output is normalised, so weights eight times the usual size compute the same, and Adam turns them more slowly.
@@ -71,7 +70,7 @@ class WordPooling(nnx.Module):
         found = jnp.where(mask, words, 0).max(axis=1)
         # Maxima are all positive, and most of their size is common to every instruction.
         pooled = self.project(found - found.mean(axis=-1, keepdims=True))
-        return jnp.where(mask.any(axis=1), normalise(pooled), 0)
+        return jnp.where(mask.any(axis=1), rms_norm(pooled), 0)
 
 
 class WordTokens(nnx.Module):
@@ -81,8 +80,8 @@ class WordTokens(nnx.Module):
         self.project = nnx.Linear(features, width, kernel_init=_LARGE, dtype=dtype, rngs=rngs)
 
     def __call__(self, text: Text) -> Float[Array, "batch length width"]:
-        return normalise(self.project(_normalised(text)))
+        return rms_norm(self.project(_normalised(text)))
 
 
 def _normalised(text: Text) -> Float[Array, "batch length features"]:
-    return normalise(jnp.where(text.mask[..., None], text.tokens, 0).astype(jnp.float32))
+    return rms_norm(jnp.where(text.mask[..., None], text.tokens, 0).astype(jnp.float32))

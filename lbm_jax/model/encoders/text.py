@@ -51,14 +51,14 @@ class T5Encoder(nnx.Module):
 def _t5_weights(config: Any, read: hub.Read) -> Weights:
     names = {
         "attention_norm": ["0.layer_norm"],
-        "attend": [f"0.SelfAttention.{part}" for part in "qkv"],
-        "merge": ["0.SelfAttention.o"],
+        "qkv": [f"0.SelfAttention.{part}" for part in "qkv"],
+        "attention_out": ["0.SelfAttention.o"],
         "mlp_norm": ["1.layer_norm"],
-        "expand": ["1.DenseReluDense.wi"],
-        "contract": ["1.DenseReluDense.wo"],
+        "mlp_in": ["1.DenseReluDense.wi"],
+        "mlp_out": ["1.DenseReluDense.wo"],
     }
     if config.is_gated_act:
-        names |= {"expand": ["1.DenseReluDense.wi_0"], "gate": ["1.DenseReluDense.wi_1"]}
+        names |= {"mlp_in": ["1.DenseReluDense.wi_0"], "gate": ["1.DenseReluDense.wi_1"]}
     layer = "encoder.block.{}.layer."
     return hub.transformer_weights(read, _spec(config), "encoder.final_layer_norm", layer, names) | {
         "words/embedding": read("shared.weight"),

@@ -26,11 +26,11 @@ from lbm_jax.runtime import devices
 _KINDS = ("siglip", "siglip_vision_model", "clip", "clip_vision_model", "dinov2")
 _DINOV2_LAYER = {
     "attention_norm": ["norm1"],
-    "attend": [f"attention.attention.{part}" for part in ("query", "key", "value")],
-    "merge": ["attention.output.dense"],
+    "qkv": [f"attention.attention.{part}" for part in ("query", "key", "value")],
+    "attention_out": ["attention.output.dense"],
     "mlp_norm": ["norm2"],
-    "expand": ["mlp.fc1"],
-    "contract": ["mlp.fc2"],
+    "mlp_in": ["mlp.fc1"],
+    "mlp_out": ["mlp.fc2"],
 }
 _CUBIC_SLOPE = -0.75  # PyTorch's. JAX's own bicubic filter has -0.5, and would give other features.
 

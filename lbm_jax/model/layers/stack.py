@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,16 @@ jax.tree_util.register_pytree_node(Apart, lambda layers: (tuple(layers), None), 
 
 
 def stack(depth: int, build: Callable[[nnx.Rngs], M], rngs: nnx.Rngs) -> M:
-    return nnx.vmap(lambda key: build(nnx.Rngs(key)))(jax.random.split(rngs.params(), depth))
+    """Builds `depth` layers as one module, for `run_stack`."""
+    layers: Any = nnx.vmap(lambda key: build(nnx.Rngs(key)))(jax.random.split(rngs.params(), depth))
+    layers.is_stack = True
+    return cast(M, layers)
+
+
+def stack_paths(module: nnx.Module) -> tuple[str, ...]:
+    """Returns the start of the weights' paths, for each stack within the module."""
+    stacks = (path for path, each in nnx.iter_modules(module) if hasattr(each, "is_stack"))
+    return tuple("".join(f"{key}/" for key in path) for path in stacks)
 
 
 def map_stack(layers: nnx.Linear, compute: Compute, x: Array) -> Array:

@@ -62,10 +62,10 @@ class _Layer(nnx.Module):
         inner = spec.heads * spec.head_width
         self.attention_norm = make_norm(spec, compute.dtype, rngs)
         self.mlp_norm = make_norm(spec, compute.dtype, rngs)
-        self.attend = linear(width, 3 * inner)
-        self.merge = closed(inner, width)
-        self.expand = linear(width, spec.hidden)
-        self.contract = closed(spec.hidden, width)
+        self.qkv = linear(width, 3 * inner)
+        self.attention_out = closed(inner, width)
+        self.mlp_in = linear(width, spec.hidden)
+        self.mlp_out = closed(spec.hidden, width)
         self.gate = linear(width, spec.hidden) if spec.gated else None
         self.attention_scale = nnx.Param(jnp.ones(width)) if spec.layer_scale else None
         self.mlp_scale = nnx.Param(jnp.ones(width)) if spec.layer_scale else None
@@ -78,13 +78,13 @@ class _Layer(nnx.Module):
     ) -> Float[Array, "batch length width"]:
         spec = self.spec
         rows = x.shape[:2]
-        parts = jnp.split(self.attend(_recomputed(self.attention_norm, x)), 3, axis=-1)
+        parts = jnp.split(self.qkv(_recomputed(self.attention_norm, x)), 3, axis=-1)
         query, key, value = (part.reshape(*rows, spec.heads, -1) for part in parts)
         attended = attend(query, key, value, mask, bias=bias, scale=1.0 if spec.t5 else None, cudnn=self.cudnn)
-        x += _scaled(self.merge(attended.reshape(*rows, -1)), self.attention_scale)
+        x += _scaled(self.attention_out(attended.reshape(*rows, -1)), self.attention_scale)
         normed = _recomputed(self.mlp_norm, x)
-        hidden = _recomputed(_ACTIVATIONS[spec.activation], self.expand(normed))
-        return x + _scaled(self.contract(hidden * self.gate(normed) if self.gate else hidden), self.mlp_scale)
+        hidden = _recomputed(_ACTIVATIONS[spec.activation], self.mlp_in(normed))
+        return x + _scaled(self.mlp_out(hidden * self.gate(normed) if self.gate else hidden), self.mlp_scale)
 
 
 class Transformer(nnx.Module):

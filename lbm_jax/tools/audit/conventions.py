@@ -12,10 +12,12 @@ from lbm_jax.tools.audit import findings
 from lbm_jax.tools.audit.findings import Finding, some
 from lbm_jax.tools.audit.sample import Steps, counterpart
 
-_TURNS = {"rad": 2 * np.pi, "deg": 360.0}
+_TURNS = 2 * np.pi, 360.0, 200.0, 4096.0  # In radians, degrees, LeRobot's -100 to 100, and a 12-bit encoder's counts.
 _FAR_METRES = 0.3  # No controller's target leads its hand by this much on a usual step.
 _FASTEST = 3.0  # Metres a second.
 _LEVELS = 8  # A command with so few values is a switch, however far apart they lie.
+_LEAST_FOR_A_FIT = 6  # Steps for each value of the action.
+_WELL_EXPLAINED = 0.2
 _GRIPPER_DELAY = 0.5  # Seconds.
 
 
@@ -32,7 +34,7 @@ def angle_wraps(source: Source, steps: Steps) -> Iterator[Finding]:
                 if len(np.unique(values[:, column])) <= _LEVELS:
                     continue
                 jumps = np.abs(values[later, column] - values[earlier, column])
-                for turn in [_TURNS[field.units]] if field.units in _TURNS else _TURNS.values():
+                for turn in _TURNS[:1] if field.units == "rad" else _TURNS:
                     wraps = (np.abs(jumps / turn - 1) < 0.1).sum()
                     # Steps of any other large size mean that it is simply not an angle.
                     if wraps > 4 * ((jumps > turn / 4).sum() - wraps) and np.ptp(values[:, column]) < 2.2 * turn:
@@ -127,6 +129,37 @@ def inverted_grippers(source: Source, steps: Steps) -> Iterator[Finding]:
                 "See in the images which is right, and swap the ends of the other. For the action:",
                 findings.change_mapping(source, "action", field.name, open=ends.closed, closed=ends.open),
             )
+
+
+def future_inputs(source: Source, steps: Steps) -> Iterator[Finding]:
+    """Finds a state that was read after its step's action: the action explains how it came about, not what follows."""
+    before, after = steps.pairs(2)
+    now = before + 1
+    if len(now) < _LEAST_FOR_A_FIT * (steps.action.shape[1] + 1):
+        return
+    for field, mapping in findings.declared(source, "state"):
+        state = steps.of_state(field)[:, : 3 if field.rotation else None].astype(float)
+        if field.kind not in ("pose", "joints", "vector"):
+            continue
+        came = _unexplained(state[now] - state[before], steps.action[now], state[before])
+        follows = _unexplained(state[after] - state[now], steps.action[now], state[now])
+        if came < _WELL_EXPLAINED and 3 * came < follows:
+            yield Finding(
+                "future_input",
+                f"state.{field.name} already shows the effect of its own step's action.",
+                "A robot cannot have that reading yet. Take the step before's, or map one read before the action:",
+                findings.change_mapping(source, "state", field.name, shift=mapping.shift - 1),
+            )
+
+
+def _unexplained(change: Float[np.ndarray, "frames n"], *causes: Float[np.ndarray, "frames _"]) -> float:
+    """Returns the share of a change's variance that a linear fit leaves, for the median of the values that move."""
+    moving = change[:, change.var(axis=0) > 1e-12]
+    if not moving.size:
+        return 1.0
+    inputs = np.column_stack([*causes, np.ones(len(change))]).astype(float)
+    left = moving - inputs @ np.linalg.lstsq(inputs, moving)[0]
+    return max(1e-3, float(np.median(left.var(axis=0) / moving.var(axis=0))))  # Less is only rounding.
 
 
 def _quiet_turn(angles: Float[np.ndarray, " frames"], turn: float) -> tuple[float, float]:

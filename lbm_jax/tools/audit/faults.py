@@ -6,10 +6,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
 from lbm_jax.data.datasets.index import Index
-from lbm_jax.data.datasets.rlds.fetching import DecodedImages
-from lbm_jax.data.datasets.rlds.metadata import read_dataset
+from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.data.sources.selection import episode_digests, first_copies, held_out_share
-from lbm_jax.data.sources.source import Source
+from lbm_jax.data.sources.source import Source, open_dataset_of
 from lbm_jax.data.sources.spec import FieldMapping, Idle
 from lbm_jax.robot.codec import CodecSettings, resize
 from lbm_jax.robot.embodiment import Field
@@ -127,7 +126,7 @@ def camera_faults(source: Source, repeating: Mapping[str, Sequence[int]]) -> Ite
 
 
 def _thumbnails(source: Source, key: str, frames: Int[np.ndarray, " frames"]) -> UInt8[np.ndarray, "frames 32 32 3"]:
-    samples = DecodedImages([{key: image} for image in source.index.images(key, frames)])
+    samples = read_samples([{key: image} for image in source.index.images(key, frames)])
     return np.array([resize(sample[key], _THUMBNAIL) for sample in samples])
 
 
@@ -143,7 +142,7 @@ def duplicates(source: Source) -> Iterator[Finding]:
         message = f"Earlier episodes are repeated by {source.name_episodes(found)}."
         advice = "They count more than once. Leave them out:"
         yield Finding("duplicate_episodes", message, advice, findings.exclude(source, found), found)
-    for name, split in read_dataset(index.split.folder).splits.items():
+    for name, split in open_dataset_of(source.path, spec, index.split.folder).splits.items():
         if name == spec.split or not split.shards:
             continue
         others = episode_digests(Index(split), spec)

@@ -21,6 +21,7 @@ Kind = Literal[
     "duplicate_episodes",
     "far_from_state",
     "frozen_camera",
+    "future_input",
     "idle",
     "inverted_gripper",
     "missing_language",

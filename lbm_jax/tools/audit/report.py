@@ -10,8 +10,7 @@ from jaxtyping import Int
 from matplotlib.figure import Figure
 
 from lbm_jax.data.datasets.images import encode_png
-from lbm_jax.data.datasets.provenance import read_import_note
-from lbm_jax.data.datasets.rlds.fetching import DecodedImages
+from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.source import Source
 from lbm_jax.data.sources.spec import FieldMapping
@@ -48,13 +47,12 @@ _LISTED_INSTRUCTIONS = 10
 
 def column_labels(source: Source, part: Part) -> dict[str, list[str]]:
     """Returns the labels by field: the dataset's own names where an import kept them, or else what the kind implies."""
-    note = read_import_note(source.index.split.folder)
     labels = {}
     for field, mapping in findings.declared(source, part):
         stored: list[str | None] = []
         for key in mapping.key:
             size = source.columns.features[key].size
-            names = note.column_names.get(key, ()) if note else ()
+            names = source.index.split.column_names.get(key, ())
             stored += names if len(names) == size else [None] * size
         pairs = zip(_mapped(field, mapping, stored), _implied(field), strict=True)
         labels[field.name] = [own or implied for own, implied in pairs]
@@ -97,7 +95,7 @@ def contact_sheet(source: Source, settings: CodecSettings) -> list[dict[str, obj
             "instruction": table.texts[row],
             "images": {camera: encode_png(resize(image, settings)) for camera, image in images.items()},
         }
-        for frame, row, images in zip(frames, instructions, DecodedImages(source.real_images(frames)), strict=True)
+        for frame, row, images in zip(frames, instructions, read_samples(source.real_images(frames)), strict=True)
     ]
 
 
@@ -174,6 +172,7 @@ def find_faults(source: Source, survey: Survey, steps: Steps) -> list[Finding]:
             conventions.far_from_state,
             conventions.inverted_grippers,
             conventions.angle_wraps,
+            conventions.future_inputs,
         ):
             found += rule(source, steps)
     return merge_fixes(source, [*found, *camera_faults(source, survey.frozen), *duplicates(source)])

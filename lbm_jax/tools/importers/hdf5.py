@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,7 @@ import h5py
 import numpy as np
 
 from lbm_jax.data.datasets.encoding import MAX_STEP_VALUES, Frames, RgbImage, holds_images
-from lbm_jax.data.datasets.images import decode_image
-from lbm_jax.errors import LbmError
-from lbm_jax.tools.importers.origin import (
+from lbm_jax.data.datasets.foreign import (
     ABOUT,
     LANGUAGE,
     Features,
@@ -25,9 +24,12 @@ from lbm_jax.tools.importers.origin import (
     natural_order,
     reading,
 )
+from lbm_jax.data.datasets.images import channels_last, decode_image
+from lbm_jax.errors import LbmError
 
 _ACTIONS = {"robomimic": "actions", "aloha": "action"}
 _RENAMED = {"actions": "action", "rewards": "reward", "observations/qpos": "observation/state"}
+_SIMULATOR_STATE = re.compile(r"states(/|$)")
 _CAMERAS = "observations/images/"
 
 
@@ -47,6 +49,7 @@ def hdf5_layout(path: Path) -> str | None:
 def list_hdf5(root: Path, paths: Sequence[Path], layout: str) -> Origin:
     origin = Origin()
     rates = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for path in paths:
         name = path.relative_to(root).as_posix()
         if is_missing(path):
@@ -55,7 +58,9 @@ def list_hdf5(root: Path, paths: Sequence[Path], layout: str) -> Origin:
         with _opened(path) as file:
             demos = sorted(file["data"], key=natural_order) if layout == "robomimic" else [""]
             subsets = {key: set(each[()].astype(str)) for key, each in file.get("mask", {}).items()}
-            rates[_setting(file.get("data"), "env_args", "env_kwargs", "control_freq")] = path
+            rates[_rate(file.get("data"))] = path
+            if _is_libero(file):  # Its create_dataset.py stores what `step` returns beside that step's action.
+                origin.action_shift = 1
             for demo in demos:
                 group = file["data"][demo] if demo else file
                 if not getattr(actions := group.get(_ACTIONS[layout]), "shape", None):
@@ -66,6 +71,9 @@ def list_hdf5(root: Path, paths: Sequence[Path], layout: str) -> Origin:
                 origin.left_out |= {
                     key: why for key, each in _arrays(group) if (why := _unsupported(each, len(actions)))
                 }
+                for key, each in _arrays(group):
+                    if _SIMULATOR_STATE.match(key) and shapes.setdefault(key, each.shape[1:]) != each.shape[1:]:
+                        origin.left_out[key] = "it is the simulator's state, and its size differs between scenes"
                 read = functools.partial(_read, path, group.name, about)
                 origin.episodes.append(OriginEpisode(f"{name}:{demo}" if demo else name, len(actions), read))
     known = [rate for rate in rates if isinstance(rate, int | float) and 0 < rate < math.inf]
@@ -81,6 +89,18 @@ def _setting(group: h5py.Group | None, attribute: str, *keys: str) -> Any:
         return functools.reduce(dict.__getitem__, keys, json.loads(group.attrs[attribute] if group else ""))
     except (KeyError, TypeError, ValueError):
         return None
+
+
+def _rate(data: h5py.Group | None) -> Any:
+    """robosuite states the rate. Isaac Lab states the physics step, and how many of them an action lasts."""
+    step, decimation = (_setting(data, "env_args", "sim_args", key) for key in ("dt", "decimation"))
+    if isinstance(step, int | float) and isinstance(decimation, int) and step * decimation > 0:
+        return round(1 / (step * decimation), 6)
+    return _setting(data, "env_args", "env_kwargs", "control_freq")
+
+
+def _is_libero(file: h5py.File) -> bool:
+    return "data" in file and "macros_image_convention" in file["data"].attrs
 
 
 def _arrays(group: h5py.Group) -> Iterator[tuple[str, h5py.Dataset]]:
@@ -103,7 +123,7 @@ def _holds_jpegs(array: h5py.Dataset) -> bool:
 def _unsupported(array: h5py.Dataset, steps: int) -> str | None:
     if array.external or array.is_virtual:
         return "it is stored in another file"
-    if not array.shape or (len(array) == 1 != steps and array.dtype.kind in "SO"):
+    if not array.shape or len(array) == 1 != steps or "/initial_state/" in array.name:
         return "it is not a value for each step"
     if _holds_jpegs(array) or holds_images(array.shape, array.dtype):
         return None
@@ -116,6 +136,7 @@ def _read(path: Path, name: str, about: dict[str, str]) -> Features:
     yield from ((ABOUT + key, value) for key, value in about.items())
     with _opened(path) as file:
         arrays = dict(_arrays(file[name]))
+        is_upside_down = _is_libero(file) and file["data"].attrs["macros_image_convention"] in ("opengl", b"opengl")
         if LANGUAGE not in arrays:  # RoboCasa and LIBERO use robomimic's layout, and each adds its own text.
             text = _setting(file[name], "ep_meta", "lang") or _setting(file.get("data"), "problem_info", LANGUAGE)
             yield LANGUAGE, text if isinstance(text, str) else ""
@@ -123,13 +144,15 @@ def _read(path: Path, name: str, about: dict[str, str]) -> Features:
             if _unsupported(array, len(arrays["action"])):
                 continue
             is_camera = _holds_jpegs(array) or holds_images(array.shape, array.dtype)
-            yield key, Frames(_images(path, array)) if is_camera else array[()]
+            yield key, Frames(_images(path, array, is_upside_down)) if is_camera else array[()]
 
 
-def _images(path: Path, array: h5py.Dataset) -> Iterator[RgbImage]:
+def _images(path: Path, array: h5py.Dataset, is_upside_down: bool) -> Iterator[RgbImage]:
+    """Turns upside-down images by half a turn, as LIBERO's clients in openpi and OpenVLA do."""
     with reading(path):
         block = array.chunks[0] if array.chunks else 1  # A compressed chunk is unpacked whole for any frame in it.
         for start in range(0, len(array), block):
             for frame in array[start : start + block]:
                 # ALOHA hands RGB to OpenCV, which takes it for BGR, so the JPEG has red and blue exchanged.
-                yield frame if array.ndim == 4 else decode_image(bytes(frame))[..., ::-1]
+                image = channels_last(frame) if array.ndim == 4 else decode_image(bytes(frame))[..., ::-1]
+                yield image[::-1, ::-1] if is_upside_down else image

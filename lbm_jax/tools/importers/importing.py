@@ -9,14 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lbm_jax.data.datasets.encoding import EncodedEpisode, Images, encode_episode
-from lbm_jax.data.datasets.provenance import IMPORT_FILE, IMPORT_SPLIT, ImportNote, check_out, read_import_note
-from lbm_jax.data.datasets.writer import appending
-from lbm_jax.errors import LbmError, suggest
-from lbm_jax.io import atomic
-from lbm_jax.parallel import ordered_map, usable_cores
-from lbm_jax.progress import progress_bar
-from lbm_jax.tools.importers.detection import open_origin
-from lbm_jax.tools.importers.origin import (
+from lbm_jax.data.datasets.foreign import (
     ABOUT,
     AGAIN,
     MAX_EPISODES,
@@ -26,6 +19,13 @@ from lbm_jax.tools.importers.origin import (
     OriginEpisode,
     natural_order,
 )
+from lbm_jax.data.datasets.provenance import IMPORT_FILE, IMPORT_SPLIT, ImportNote, check_out, read_import_note
+from lbm_jax.data.datasets.writer import appending
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.io import atomic
+from lbm_jax.parallel import ordered_map, usable_cores
+from lbm_jax.progress import progress_bar
+from lbm_jax.tools.importers.detection import open_origin
 
 _MAX_WORKERS = 8  # Each has up to two encoded episodes waiting in memory.
 _STEPS_PER_WORKER = 500  # Fewer do not repay starting a process.
@@ -69,6 +69,7 @@ def import_dataset(
         size=size,
         left_out=tuple(left_out),
         rate_hz=origin.rate_hz,
+        action_shift=origin.action_shift,
         column_names={key: names for key, names in origin.column_names.items() if key not in left_out},
         episodes={},
     )
@@ -88,8 +89,8 @@ def import_dataset(
             try:
                 for episode in rest:
                     result = next(results)
-                    if isinstance(result, Path):
-                        skipped[episode.id] = str(result)
+                    if isinstance(result, str):
+                        skipped[episode.id] = result
                         del planned[episode.id]
                         atomic.write_json(out / IMPORT_FILE, note.model_dump() | {"episodes": planned})
                     else:
@@ -158,7 +159,7 @@ def _already_imported(out: Path, note: ImportNote, origin: Origin, count: int) -
 
 def _encode(
     path: Path, images: Images, size: int | None, left_out: Collection[str], skip_missing: bool, episode: OriginEpisode
-) -> EncodedEpisode | Path:
+) -> EncodedEpisode | str:
     """Reads and encodes an episode. For one that is skipped, it returns the file that lacks a part of it."""
     where = f"{path}, episode {episode.id}"
     metadata = {}
@@ -175,8 +176,10 @@ def _encode(
         encoded = encode_episode(where, steps(), metadata, images, size)
     except IncompleteEpisode as error:
         if skip_missing:
-            return error.file
-        raise LbmError(f"Episode {episode.id}: {error}. Pass --skip-missing to import the whole episodes.") from None
+            return str(error.file)
+        raise LbmError(
+            f"Episode {episode.id}: {error.cause}. Pass --skip-missing to import the whole episodes."
+        ) from None
     if (count := len(next(iter(encoded.steps.values())))) != episode.steps:
         raise LbmError(f"{where} has {count} steps, but is listed with {episode.steps}. {AGAIN}")
     return encoded

@@ -9,14 +9,14 @@ import re
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import imagecodecs.numcodecs
 import numpy as np
 import zarr
 
 from lbm_jax.data.datasets.encoding import MAX_EPISODE_BYTES, MAX_STEP_VALUES, Frames, RgbImage
-from lbm_jax.errors import LbmError
-from lbm_jax.tools.importers.origin import (
+from lbm_jax.data.datasets.foreign import (
     ABOUT,
     LANGUAGE,
     MAX_EPISODES,
@@ -27,6 +27,7 @@ from lbm_jax.tools.importers.origin import (
     key_part,
     reading,
 )
+from lbm_jax.errors import LbmError
 
 EPISODE_ENDS = "meta/episode_ends"
 _METADATA = (".zarray", "zarr.json")  # Of zarr's formats 2 and 3.

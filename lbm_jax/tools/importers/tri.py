@@ -14,9 +14,7 @@ import pydantic
 from numpy.lib import format as npy
 
 from lbm_jax.data.datasets.encoding import Frames, RgbImage, holds_images
-from lbm_jax.errors import LbmError
-from lbm_jax.io.schema import load_yaml
-from lbm_jax.tools.importers.origin import (
+from lbm_jax.data.datasets.foreign import (
     ABOUT,
     AGAIN,
     LANGUAGE,
@@ -28,6 +26,8 @@ from lbm_jax.tools.importers.origin import (
     key_part,
     reading,
 )
+from lbm_jax.errors import LbmError
+from lbm_jax.io.schema import load_yaml
 
 RATE_HZ = 10
 # Every import has all six, so that stations with fewer can join it later.

@@ -9,26 +9,30 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from lbm_jax.data.datasets.base import Split
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.index import Index
-from lbm_jax.data.datasets.provenance import is_teleoperated, read_import_note, recorded_rate, stand_in_source
-from lbm_jax.data.datasets.rlds.metadata import Split, read_dataset
+from lbm_jax.data.datasets.provenance import read_teleop_note, stand_in_source
 from lbm_jax.data.sources import mapping
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError
-from lbm_jax.io import atomic, builtin, storage
+from lbm_jax.io import atomic, builtin, huggingface, storage
 from lbm_jax.io.schema import Key, load_yaml, on_one_line
 from lbm_jax.io.storage import Location
-from lbm_jax.robot.embodiment import MAX_RATE_HZ
+from lbm_jax.robot.embodiment import MAX_RATE_HZ, plain_name
 from lbm_jax.tools.init.fields import FieldGuess
-from lbm_jax.tools.init.guesses import Guesses
-from lbm_jax.tools.init.labels import plain_name
+from lbm_jax.tools.init.guesses import NO_TEXT, Guesses
 
 _MARK = "  # GUESS: "
+_LISTED = 20
+_WORTH_TELLING = re.compile(r"# Left out (action|\S*(instruction|language|prompt))")
 _NO_RATE = "  rate_hz:  # REQUIRED: "
 # The keys of a built-in source that a draft writes for itself, or that may not hold for the user's copy.
 _OF_ONE_COPY = {"description", "checked", "embodiment", "dataset", "expect", "split", "held_out", "held_out_split"}
 _HEAD = """\
-# A robot and its demonstrations, for `lbm finetune`. docs/data.md explains every key.
+# A robot and its demonstrations, for `lbm train` and `lbm finetune`. docs/data.md explains every key.
 format_version: 1
 
 embodiment:  # What the policy takes and gives.
@@ -48,6 +52,7 @@ class Draft:
 
     guesses: int
     lacks_rate: bool
+    omissions: list[str]  # The episodes, actions and instructions that it leaves out.
 
 
 def write_draft(place: Location, out: Path, *, rate_hz: float | None = None, partial: bool = False) -> Draft:
@@ -58,7 +63,7 @@ def write_draft(place: Location, out: Path, *, rate_hz: float | None = None, par
         raise LbmError(f"--rate is {rate_hz:g}. Give the steps a second, above 0 and up to {MAX_RATE_HZ}.")
     dataset = read_dataset(place)
     split = dataset.split(name := dataset.main_split, partial=partial)
-    recorded = recorded_rate(dataset.folder)
+    recorded = split.rate_hz
     if rate_hz and recorded and not _is_same_rate(rate_hz, recorded):
         raise LbmError(f"--rate: {dataset.folder} was recorded at {recorded:g} Hz, not {rate_hz:g}. Remove the flag.")
     data = [f"dataset: {on_one_line(_from_file(place, out))}", f"split: {on_one_line(name)}"]
@@ -67,16 +72,28 @@ def write_draft(place: Location, out: Path, *, rate_hz: float | None = None, par
     )
     for other in (each for each in dataset.splits if each != name):
         data.append(f"# held_out_split: {on_one_line(other)}  # In place of that share.")
+    omissions = []
     if known := stand_in_source(dataset.folder) or _built_in_source(place, split, rate_hz or recorded):
-        body = list(_known(known, data, is_teleoperated(dataset.folder)))
+        body = list(_known(known, data, bool(read_teleop_note(dataset.folder))))
     elif split.shards and (index := Index(split)).episode_starts[-1]:
-        guesses = Guesses(index, read_import_note(dataset.folder))
+        guesses = Guesses(index)
+        numbers = index.episode_numbers(np.array(list(index.problems), int)).tolist()
+        omissions = [
+            f"Episode {n} is excluded: {why}." for n, why in zip(numbers, index.problems.values(), strict=True)
+        ]
+        if numbers:
+            data += [*(f"# {_as_comment(each)}" for each in omissions[:_LISTED]), f"exclude: {numbers}"]
         body = list(_guessed(guesses, plain_name(_dataset_name(place)), rate_hz, data, dataset.folder))
+        omissions += [line[2:] for line in body if _WORTH_TELLING.match(line) and NO_TEXT not in line]
     else:
+        for why in list(Index(split).problems.values())[:1] if split.shards else ():
+            raise LbmError(f"No episode of {dataset.folder} can be used. In the first, {why}. Download it again.")
         raise LbmError(f"The split '{name}' of {dataset.folder} has no frames here. Name a dataset that has some.")
     lines = [f"# yaml-language-server: $schema={builtin.ROBOT_SCHEMA.as_uri()}", _HEAD, *body, _TAIL, ""]
     atomic.write_bytes(out, "\n".join(lines).encode())
-    return Draft(sum(_MARK in line for line in body), any(line.startswith(_NO_RATE) for line in body))
+    return Draft(
+        sum(_MARK in line for line in body), any(line.startswith(_NO_RATE) for line in body), omissions[:_LISTED]
+    )
 
 
 def _is_same_rate(first: float, second: float) -> bool:
@@ -103,14 +120,16 @@ def _built_in_source(place: Location, split: Split, rate_hz: float | None) -> Pa
 
 def _dataset_name(folder: Location) -> str:
     """A version folder is named by the one above it."""
+    if address := huggingface.address_of(folder):
+        return address.partition("@")[0].rpartition("/")[2]
     *_, above, last = f"/{storage.absolute(folder)}".rstrip("/").split("/")
     return above if re.fullmatch(r"\d+\.\d+\.\d+", last) else last
 
 
 def _from_file(place: Location, out: Path) -> str:
     """A dataset near the file is named from there, so that the two can move together."""
-    if not isinstance(place, Path):
-        return str(place)
+    if not isinstance(place, Path) or huggingface.address_of(place):
+        return huggingface.address_of(place) or str(place)
     relative = Path(os.path.relpath(place.resolve(), out.parent.resolve()))
     if relative.parts.count("..") > 2:
         return str(place.resolve())
@@ -152,6 +171,9 @@ def _guessed(guesses: Guesses, name: str, given_hz: float | None, data: list[str
     else:
         yield _marked(f"  rate_hz: {rate:g}", why) if why else f"  rate_hz: {rate:g}"
     yield f"  cameras: {on_one_line(list(cameras))}"
+    if curves := {camera: curve for camera, key in cameras.items() if (curve := guesses.tone_curve(key))}:
+        yield _marked(f"  tone_curves: {on_one_line(curves)}", "the value that is white, of 16 bits")
+    shifts = {"state": 0, "action": guesses.split.action_shift}
     for part, fields in parts.items():
         yield f"  {part}:"
         yield from (_marked(f"    - {on_one_line(each.field)}", each.why) for each in fields)
@@ -161,7 +183,10 @@ def _guessed(guesses: Guesses, name: str, given_hz: float | None, data: list[str
         yield _marked(f"  {on_one_line(camera)}: {on_one_line(key)}", "in RGB order, and still there at run time")
     for part, fields in parts.items():
         yield f"{part}:"
-        yield from (_marked(f"  {on_one_line(each.field['name'])}: {_mapping(each)}", "by its key") for each in fields)
+        yield from (
+            _marked(f"  {on_one_line(each.field['name'])}: {_mapping(each, shifts[part])}", "by its key")
+            for each in fields
+        )
     if language:
         yield _marked(f"language: {on_one_line(language)}", "by the key")
     else:
@@ -171,10 +196,12 @@ def _guessed(guesses: Guesses, name: str, given_hz: float | None, data: list[str
     yield from _left_out(guesses.unused(used))
 
 
-def _mapping(guess: FieldGuess) -> str:
+def _mapping(guess: FieldGuess, shift: int) -> str:
     columns = guess.columns
-    value: Any = {"key": guess.key, "slice": [columns.start, columns.stop]} if columns else guess.key
-    return on_one_line(value)
+    more: dict[str, Any] = ({"shift": shift} if shift else {}) | (
+        {"slice": [columns.start, columns.stop]} if columns else {}
+    )
+    return on_one_line({"key": guess.key} | more if more else guess.key)
 
 
 def _left_out(reasons: Mapping[str, str]) -> Iterator[str]:

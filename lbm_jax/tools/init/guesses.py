@@ -6,38 +6,42 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from lbm_jax.data.datasets.index import MAX_COLUMN_VALUES, Index, is_indexed, is_numbers
-from lbm_jax.data.datasets.provenance import ImportNote, recorded_rate
-from lbm_jax.robot.embodiment import MAX_RATE_HZ
+from lbm_jax.data.datasets.base import MAX_COLUMN_VALUES
+from lbm_jax.data.datasets.index import Index
+from lbm_jax.data.datasets.reading import read_images
+from lbm_jax.robot.embodiment import MAX_RATE_HZ, plain_name
 from lbm_jax.robot.motion import SAMPLE_FRAMES, sample_runs
 from lbm_jax.tools.init.fields import FieldGuess, Numbers, draft_fields
-from lbm_jax.tools.init.labels import plain_name, unique_name
+from lbm_jax.tools.init.labels import unique_name
+
+NO_TEXT = "it is empty"
 
 _BOOKKEEPING = re.compile(r"(^|[/_])index$|timestamp|(^|/)time$|embedding|instruction|reward|success|terminat")
 # What only a simulator or the future knows. robomimic's `states` is the whole simulator's.
-_SIMULATED = re.compile(r"^states$|env(ironment)?_?state|keypoint|n_contacts")
+_SIMULATED = re.compile(r"^states(/|$)|env(ironment)?_?state|keypoint|n_contacts")
 _NOT_SENSED = re.compile(rf"{_SIMULATED.pattern}|object|goal|depth|(^|/)next[_/]")
 _STATE = re.compile(r"^(obs|proprio)|^(?!action).*(state|joint|qpos|qvel|grip|eef|wrench)")
 _OF_RLDS = {"is_first", "is_last", "is_terminal", "reward", "discount"}
-_WORDS = re.compile(r"instruction|language|prompt|task|text|caption")
+_WORDS = re.compile(r"instruction|language|prompt|task|text|caption|remark")
+_INSTRUCTION = re.compile(r"instruction|prompt|^language_|remark|task_description_text")
 _LONGEST_STEP = 2  # Seconds.
 
 
 class Guesses:
-    def __init__(self, index: Index, note: ImportNote | None) -> None:
+    def __init__(self, index: Index) -> None:
         self._index = index
-        self._note = note
         self._features = index.split.step_features
         starts = index.episode_starts
         self._frames, self._runs = sample_runs(starts[:-1], starts[1:], SAMPLE_FRAMES)
-        self.left_out: dict[str, str] = {}  # The reason for each feature that might have served.
+        self.split = index.split
+        self.left_out = dict(index.split.left_out)  # The reason for each feature that might have served.
 
     def rate(self) -> tuple[float | None, str]:
         """The steps a second, if the data gives them, and how they were found."""
-        if rate := recorded_rate(self._index.split.folder):
-            return min(rate, MAX_RATE_HZ), "as the imported dataset states" if self._note else "as it was recorded"
+        if rate := self._index.split.rate_hz:
+            return min(rate, MAX_RATE_HZ), "as the dataset states"
         for key, feature in self._features.items():
-            if re.search(r"(^|/)time(stamp)?$", key) and is_numbers(feature) and feature.size == 1:
+            if re.search(r"(^|/)time(stamp)?$", key) and feature.is_numbers and feature.size == 1:
                 times = self._index.column(key)[:SAMPLE_FRAMES, 0].astype(np.float64)
                 step = float(np.median(np.diff(times))) if len(times) > 1 else 0
                 for units, factor in (("seconds", 1), ("milliseconds", 1e3)):
@@ -50,10 +54,10 @@ class Guesses:
         """Each camera's feature, by its name."""
         keys = []
         for key, feature in self._features.items():
-            if feature.kind != "image":
+            if feature.kind != "image" and not feature.is_plainly_an_image:
                 continue
-            if not is_indexed(feature) or feature.shape[-1] == 1:
-                self.left_out[key] = "no colour image of 8 bits"
+            if feature.kind == "image" and (not feature.is_indexed or feature.shape[-1] == 1):
+                self.left_out[key] = "no colour image of 8 or 16 bits"
             elif _NOT_SENSED.search(key.lower()):
                 self.left_out[key] = "by its name, not something that a robot sees"
             else:
@@ -62,11 +66,32 @@ class Guesses:
 
     def language(self) -> list[str]:
         texts = self._index.split.episode_features | self._features
-        keys = [key for key, each in texts.items() if each.kind == "text" and is_indexed(each) and _WORDS.search(key)]
+        keys = [key for key, each in texts.items() if each.kind == "text" and each.is_indexed and _WORDS.search(key)]
         filled = [
             key for key in keys if any(self._index.texts(key)[row].strip() for row in self._index.used_texts(key))
         ]
-        return [key for key in filled if re.search("instruction|prompt", key)] or filled[:1]
+        named = [key for key in filled if _INSTRUCTION.search(key)] or filled[:1]
+        by_preference = sorted(reversed(named), key=lambda key: key.startswith("language"))  # The last one wins.
+        # A task's name, such as `PickCube`, means little to a text encoder. Two keys with the same texts are one.
+        sentences = {self._texts(key): key for key in by_preference if any(" " in each for each in self._texts(key))}
+        chosen = [key for key in named if key in sentences.values()] or named
+        self.left_out |= {key: NO_TEXT for key in keys if key not in filled}
+        self.left_out |= {key: "other text says the same, or says it better" for key in filled if key not in chosen}
+        return chosen
+
+    def tone_curve(self, key: str) -> dict[str, int] | None:
+        """Returns a curve for a 16-bit camera, whose white is the top of the bits that a few images use."""
+        feature = self._features[key]
+        if feature.dtype != "uint16":
+            return None
+        if feature.kind != "image":
+            return {"white": 2**16 - 1}
+        images = read_images(self._index.images(key, self._frames[:: -(-len(self._frames) // 16)]))
+        return {"white": 2 ** max(8, max(int(pixels.max()) for _, pixels in images).bit_length()) - 1}
+
+    def _texts(self, key: str) -> frozenset[str]:
+        texts = self._index.texts(key)
+        return frozenset(texts[row].strip() for row in self._index.used_texts(key))
 
     def fields(self, rate_hz: float | None) -> tuple[list[FieldGuess], list[FieldGuess]]:
         """The state's fields, and the action's."""
@@ -87,7 +112,7 @@ class Guesses:
 
     def _action_keys(self) -> list[str]:
         keys = [key for key in self._features if key.startswith("action")]
-        whole = [key for key in keys if key in ("action", "actions") and is_numbers(self._features[key])]
+        whole = [key for key in keys if key in ("action", "actions") and self._features[key].is_numbers]
         for key in keys if whole else ():
             if key not in whole:
                 self.left_out[key] = f"'{whole[0]}' seems to be the whole action"
@@ -96,7 +121,8 @@ class Guesses:
     def _without_the_scene(self, state: list[FieldGuess], action: Sequence[FieldGuess]) -> list[FieldGuess]:
         """A simulator's `state` often has the objects' places after the robot's, which the actions command."""
         anchors = {each.field.get("relative_to") for each in action}
-        mixed = {each.key for each in state if each.field["name"] in anchors and not self._column_names(each.key)}
+        unnamed = {key for key in self._features if key.endswith("state") and not self._column_names(key)}
+        mixed = {each.key for each in state if each.field["name"] in anchors} & unnamed
         kept = []
         for each in state:
             if each.columns and each.key in mixed and each.field["name"] not in anchors:
@@ -109,9 +135,9 @@ class Guesses:
     def _usable(self, keys: Sequence[str]) -> list[Numbers]:
         usable = []
         for key in keys:
-            if (feature := self._features[key]).kind != "tensor":
+            if (feature := self._features[key]).kind != "tensor" or feature.is_plainly_an_image:
                 continue
-            if not is_numbers(feature):
+            if not feature.is_numbers:
                 self.left_out[key] = f"no vector of 1 to {MAX_COLUMN_VALUES} numbers"
             elif _BOOKKEEPING.search(key.lower()) or (_NOT_SENSED.search(key.lower()) and not key.startswith("action")):
                 self.left_out[key] = "by its name, not something that a robot senses or does"
@@ -122,7 +148,7 @@ class Guesses:
         return [Numbers(key, name, self._column_names(key), self._values(key)) for key, name in _names(usable).items()]
 
     def _column_names(self, key: str) -> tuple[str, ...]:
-        names = self._note.column_names.get(key, ()) if self._note else ()
+        names = self._index.split.column_names.get(key, ())
         return names if len(names) == self._features[key].size else ()
 
     def _values(self, key: str) -> Float[np.ndarray, "frames size"]:

@@ -86,9 +86,5 @@ def pose_at(labels: Sequence[Label]) -> tuple[Convention, int] | None:
     return None
 
 
-def plain_name(text: str) -> str:
-    return re.sub(r"^\W|[^\w.-]", "_", text)[:90] or "unnamed"
-
-
 def unique_name(name: str, taken: Collection[str]) -> str:
     return next(each for n in itertools.count(1) if (each := name + f"_{n}" * (n > 1)) not in taken)

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Int
 from pydantic import NonNegativeInt
 
-from lbm_jax.data.datasets.rlds.metadata import Dataset, read_dataset
+from lbm_jax.data.datasets.base import Dataset
 from lbm_jax.data.sources.curation import Decision, Review, change_decision, decisions_so_far, review_path
-from lbm_jax.data.sources.source import Source
+from lbm_jax.data.sources.source import Source, open_dataset_of
 from lbm_jax.errors import LbmError
 from lbm_jax.io import storage
 from lbm_jax.io.schema import Schema, on_one_line
@@ -111,7 +111,7 @@ class Desk:
 
     def _dataset(self) -> Dataset:
         """As it is now: others may have decided on episodes that were appended since the start."""
-        return read_dataset(self._source.index.split.folder)
+        return open_dataset_of(self._source.path, self._source.spec, self._source.index.split.folder)
 
     def _identity(self, place: int) -> tuple[str, int]:
         spec = self._source.spec

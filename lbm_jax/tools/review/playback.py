@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 from PIL import Image
 
+from lbm_jax.data.datasets.base import Feature
 from lbm_jax.data.datasets.images import encode_jpeg
-from lbm_jax.data.datasets.rlds.fetching import DecodedImages
-from lbm_jax.data.datasets.rlds.metadata import Feature
+from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.data.sources.source import Source
 from lbm_jax.data.sources.spec import Idle
 from lbm_jax.tools.audit.sample import spread
@@ -58,7 +58,7 @@ class Playback:
 
     def images(self, frame: int) -> dict[str, str]:
         urls = {}
-        for camera, pixels in DecodedImages(self._source.images(np.array([frame])))[0].items():
+        for camera, pixels in read_samples(self._source.images(np.array([frame])))[0].items():
             image = Image.fromarray(pixels)
             image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
             urls[camera] = image_url(encode_jpeg(np.asarray(image), _QUALITY))

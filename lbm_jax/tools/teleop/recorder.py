@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from lbm_jax.data.datasets.base import Feature
 from lbm_jax.data.datasets.episodes import open_dataset
+from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.images import encode_jpeg, encode_png
 from lbm_jax.data.datasets.provenance import RECORDING_FILE, TELEOP_FILE, TeleopNote, check_out
-from lbm_jax.data.datasets.rlds.metadata import Feature, read_dataset
 from lbm_jax.data.datasets.rlds.writer import FLAGS, DatasetWriter, read_info, sole_writer
 from lbm_jax.errors import LbmError
 from lbm_jax.io import atomic

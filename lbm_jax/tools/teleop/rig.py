@@ -12,7 +12,7 @@ from jaxtyping import Float, UInt8
 from lbm_jax.client import safety
 from lbm_jax.client.robot import Robot
 from lbm_jax.errors import LbmError, in_users_code
-from lbm_jax.io.plugins import file_of
+from lbm_jax.io.plugins import find_file
 from lbm_jax.policy import observation as checks
 from lbm_jax.robot.codec import RgbImage
 from lbm_jax.robot.embodiment import Embodiment
@@ -133,7 +133,7 @@ class CheckedRig:
                 raise LbmError(f"--task: {type(error).__name__}: {error}") from error
             if isinstance(error, LbmError):
                 raise LbmError(f"--rig: {self._source}: {error}") from None
-            raise LbmError(f"--rig: {in_users_code(file_of(self._source), error)}") from None
+            raise LbmError(f"--rig: {in_users_code(find_file('--rig', self._source), error)}") from None
 
 
 def _vector(what: str, given: Any, size: int) -> Float[np.ndarray, " size"]:

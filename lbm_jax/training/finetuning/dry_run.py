@@ -24,7 +24,7 @@ def dry_run(config: TrainConfig, tuning: Tuning, access: Access) -> dict[str, An
     prepared = prepare(config, access, mesh, None, tuning)
     skeleton = prepared.manifest.skeleton()
     robot = prepared.mixture.sources[0].embodiment
-    trainer = Trainer(skeleton, config, mesh, prepared.partition)
+    trainer = Trainer(skeleton, config, mesh, prepared.rules)
     trained = {path: each.size for path, each in trainer.abstract_state.weights.items()}
     weights = {path: _count(prepared, path, math.prod(shape), trained) for path, shape in skeleton.shapes.items()}
 
@@ -44,7 +44,7 @@ def dry_run(config: TrainConfig, tuning: Tuning, access: Access) -> dict[str, An
         "totals": {kind: sum(each[kind] for each in weights.values()) for kind in next(iter(weights.values()))},
         "reused": _reused(prepared.codec.layout, robot.name, known),
         "state_bytes": count_bytes((trainer.abstract_state, trainer.abstract_frozen)),
-        "peak_bytes_per_device": traced_peak(skeleton, config, mesh.size, inputs, prepared.partition),
+        "peak_bytes_per_device": traced_peak(skeleton, config, mesh.size, inputs, prepared.rules),
     }
 
 

@@ -14,9 +14,10 @@ from lbm_jax.io.storage import Location
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders.choice import check_size
 from lbm_jax.policy import loading
-from lbm_jax.policy.bundle import Bundle
+from lbm_jax.policy.bundle import Bundle, Code
 from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key, stating
-from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning, check_pattern
+from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning
+from lbm_jax.training.parameters import check_pattern
 from lbm_jax.training.run_folder import RunFolder
 from lbm_jax.training.run_record import MODEL_MAY_CHANGE, read_record
 
@@ -40,6 +41,7 @@ def open_request(
     overrides: Mapping[str, Any],
     *,
     scratch: bool = False,
+    code: Code = (),
 ) -> tuple[TrainConfig, Tuning]:
     """`choices` replace keys of the file's `finetune`, and `overrides` those of its `config`."""
     if robot not in builtin.names("source") and os.path.isdir(robot):
@@ -67,7 +69,7 @@ def open_request(
             f"{where('co_train')}: in mode 'head', other robots reach no trained weight. Change one of them."
         )
     address = loading.address(base)
-    tuning = Tuning(path, spec, _open_base(address, workdir), address, scratch)
+    tuning = Tuning(path, spec, _open_base(address, workdir, code), address, scratch)
     for pattern in spec.freeze:
         check_pattern(where("freeze"), pattern, tuning.base.weights)
     manifest = tuning.base.manifest
@@ -91,15 +93,17 @@ def foreseen_config(robot: Path, pretraining: TrainConfig, changes: Mapping[str,
     return TrainConfig.model_validate(values)
 
 
-def _open_base(address: str, workdir: Location | None) -> Bundle:
+def _open_base(address: str, workdir: Location | None, code: Code) -> Bundle:
     before = workdir and read_record(RunFolder(workdir))
     if workdir and before and before.tuning and before.tuning.base_digest and before.tuning.base == address:
-        return loading.open_bundle(str(workdir / START_FOLDER))
-    return loading.open_bundle(address)
+        return loading.open_bundle(str(workdir / START_FOLDER), code)
+    return loading.open_bundle(address, code)
 
 
 def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:
-    name, changes, rates = ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.encoder else ("tiny", _SMALL, _SMALL_RATES)
+    name, changes, rates = (
+        ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.checkpoint else ("tiny", _SMALL, _SMALL_RATES)
+    )
     # A policy that has no history has not learned either form of one, so an added history gets today's.
     today = {"widen": True} | ({} if model.history else {"history_velocity": True})
     changes = changes | {"optimizer.learning_rate": rates[mode], "optimizer.final_factor": 0, "held_out_errors": True}

@@ -1,18 +1,19 @@
 """What a fine-tune adds to a training run: a policy to start from, a robot, and a choice of weights to change."""
 
 import dataclasses
-import fnmatch
 import hashlib
-from collections.abc import Collection
 from pathlib import Path
 
 from lbm_jax.data.mixture_spec import Node, load_mixture, mixture_around
 from lbm_jax.data.sources.spec import FinetuneSpec
-from lbm_jax.errors import LbmError, suggest
+from lbm_jax.errors import LbmError
+from lbm_jax.io.upgrades import released_path
 from lbm_jax.model import transfer
+from lbm_jax.model.network import Network
+from lbm_jax.model.params import KERNELS
 from lbm_jax.policy.bundle import Bundle, Manifest, TuningReference
 from lbm_jax.training.config import TrainConfig
-from lbm_jax.training.partition import Partition
+from lbm_jax.training.parameters import ParameterRules, Rule
 
 START_FOLDER = "starting_policy"  # A run's own copy, since the original may move, or go on training.
 
@@ -72,44 +73,31 @@ class Tuning:
             }
         )
 
-    def partition(self, manifest: Manifest) -> Partition:
-        shapes = manifest.skeleton().shapes
+    def rules(self, manifest: Manifest) -> list[Rule]:
+        """Returns the parameter rules of the mode, and then those of `freeze`."""
         spec = self.spec
-        frozen = {path for pattern in spec.freeze for path in matching(pattern, shapes)}
-        free = [path for path in shapes if path not in frozen]
-        if spec.mode == "full":
-            partition = Partition(frozenset(frozen))
-        else:
+        rules = []
+        if spec.mode != "full":
             own = transfer.own_rows(manifest.layout, manifest.sources[0].embodiment)
             if added := range(self.base.manifest.model.history, manifest.model.history):
-                own["ages"] = tuple(added)
-            rows = {path: own[path] for path in free if path in own}
-            adapted = [path for path in free if spec.mode == "lora" and path.endswith("/kernel")]
-            ranks = {path: min(spec.lora_rank, *shapes[path][-2:]) for path in adapted}
-            partition = Partition(frozenset(shapes) - {*rows, *ranks}, rows, ranks)
-        if len(partition.fixed) == len(shapes):
-            if not frozen:
+                own[Network.AGES] = tuple(added)
+            rules = [Rule("*", frozen=True), *(Rule(path, frozen=False, rows=rows) for path, rows in own.items())]
+        if spec.mode == "lora":
+            rules.append(Rule(KERNELS, frozen=False, lora_rank=spec.lora_rank))
+        return rules + [Rule(pattern, frozen=True) for pattern in spec.freeze]
+
+    def check_trains(self, rules: ParameterRules) -> None:
+        """Raises `LbmError` if the rules leave no weight to train."""
+        if all(rule.frozen for rule in rules.by_path.values()):
+            if not self.spec.freeze:
                 raise LbmError(f"{self.robot}: mode: the policy has no weights for this robot alone. Use lora or full.")
-            raise LbmError(f"{self.robot}: freeze: no weight is left to train in mode '{spec.mode}'. Freeze fewer.")
-        return partition
-
-
-def matching(pattern: str, paths: Collection[str]) -> list[str]:
-    """A pattern names weights, or a group of them."""
-    return [path for path in paths if any(fnmatch.fnmatchcase(path, each) for each in (pattern, f"{pattern}/*"))]
-
-
-def check_pattern(where: object, pattern: str, paths: Collection[str]) -> None:
-    if not matching(pattern, paths):
-        groups = sorted({path.partition("/")[0] for path in paths})
-        within = matching(pattern.partition("/")[0], paths)
-        remedy = suggest(pattern, within) if within else f"This policy's groups are: {', '.join(groups)}."
-        raise LbmError(f"{where}: '{pattern}' matches no weight. {remedy}")
+            mode = self.spec.mode
+            raise LbmError(f"{self.robot}: freeze: no weight is left to train in mode '{mode}'. Freeze fewer.")
 
 
 def _digest(bundle: Bundle) -> str:
     digest = hashlib.sha256()
     arrays = bundle.weights | bundle.codec.statistics_arrays()
-    for path in sorted(arrays):
+    for path in sorted(arrays, key=released_path):  # Stored runs hold the digest in this order.
         digest.update(arrays[path].tobytes())
     return digest.hexdigest()[:16]

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from lbm_jax.data import loader
+from lbm_jax.data import mixture
 from lbm_jax.data.mixture_spec import Node, load_mixture, phase_shares
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.io.schema import load_yaml
@@ -42,7 +42,7 @@ class Outline:
     def image_capacity(self, size: int, shards: int) -> int:
         exactly = -np.diff(self.at_least, append=0)
         counts = np.arange(self.at_least.shape[1])
-        return max(loader.image_capacity(phase, counts, size, shards) for phase in exactly)
+        return max(mixture.image_capacity(phase, counts, size, shards) for phase in exactly)
 
 
 def _at_least(node: Node, cameras: Mapping[str, int], step: int) -> Float[np.ndarray, " counts"]:

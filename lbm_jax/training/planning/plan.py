@@ -18,7 +18,7 @@ from lbm_jax.progress import notice
 from lbm_jax.runtime.devices import assuming
 from lbm_jax.training import sharding
 from lbm_jax.training.config import TrainConfig
-from lbm_jax.training.partition import ALL_TRAINED, Partition
+from lbm_jax.training.parameters import Rule
 from lbm_jax.training.planning.targets import Target
 from lbm_jax.training.planning.workload import Workload, count_bytes
 from lbm_jax.training.step import Inputs, Trainer
@@ -86,12 +86,12 @@ def estimate(work: Workload, limit: int) -> Memory:
 
 
 def traced_peak(
-    skeleton: Skeleton[Network], config: TrainConfig, chips: int, inputs: Inputs, partition: Partition = ALL_TRAINED
+    skeleton: Skeleton[Network], config: TrainConfig, chips: int, inputs: Inputs, tuning: Sequence[Rule] = ()
 ) -> int:
     """The state, two batches, and the most that computing the gradients holds at once. `inputs` are one chip's."""
     share = config.batch_size // chips
     alone = sharding.make_mesh(1, share, jax.local_devices()[:1])
-    trainer = Trainer(skeleton, config.model_copy(update={"batch_size": share}), alone, partition)
+    trainer = Trainer(skeleton, config.model_copy(update={"batch_size": share}), alone, tuning)
     weights = trainer.abstract_state.weights, trainer.abstract_frozen
     traced = jax.make_jaxpr(trainer.gradients)((*weights, jax.random.key(0)), inputs)
     state = math.ceil(count_bytes((trainer.abstract_state, trainer.abstract_frozen)) / config.fsdp)

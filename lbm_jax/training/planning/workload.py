@@ -12,9 +12,9 @@ from lbm_jax.model.encoders import choice, hub
 from lbm_jax.model.encoders.base import ImageEncoder
 from lbm_jax.model.encoders.text import TextEncoder
 from lbm_jax.model.encoders.vit import VitSpec
-from lbm_jax.model.flops import Flops
+from lbm_jax.model.flops import step_flops
 from lbm_jax.model.layers.transformer import TransformerSpec
-from lbm_jax.model.network import Network
+from lbm_jax.model.network import Network, make_skeleton
 from lbm_jax.model.params import Skeleton
 from lbm_jax.robot.batch import Batch, Images, Observation, Proprioception, Text
 from lbm_jax.training.config import TrainConfig
@@ -41,8 +41,8 @@ def text_features(config: TextConfig) -> int:
 
 
 def image_encoder(config: ImageConfig) -> ImageEncoder:
-    if not config.encoder:
-        return choice.built_in_encoder(config)
+    if not config.checkpoint:
+        return choice.configured_encoder(config)
     if config.encoder not in VITS:
         return choice.describe_checkpoint(config, download=False).spec
     choice.check_size(config, VITS[config.encoder])
@@ -65,7 +65,7 @@ class Workload:
         model = config.model.spanning(outline.layout.width("action"))
         features = text_features(model.text)
         encoder = image_encoder(model.image)
-        skeleton = Skeleton(lambda rngs: Network(model, outline.layout, features, encoder, rngs=rngs))
+        skeleton = make_skeleton(model, outline.layout, features, encoder)
         return cls(
             config, outline, skeleton, features, chips, count_microbatches(chips, config.batch_size, config.microbatch)
         )
@@ -128,9 +128,11 @@ class Workload:
     def flops_per_step(self) -> float:
         config = self.config
         size = self.config.batch_size
-        flops = Flops.of(self.skeleton, self.outline.layout, config.flow.draws)
+        flops = self.skeleton.module.multiply_adds(config.flow.draws)
         states = 1 + config.model.history
-        return flops.of_counts(round(self.images_per_step()), size * states, size * config.model.text.max_tokens, size)
+        return step_flops(
+            flops, round(self.images_per_step()), size * states, size * config.model.text.max_tokens, samples=size
+        )
 
 
 def count_bytes(tree: Any) -> int:

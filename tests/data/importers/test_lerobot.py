@@ -192,7 +192,7 @@ def test_a_recorded_camera_that_is_not_downloaded_is_not_dropped_unasked(lerobot
         ({"data_path": "{episode_index.__class__}"}, "uses only {episode_index}, {episode_chunk}"),
         ({"data_path": "{episode_index:09999999999d}"}, "uses only"),
         ({"codebase_version": "v1.6"}, "codebase_version: Input should be 'v2.0', 'v2.1' or 'v3.0'"),
-        ({"features": {"front": {"dtype": "Video"}}}, "features.front.dtype: String should match"),
+        ({"features": {"front": {"shape": [3]}}}, "features.front.dtype: this key is required"),
         ({"fps": 0}, "fps: Input should be greater than 0"),
     ],
 )
@@ -208,9 +208,8 @@ def test_a_bad_info_file_is_refused(lerobot_set, refuses, out, changes, message)
 @pytest.mark.parametrize(
     ("column", "values", "message"),
     [
-        ("task_index", [9] * 7, "task_index 9 is not in meta/tasks"),
         ("action", [[1.0]] + [[1.0, 2.0]] * 6, "'action' is not one array"),
-        ("action", [[1.0, None]] * 7, "'action' holds values that are empty"),
+        ("action", [[1, None]] * 7, "'action' holds values that are empty"),
     ],
 )
 def test_bad_rows_are_refused(lerobot_set, refuses, column, values, message):

@@ -1,32 +1,72 @@
-"""The `meta` folder of a LeRobot dataset: its features, its tasks, and the files of each episode."""
+"""The `meta` folder of a LeRobot dataset: its features, its tasks, and the files that hold each episode."""
 
+import collections
+import dataclasses
+import io
 import json
-import os
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, Literal
 
-import pyarrow as pa
+import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from lbm_jax.data.datasets.foreign import MAX_EPISODES, Foreign, is_stand_in, natural_order, reading
+from lbm_jax.data.datasets.lerobot.video import Clip
 from lbm_jax.errors import LbmError
-from lbm_jax.io.schema import read_json, validate
-from lbm_jax.tools.importers.origin import Foreign, is_missing, natural_order, reading
+from lbm_jax.io import storage
+from lbm_jax.io.schema import load_json, read_json, validate
+from lbm_jax.io.storage import Location
 
 INFO = "meta/info.json"
+
 _MAX_LINE = 16 * 2**20
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::(0?\d{0,2})d)?\}")
+_NOT_RECORDED = storage.Stamp(0, "")
 
 
 class Declared(Foreign):
-    dtype: str = pydantic.Field(pattern=r"^(video|image|string|bool|u?int\d+|float\d+|double)$")
+    dtype: str
     shape: tuple[NonNegativeInt, ...] = ()
     names: Any = None
     info: dict[str, Any] = pydantic.Field({})
     video_info: dict[str, Any] = pydantic.Field({})  # As `info` was first called.
+
+    @pydantic.field_validator("dtype")
+    @classmethod
+    def _fold_case(cls, dtype: str) -> str:
+        return dtype.lower()
+
+    @pydantic.field_validator("shape", mode="before")
+    @classmethod
+    def _read_shape(cls, shape: Any) -> Any:
+        """Only the rows are trusted for a column's size, so a shape that is unknown in part does no harm."""
+        lengths = shape if isinstance(shape, list) else [shape]
+        return [each if isinstance(each, int) and each > 0 else 0 for each in lengths]
+
+    @property
+    def is_camera(self) -> bool:
+        return self.dtype in ("video", "image")
+
+    @property
+    def is_depth(self) -> bool:
+        flags = self.video_info | self.info
+        is_flagged = flags.get("is_depth_map") or flags.get("video.is_depth_map")
+        return self.is_camera and bool(is_flagged or 1 in self.shape[::2] or len(self.shape) == 2)
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        """They come as a list, a list of lists, `{group: list}` or `{name: column}`."""
+        names = self.names
+        if isinstance(names, dict):
+            numbered = all(isinstance(column, int) for column in names.values())
+            names = sorted(names, key=names.__getitem__) if numbered else list(names.values())
+        parts = [each if isinstance(each, list) else [each] for each in names] if isinstance(names, list) else []
+        return tuple(name for part in parts for name in part if isinstance(name, str))
 
 
 class Info(Foreign):
@@ -39,12 +79,13 @@ class Info(Foreign):
     total_episodes: NonNegativeInt = 0
 
 
-class Listed(Foreign):
+class _Listed(Foreign):
     episode_index: NonNegativeInt
-    length: NonNegativeInt
+    length: NonNegativeInt = 0
+    tasks: Any = None
 
 
-class Place(Foreign):
+class _Place(Foreign):
     """Where v3.0 keeps an episode's rows, or one of its videos."""
 
     chunk_index: NonNegativeInt
@@ -53,83 +94,208 @@ class Place(Foreign):
     to_timestamp: NonNegativeFloat = 0
 
 
-class Task(Foreign):
-    task_index: int
-    task: str
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    number: int
+    length: int
+    tables: Mapping[Location, storage.Stamp]
+    clips: Mapping[str, Clip]  # By the name of each video feature.
+    tasks: tuple[str, ...] = ()
+    notes: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Any other text in its row of the metadata.
 
 
-def episode_rows(root: Path, info: Info) -> Iterator[tuple[str, Any]]:
-    """Each row, after the place that errors name."""
-    if info.codebase_version != "v3.0":
-        yield from _json_lines(root / "meta/episodes.jsonl")
-        return
-    for path in sorted((root / "meta/episodes").glob("*/[!.]*.parquet"), key=natural_order):
-        if not is_missing(path):
-            with reading(path), pq.ParquetFile(pa.OSFile(str(path))) as file:
-                rows = file.read([name for name in file.schema_arrow.names if not name.startswith("stats/")])
-            yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows.to_pylist()))
+class Meta:
+    """A dataset's metadata, checked against the files that are there. Each folder is listed once."""
 
+    def __init__(self, root: Location) -> None:
+        self.root = root
+        self.info = load_json(root / INFO, Info)
+        self.is_v3 = self.info.codebase_version == "v3.0"
+        self._listings: dict[str, storage.Listing] = {}
+        self._by_stem: dict[str, dict[str, str]] = {}
 
-def place(where: str, row: Mapping[str, Any], prefix: str) -> Place:
-    return validate(f"{where}, {prefix}", Place, {key: row.get(f"{prefix}/{key}") for key in Place.model_fields})
+    def stamp(self, name: str) -> storage.Stamp | None:
+        """Returns None for a file that is absent, or for what stands in for it before its download."""
+        folder, file = posixpath.split(name)
+        stamp = self._list(folder).files.get(file)
+        return None if not stamp or is_stand_in(self.root / name, stamp.size) else stamp
 
+    def texts(self, kind: str) -> dict[int, str]:
+        """Returns the "task" or "subtask" of each index, or none if the dataset has no such file."""
+        rows: list[tuple[str, Any]] = []
+        if self.stamp(name := f"meta/{kind}s.parquet"):
+            with reading(self.root / name), storage.open_stream(self.root / name) as file:
+                rows = [(str(self.root / name), row) for row in pq.read_table(file, use_threads=False).to_pylist()]
+        elif self.stamp(name := f"meta/{kind}s.jsonl"):
+            rows = list(self._json_lines(name))
+        texts = {}
+        for where, row in rows:
+            # In parquet the text is a pandas index, which has no name in most releases.
+            text = row.get(kind, row.get("__index_level_0__")) if isinstance(row, dict) else None
+            if not isinstance(text, str) or not isinstance(row.get(f"{kind}_index"), int):
+                raise LbmError(f"{where} needs a '{kind}_index' and its '{kind}'. Restore the file from its origin.")
+            texts[row[f"{kind}_index"]] = text
+        return texts
 
-def read_tasks(root: Path, info: Info) -> dict[int, str]:
-    if info.codebase_version != "v3.0":
-        rows = list(_json_lines(root / "meta/tasks.jsonl"))
-    else:
-        path = _required(root / "meta/tasks.parquet")
-        with reading(path), pq.ParquetFile(pa.OSFile(str(path))) as file:
-            # The text is a pandas index, which has no name in most releases.
-            rows = [(str(path), {"task": row.get("__index_level_0__"), **row}) for row in file.read().to_pylist()]
-    return {task.task_index: task.task for task in (validate(where, Task, row) for where, row in rows)}
+    def measured_features(self) -> set[str]:
+        """Lists the features with statistics, which shows that they were recorded."""
+        stats: Any = {}
+        if self.stamp(name := "meta/episodes_stats.jsonl"):
+            stats = next((row.get("stats") for _, row in self._json_lines(name) if isinstance(row, dict)), {})
+        elif self.stamp(name := "meta/stats.json"):
+            stats = read_json(self.root / name)
+        return set(stats) if isinstance(stats, dict) else set()
 
+    def episodes(self, videos: list[str]) -> tuple[dict[int, Episode], list[int]]:
+        """Returns the listed episodes in order, and the numbers of those whose metadata is not downloaded.
 
-def measured_features(root: Path) -> set[str]:
-    """Those with statistics, which shows that they were recorded."""
-    stats: Any = {}
-    if not is_missing(path := root / "meta/episodes_stats.jsonl"):
-        stats = next((row.get("stats") for _, row in _json_lines(path) if isinstance(row, dict)), {})
-    elif not is_missing(path := root / "meta/stats.json"):
-        stats = read_json(path)
-    return set(stats) if isinstance(stats, dict) else set()
+        A file that is missing has a stamp of size 0.
+        """
+        counts = self._count_rows() if self.is_v3 else {}
+        found = {}
+        for where, row in self._episode_rows():
+            listed = validate(where, _Listed, row)
+            number = listed.episode_index
+            if number in found:
+                raise LbmError(f"{where}: episode {number} is listed twice. Remove one.")
+            tables = counts.get(number) or {self._locate("data_path", "data", number, where, row)[0]: listed.length}
+            clips = {}
+            for key in videos:
+                name, span = self._locate("video_path", f"videos/{key}", number, where, row, video_key=key)
+                clips[key] = Clip(self.root / name, self.stamp(name) or _NOT_RECORDED, span)
+            tasks = listed.tasks if isinstance(listed.tasks, list) else [listed.tasks]
+            found[number] = Episode(
+                number,
+                sum(tables.values()),
+                {self.root / name: self.stamp(name) or _NOT_RECORDED for name in tables},
+                clips,
+                tuple(each for each in tasks if isinstance(each, str)),
+                {key: each for key, each in row.items() if isinstance(each, str) and key != "tasks"},
+            )
+        expected = range(min(self.info.total_episodes, MAX_EPISODES))
+        unlisted = [each for each in expected if each not in found] if self.is_v3 and len(found) < len(expected) else []
+        return _with_neighbours(dict(sorted(found.items()))), unlisted
 
+    def _list(self, folder: str) -> storage.Listing:
+        if folder not in self._listings:
+            self._listings[folder] = storage.list_folder(self.root / folder) or storage.Listing({}, [])
+        return self._listings[folder]
 
-def fill(root: Path, key: str, template: str, **values: int | str) -> Path:
-    """A path from one of the templates, which are not trusted with `str.format`."""
+    def _walk(self, folder: str, suffix: str, depth: int = 3) -> list[str]:
+        listing = self._list(folder)
+        names = [f"{folder}/{name}" for name in listing.files if name.endswith(suffix) and name[0] != "."]
+        for name in listing.folders if depth else ():
+            names += self._walk(f"{folder}/{name}", suffix, depth - 1) if name[0] != "." else []
+        return sorted(names, key=natural_order)
 
-    def substitute(found: re.Match[str]) -> str:
-        value = values.get(found[1], found[0])
-        return format(value, f"{found[2] or ''}d") if isinstance(value, int) else value
+    def _episode_rows(self) -> Iterator[tuple[str, Any]]:
+        """Yields each row, after the place that errors name."""
+        if not self.is_v3:
+            if not self.stamp("meta/episodes.jsonl"):
+                raise LbmError(f"{self.root / 'meta/episodes.jsonl'} is missing. Download the whole meta folder.")
+            yield from self._json_lines("meta/episodes.jsonl")
+            return
+        for name in filter(self.stamp, self._walk("meta/episodes", ".parquet")):
+            with reading(path := self.root / name), storage.open_stream(path) as stream:
+                file = pq.ParquetFile(stream)
+                columns = [each for each in file.schema_arrow.names if not each.startswith("stats/")]
+                rows = file.read(columns, use_threads=False).to_pylist()
+            yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows))
 
-    text = _PLACEHOLDER.sub(substitute, template)
-    if not text or "{" in text or "}" in text:
-        known = ", ".join(f"{{{name}}}" for name in values)
-        raise LbmError(f"{root / INFO}: {key} is '{template:.100}'. Give a path that uses only {known}.")
-    return inside(root, f"{root / INFO}: {key}", text)
-
-
-def inside(root: Path, where: str, text: str) -> Path:
-    """Links are not resolved, because a Hugging Face cache is made of links that lead outside."""
-    path = Path(os.path.normpath(text.replace("\\", "/")))
-    if path.is_absolute() or ".." in path.parts or "\0" in text:
-        raise LbmError(f"{where} leads outside the dataset, to {text!r:.100}. Give a path within its folder.")
-    return root / path
-
-
-def _required(path: Path) -> Path:
-    if is_missing(path):
-        raise LbmError(f"{path} is missing. Download the whole meta folder; even --skip-missing needs it.")
-    return path
-
-
-def _json_lines(path: Path) -> Iterator[tuple[str, Any]]:
-    with _required(path).open(encoding="utf-8-sig", errors="surrogateescape") as file:
-        for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), 1):
-            where = f"{path}, line {number}"
+    def _count_rows(self) -> dict[int, dict[str, int]]:
+        """Finds each episode's rows in all the tables, as LeRobot does. Its own converter has left stale indices."""
+        counts: dict[int, dict[str, int]] = collections.defaultdict(dict)
+        top = inside(f"{self.root / INFO}: data_path", self.info.data_path).partition("/")[0]
+        for name in filter(self.stamp, self._walk(top, ".parquet")):
             try:
-                row = json.loads(line.encode()) if line.strip() else None
-            except (ValueError, RecursionError):
-                raise LbmError(f"{where} is not one JSON object in UTF-8. Restore the file from its origin.") from None
-            if row is not None:
-                yield where, row
+                with reading(self.root / name), storage.open_stream(self.root / name) as file:
+                    column = pq.ParquetFile(file).read(["episode_index"], use_threads=False)[0]
+                    found = pc.value_counts(pc.list_flatten(column) if column.type.num_fields else column)
+            except LbmError:  # Reading the episodes that the metadata puts there will name it.
+                continue
+            for each in found.to_pylist():
+                counts[each["values"]][name] = each["counts"]
+        return counts
+
+    def _locate(
+        self, key: str, prefix: str, number: int, where: str, row: Mapping[str, Any], **camera: str
+    ) -> tuple[str, tuple[float, float] | None]:
+        """Returns the name of an episode's file, and its span if the file is shared."""
+        if self.is_v3:
+            at = validate(
+                f"{where}, {prefix}", _Place, {each: row.get(f"{prefix}/{each}") for each in _Place.model_fields}
+            )
+            values = {"chunk_index": at.chunk_index, "file_index": at.file_index}
+            return self._fill(key, values | camera), (at.from_timestamp, at.to_timestamp)
+        name = self._fill(key, {"episode_index": number, "episode_chunk": number // self.info.chunks_size} | camera)
+        return name if self.stamp(name) else self._search(name, number, *camera.values()) or name, None
+
+    def _search(self, name: str, number: int, camera: str = "") -> str | None:
+        """Finds an episode's own file where the template is wrong about its chunk, its padding or its folders."""
+        top = name.partition("/")[0]
+        if top not in self._by_stem:
+            self._by_stem[top] = {}
+            for each in self._walk(top, posixpath.splitext(name)[1]):
+                if found := re.search(r"episode_0*(\d+)\.\w+$", each):
+                    for folder in (*each.split("/")[1:-1], ""):
+                        key = f"{folder}/{found[1]}"
+                        self._by_stem[top][key] = "" if key in self._by_stem[top] else each  # Two are ambiguous.
+        spellings = camera, camera.removeprefix("observation.images.")
+        return next(filter(None, (self._by_stem[top].get(f"{each}/{number}") for each in spellings)), None)
+
+    def _fill(self, key: str, values: Mapping[str, Any]) -> str:
+        """Fills one of the templates, which are not trusted with `str.format`."""
+        template = getattr(self.info, key)
+        aliases = {"chunk_index": "episode_chunk", "episode_chunk": "chunk_index", "image_key": "video_key"}
+
+        def substitute(found: re.Match[str]) -> str:
+            value = values.get(found[1], values.get(aliases.get(found[1], ""), found[0]))
+            return format(value, f"{found[2] or ''}d") if isinstance(value, int) else value
+
+        text = _PLACEHOLDER.sub(substitute, template)
+        if not text or "{" in text or "}" in text:
+            known = ", ".join(f"{{{name}}}" for name in values)
+            raise LbmError(f"{self.root / INFO}: {key} is '{template:.100}'. Give a path that uses only {known}.")
+        return inside(f"{self.root / INFO}: {key}", text)
+
+    def _json_lines(self, name: str) -> Iterator[tuple[str, Any]]:
+        with io.TextIOWrapper(storage.open_stream(self.root / name), "utf-8-sig", "surrogateescape") as file:
+            for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), 1):
+                where = f"{self.root / name}, line {number}"
+                try:
+                    row = json.loads(line.encode()) if line.strip() else None
+                except (ValueError, RecursionError):
+                    raise LbmError(f"{where} is not one JSON object in UTF-8. Restore it from its origin.") from None
+                if row is not None:
+                    yield where, row
+
+
+def inside(where: str, text: str) -> str:
+    """Returns a path within the dataset. Links are not resolved, since a Hugging Face cache is made of them."""
+    name = posixpath.normpath(text.replace("\\", "/"))
+    if name.startswith("/") or ".." in name.split("/") or "\0" in text:
+        raise LbmError(f"{where} leads outside the dataset, to {text!r:.100}. Give a path within its folder.")
+    return name
+
+
+def _with_neighbours(episodes: dict[int, Episode]) -> dict[int, Episode]:
+    """Tells each clip of a shared video what else that video holds."""
+    sharing = collections.defaultdict(list)
+    for episode in episodes.values():
+        for key, clip in episode.clips.items():
+            if clip.span:
+                sharing[key, clip.path].append((clip.span, episode.number))
+    clips = {number: dict(episode.clips) for number, episode in episodes.items()}
+    for (key, _), members in sharing.items():
+        members.sort(key=lambda each: (each[0][0], each[1]))
+        before = np.cumsum([0, *(episodes[number].length for _, number in members)]).tolist()
+        following = [*(span[0] for span, _ in members[1:]), np.inf]
+        for (_, number), rows, start in zip(members, before, following, strict=False):
+            clips[number][key] = dataclasses.replace(
+                clips[number][key],
+                next_start=start,
+                rows_before=rows,
+                rows_in_all=before[-1],
+                last_end=members[-1][0][1],
+            )
+    return {number: dataclasses.replace(episode, clips=clips[number]) for number, episode in episodes.items()}

@@ -7,13 +7,15 @@ also found and unpacked here, after Riegeli's `riegeli_records_file_format.md`.
 import shutil
 import struct
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow
 from array_record.python.array_record_module import ArrayRecordReader
 
-from lbm_jax.data.datasets.rlds.tfrecord import Record, damaged
+from lbm_jax.data.datasets.reading import ByteRange, FileImages, StoredImage, damaged
+from lbm_jax.data.datasets.rlds.tfrecord import Record
 from lbm_jax.errors import LbmError
 from lbm_jax.io import storage
 from lbm_jax.io.storage import Location
@@ -74,6 +76,24 @@ class ArrayRecordFile:
             return bytes(self._reader.read([number])[0])
         except RuntimeError:
             raise damaged(self._path, f"fails its checksum in record {number}") from None
+
+
+class ChunkImages(FileImages):
+    """A compressed chunk has to be read whole, for any image in it."""
+
+    def group(self, image: StoredImage) -> Hashable:
+        return image.chunk
+
+    def byte_range(self, group: Sequence[StoredImage]) -> ByteRange:
+        return self.path, group[0].chunk[0], group[0].chunk[1]
+
+    def decode(self, group: Sequence[StoredImage], content: bytes) -> Iterator[tuple[int, np.ndarray]]:
+        try:
+            records = unpack_chunk(content, group[0].chunk[0])
+        except ValueError:
+            raise damaged(self.path, f"has changed at byte {group[0].chunk[0]} since it was indexed") from None
+        for number, image in enumerate(group):
+            yield number, self.decode_one(image, bytes(records[image.offset : image.offset + image.length]))
 
 
 def unpack_chunk(stored: bytes, position: int) -> memoryview:

@@ -3,10 +3,9 @@
 import dataclasses
 import itertools
 import json
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -14,51 +13,47 @@ from google.protobuf import json_format
 from tensorflow_datasets.core import naming
 from tensorflow_datasets.core.proto import dataset_info_pb2
 
-from lbm_jax.data.datasets.provenance import IMPORT_FILE, IMPORT_SPLIT, RESIZE_FILE, read_import_note
-from lbm_jax.data.datasets.rlds.tfrecord import Record, RecordFile, TfRecordFile, damaged
-from lbm_jax.errors import LbmError, suggest
+from lbm_jax.data.datasets.base import Dataset, EpisodeColumns, Feature, Shard, Split, distinct_ids
+from lbm_jax.data.datasets.provenance import (
+    IMPORT_FILE,
+    IMPORT_SPLIT,
+    RESIZE_FILE,
+    TELEOP_FILE,
+    read_import_note,
+    read_teleop_note,
+)
+from lbm_jax.data.datasets.reading import FileImages, ImageReader, damaged
+from lbm_jax.data.datasets.rlds.examples import FEATURES_FILE, StoredEpisode
+from lbm_jax.data.datasets.rlds.tfrecord import Record, RecordFile, TfRecordFile
+from lbm_jax.errors import LbmError
 from lbm_jax.io import storage
 from lbm_jax.io.schema import read_json
 from lbm_jax.io.storage import Location
 
 INFO_FILE = "dataset_info.json"
-FEATURES_FILE = "features.json"
-STEPS = "steps/"
 
 _FORMATS = ("tfrecord", "array_record")  # The first is the faster one to read single images from.
-
-
-@dataclasses.dataclass(frozen=True)
-class Feature:
-    """One leaf. `shape` is that of one step's value. Text with a shape is stored as a tensor of its bytes."""
-
-    kind: Literal["tensor", "text", "image", "unsupported"]
-    shape: tuple[int | None, ...] = ()
-    dtype: str = ""
-    encoding: str = ""  # Of a tensor that is stored as its raw `bytes`, or as those under `zlib`.
-    ragged: bool = False  # A step holds any number of such values.
-
-    @property
-    def is_blob(self) -> bool:
-        """Whether a value is stored as one string of bytes."""
-        return self.kind == "image" or (self.kind == "text" and not self.shape) or bool(self.encoding)
-
-    @property
-    def size(self) -> int:
-        return math.prod(length or 0 for length in self.shape)
 
 
 _UNSUPPORTED = Feature("unsupported")
 
 
 @dataclasses.dataclass(frozen=True)
-class Shard:
-    path: Location
-    stamp: storage.Stamp
+class RldsShard(Shard):
     format: str
-    split: str
-    first: int  # The number of its first episode in the split.
-    episodes: int
+
+    def read_episodes(self, split: Split, entry: Path) -> Iterator[EpisodeColumns]:
+        for record in self.records():
+            yield StoredEpisode(split, self.path, record.content).columns(record)
+
+    def image_reader(self, key: str, feature: Feature, entry: Callable[[], Path]) -> ImageReader:
+        if feature.encoding:  # It is stored as a tensor.
+            return super().image_reader(key, feature, entry)
+        if self.format == "tfrecord":
+            return FileImages(self.path)
+        from lbm_jax.data.datasets.rlds.arrayrecord import ChunkImages
+
+        return ChunkImages(self.path)
 
     def open(self) -> RecordFile:
         file = self._file()
@@ -66,7 +61,7 @@ class Shard:
         return file
 
     def records(self) -> Iterator[Record]:
-        """In one pass."""
+        """Reads the file once, from start to end."""
         count = 0
         for record in self._file():
             count += 1
@@ -85,57 +80,33 @@ class Shard:
             raise damaged(self.path, f"holds {count} episodes, but {INFO_FILE} lists {self.episodes}")
 
 
-@dataclasses.dataclass(frozen=True)
-class Split:
-    folder: Location
-    shards: tuple[Shard, ...]  # Those that are present and hold episodes.
-    step_features: dict[str, Feature]
-    episode_features: dict[str, Feature]
-    listed: int = 0  # Episodes, with those of the missing shards.
-    missing: tuple[Location, ...] = ()
-    awaited: int = 0  # Episodes that an import set out to write, and has not.
+def rlds_shards(split: Split) -> list[RldsShard]:
+    """Returns the shards, for what works on RLDS alone."""
+    shards = [shard for shard in split.shards if isinstance(shard, RldsShard)]
+    if len(shards) < len(split.shards):
+        raise LbmError(f"{split.folder} is not RLDS. Convert it with `lbm data import`, which also takes --size.")
+    return shards
 
 
-@dataclasses.dataclass(frozen=True)
-class Dataset:
-    folder: Location
-    version: str
-    splits: dict[str, Split]
-
-    @property
-    def main_split(self) -> str:
-        return "train" if "train" in self.splits else next(iter(self.splits), "train")
-
-    def split(self, name: str, *, partial: bool = False) -> Split:
-        if name not in self.splits:
-            raise LbmError(f"{self.folder / INFO_FILE} has no split '{name}'. {suggest(name, self.splits)}")
-        if not partial and (error := incompleteness(self.splits[name])):
-            raise error
-        return self.splits[name]
-
-
-def incompleteness(split: Split) -> LbmError | None:
-    """Returns the error for a split that a download, an import or a resize has not finished."""
-    if split.missing:
-        others = f", with {len(split.missing) - 1} more" if split.missing[1:] else ""
-        is_copy = storage.has_file(split.folder, RESIZE_FILE)
+def _unfinished(folder: Location, missing: Sequence[Location], listed: int, awaited: int) -> str:
+    if missing:
+        others = f", with {len(missing) - 1} more" if missing[1:] else ""
+        is_copy = storage.has_file(folder, RESIZE_FILE)
         remedy = "Finish this copy by repeating its `lbm data resize`" if is_copy else "Download it"
-        return LbmError(
-            f"The shard {split.missing[0]} is missing{others}. {remedy}, or pass --partial to use those present."
-        )
-    if split.awaited:
-        return LbmError(
-            f"{split.folder} is an unfinished import, with {split.listed} of {split.listed + split.awaited} episodes. "
+        return f"The shard {missing[0]} is missing{others}. {remedy}, or pass --partial to use those present."
+    if awaited:
+        return (
+            f"{folder} is an unfinished import, with {listed} of {listed + awaited} episodes. "
             "Repeat its `lbm data import` to finish it, or pass --partial to use those present."
         )
-    return None
+    return ""
 
 
 def find_version_folder(path: Location, preferred: str | None = None) -> tuple[Location, storage.Listing]:
     """Takes a version folder, or its parent where that has one version or the preferred one."""
     listing = storage.list_folder(path)
     if listing is None:
-        raise LbmError(f"{path} is not a folder, or does not exist. Give the folder of an RLDS dataset.")
+        raise LbmError(f"{path} is not a folder, or does not exist. Give the folder of an RLDS or LeRobot dataset.")
     if INFO_FILE in listing.files:
         return path, listing
     found = {name: storage.list_folder(path / name) for name in sorted(listing.folders) if not name.startswith(".")}
@@ -143,14 +114,14 @@ def find_version_folder(path: Location, preferred: str | None = None) -> tuple[L
     if not versions and IMPORT_FILE in listing.files:
         raise LbmError(f"{path} is an unfinished import, with no episodes. Repeat its `lbm data import` to finish it.")
     if not versions:
-        raise LbmError(f"{path} has no {INFO_FILE}. Give the folder of an RLDS dataset.")
+        raise LbmError(f"{path} has no {INFO_FILE}. Give the folder of an RLDS or LeRobot dataset.")
     if preferred not in versions and len(versions) > 1:
         raise LbmError(f"{path} holds {', '.join(versions)}. Name one of these folders.")
     version = preferred if preferred in versions else next(iter(versions))
     return path / version, versions[version]
 
 
-def read_dataset(path: Location, preferred_version: str | None = None) -> Dataset:
+def read_rlds(path: Location, preferred_version: str | None = None) -> Dataset:
     folder, listing = find_version_folder(path, preferred_version)
     description = read_json(folder / INFO_FILE)
     features = _read_features(folder / FEATURES_FILE)
@@ -163,6 +134,7 @@ def read_dataset(path: Location, preferred_version: str | None = None) -> Datase
             f"{folder / INFO_FILE} is not TFDS metadata: {cause:.200}. Restore it from its origin."
         ) from None
     note = read_import_note(folder) if IMPORT_FILE in listing.files else None
+    teleop = read_teleop_note(folder) if TELEOP_FILE in listing.files else None
     splits = {}
     for split in info.splits:
         # The files decide: a dataset may come in both formats, and copies of the metadata often name the other one.
@@ -173,14 +145,26 @@ def read_dataset(path: Location, preferred_version: str | None = None) -> Datase
         firsts = [0, *itertools.accumulate(split.shard_lengths)]
         listed = [each for each in zip(names[split.name][kind], firsts, split.shard_lengths, strict=False) if each[2]]
         shards = tuple(
-            Shard(folder / name, listing.files[name], kind, split.name, first, episodes)
+            RldsShard(folder / name, listing.files[name], split.name, first, episodes, kind)
             for name, first, episodes in listed
             if name in listing.files
         )
         missing = tuple(folder / name for name, _, _ in listed if name not in listing.files)
         awaited = max(0, len(note.episodes) - firsts[-1]) if note and split.name == IMPORT_SPLIT else 0
-        splits[split.name] = Split(folder, shards, *features, firsts[-1], missing, awaited)
-    return Dataset(folder, info.version, splits)
+        splits[split.name] = Split(
+            folder,
+            shards,
+            *features,
+            listed=firsts[-1],
+            missing=missing,
+            awaited=awaited,
+            unfinished=_unfinished(folder, missing, firsts[-1], awaited),
+            rate_hz=note.rate_hz if note else teleop.rate_hz if teleop else None,
+            column_names=note.column_names if note else {},
+            origin_ids=distinct_ids(list(note.episodes)) if note and split.name == IMPORT_SPLIT else (),
+            action_shift=note.action_shift if note else 0,
+        )
+    return Dataset(folder, splits, info.version)
 
 
 def _shard_names(dataset: str, split: Any, kind: str) -> list[str]:
@@ -225,8 +209,8 @@ def _describe(feature: Any) -> Feature:
     shape = tuple(feature.shape)
     dtype = np.dtype(feature.np_dtype)
     if isinstance(feature, tfds.features.Image):
-        # Pillow would cut 16-bit colour to 8 bits.
-        return Feature("image", shape, dtype.name) if dtype == np.uint8 or shape[-1] == 1 else _UNSUPPORTED
+        image = Feature("image", shape, dtype.name)
+        return image if image.is_indexed or shape[-1] == 1 else _UNSUPPORTED
     if dtype.kind in "OSU" and not shape:
         return Feature("text")
     if dtype.kind in "biuf" and None not in shape:

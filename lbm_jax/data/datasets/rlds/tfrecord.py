@@ -5,9 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, Protocol
 
-import google_crc32c
-
-from lbm_jax.errors import LbmError
+from lbm_jax.data.datasets.reading import checksum, damaged
 from lbm_jax.io import storage
 from lbm_jax.io.storage import Location
 
@@ -29,16 +27,6 @@ class RecordFile(Protocol):
     def __iter__(self) -> Iterator[Record]: ...
     def __len__(self) -> int: ...
     def read(self, number: int) -> bytes: ...
-
-
-def damaged(shard: Location, how: str) -> LbmError:
-    return LbmError(f"The shard {shard} {how}. Download or record it again.")
-
-
-def checksum(data: bytes) -> int:
-    """CRC32C, masked as TFRecord stores it."""
-    crc = google_crc32c.value(data)
-    return int((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def write_record(file: BinaryIO, payload: bytes) -> None:

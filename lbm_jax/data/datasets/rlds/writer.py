@@ -15,9 +15,11 @@ from google.protobuf import json_format
 from tensorflow_datasets.core.proto import dataset_info_pb2
 from tensorflow_datasets.proto import tf_example_pb2
 
+from lbm_jax.data.datasets.base import Feature
 from lbm_jax.data.datasets.provenance import RESIZE_FILE
 from lbm_jax.data.datasets.rlds import tfrecord
-from lbm_jax.data.datasets.rlds.metadata import FEATURES_FILE, INFO_FILE, STEPS, Feature
+from lbm_jax.data.datasets.rlds.examples import FEATURES_FILE, STEPS
+from lbm_jax.data.datasets.rlds.metadata import INFO_FILE
 from lbm_jax.errors import LbmError
 from lbm_jax.io import atomic
 from lbm_jax.io.schema import read_json
@@ -176,7 +178,7 @@ def _nested(features: Mapping[str, Feature]) -> dict[str, Any]:
         for parent in parents:
             branch = branch.setdefault(parent, {})
         if feature.kind == "image":
-            branch[leaf] = tfds.features.Image(shape=feature.shape)
+            branch[leaf] = tfds.features.Image(shape=feature.shape, dtype=np.dtype(feature.dtype or "uint8").type)
         elif feature.kind == "text":
             branch[leaf] = tfds.features.Text()
         else:

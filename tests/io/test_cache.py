@@ -119,7 +119,8 @@ def test_a_damaged_archive_in_a_bucket_is_replaced(bucket, tmp_path, monkeypatch
 
 
 def test_damaged_compiled_code_is_compiled_and_kept_again(root):
-    program = "import jax; from lbm_jax.runtime.compilation_cache import *; keep_compiled_code(); jax.jit(jax.numpy.tanh)(1.0)"
+    program = "import jax; from lbm_jax.runtime.compilation_cache import *; keep_compiled_code()"
+    program += "; jax.jit(jax.numpy.tanh)(1.0)"
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)

@@ -1,7 +1,8 @@
-"""What every format's reader gives: a list of episodes that can each be read alone, in any process."""
+"""What the readers of other programs' formats share: keys, errors, and a list of episodes that are read one by one."""
 
 import contextlib
 import dataclasses
+import errno
 import re
 import unicodedata
 from collections.abc import Callable, Generator, Iterator
@@ -11,13 +12,17 @@ from typing import Any
 import pydantic
 
 from lbm_jax.errors import LbmError
+from lbm_jax.io import storage
 from lbm_jax.io.schema import Schema
+from lbm_jax.io.storage import Location
 
 ABOUT = "episode_metadata/"  # Starts the key of a feature of the whole episode.
 LANGUAGE = "language_instruction"
 MAX_EPISODES = 500_000
 MAX_STEPS = 1_000_000
 AGAIN = "Download it again, or remove it and pass --skip-missing."
+
+_NOT_THE_FILES_FAULT = errno.EACCES, errno.EPERM, errno.EIO, errno.EMFILE, errno.ESTALE, errno.ENOMEM
 
 # Keys and values. A value is valid until the next is asked for, and a camera is not read unless it is iterated.
 Features = Generator[tuple[str, Any], None, None]
@@ -33,18 +38,23 @@ class OriginEpisode:
 @dataclasses.dataclass
 class Origin:
     episodes: list[OriginEpisode] = dataclasses.field(default_factory=list)
-    missing: dict[str, Path] = dataclasses.field(default_factory=dict)  # An absent file of each episode that has one.
+    missing: dict[str, Location] = dataclasses.field(default_factory=dict)  # An absent file, by episode.
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # The reason for each feature.
     rate_hz: float | None = None
+    action_shift: int = 0
     column_names: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
 
 class IncompleteEpisode(LbmError):
-    """A file lacks part of one episode, and the other episodes can still be imported."""
+    """A file lacks part of one episode, and the other episodes can still be used."""
 
-    def __init__(self, file: Path, problem: str) -> None:
-        super().__init__(f"{file} {problem}")
+    def __init__(self, file: Location, problem: str, remedy: str = "Download it again.") -> None:
+        super().__init__(file, problem, remedy)
         self.file = file
+        self.cause = f"{file} {problem}"
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.args[2]}"
 
 
 class Foreign(Schema):
@@ -58,23 +68,25 @@ class Foreign(Schema):
 
 def is_missing(path: Path) -> bool:
     """Also true of what stands in for a file before its download: an empty one, or a Git LFS pointer."""
-    if not path.is_file():
-        return True
-    if path.stat().st_size > 200:
-        return False
-    content = path.read_bytes()
-    return not content or content.startswith(b"version https://git-lfs")
+    return not path.is_file() or is_stand_in(path, path.stat().st_size)
+
+
+def is_stand_in(path: Location, size: int) -> bool:
+    return not size or (size <= 200 and storage.read_range(path, 0, size).startswith(b"version https://git-lfs"))
 
 
 @contextlib.contextmanager
-def reading(path: Path, remedy: str = AGAIN) -> Iterator[None]:
+def reading(path: Location, remedy: str = AGAIN) -> Iterator[None]:
     """Names the file in whatever a format's library raises for a damaged one."""
     try:
         yield
-    except (LbmError, MemoryError, PermissionError):
+    except (LbmError, MemoryError):
         raise
     except Exception as error:
-        raise LbmError(f"Cannot read {path}: {' '.join(str(error).split()).rstrip('.'):.160}. {remedy}") from None
+        if getattr(error, "errno", None) in _NOT_THE_FILES_FAULT:
+            raise
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise IncompleteEpisode(path, f"cannot be read: {cause:.160}", remedy) from None
 
 
 def key_part(name: str) -> str:

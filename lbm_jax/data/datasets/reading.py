@@ -1,0 +1,115 @@
+"""Reads indexed images out of their files: the bytes of a whole batch at once, and then one image at a time."""
+
+import abc
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import google_crc32c
+import numpy as np
+from jaxtyping import Int
+
+from lbm_jax.data.datasets.images import decode_camera_image
+from lbm_jax.errors import LbmError
+from lbm_jax.io import storage
+from lbm_jax.io.storage import Location
+from lbm_jax.robot.codec import RgbImage
+
+_BYTES_AT_ONCE = 2**28
+
+ByteRange = tuple[Location, int, int]  # A file, an offset and a length.
+
+
+class Located(NamedTuple):
+    """Where a camera's images lie. Two images with the same length and checksum are the same image."""
+
+    rows: Int[np.ndarray, "steps 3"]  # The offset, length and checksum of each.
+
+
+class StoredImage(NamedTuple):
+    """An image that has not been read yet."""
+
+    reader: "ImageReader"
+    key: str
+    offset: int
+    length: int
+    checksum: int
+    chunk: tuple[int, ...]  # Its episode's.
+    view: Callable[[np.ndarray], RgbImage] | None = None  # What the source does to the decoded pixels.
+
+
+class ImageReader(abc.ABC):
+    """Turns one shard's stored images into pixels. Images of one group come from one read."""
+
+    is_video = False
+
+    def group(self, image: StoredImage) -> Hashable:
+        return image.offset
+
+    @abc.abstractmethod
+    def byte_range(self, group: Sequence[StoredImage]) -> ByteRange: ...
+
+    @abc.abstractmethod
+    def decode(self, group: Sequence[StoredImage], content: bytes) -> Iterable[tuple[int, np.ndarray]]:
+        """Yields each image's place in the group and its RGB pixels, in any order."""
+
+
+class FileImages(ImageReader):
+    """PNG or JPEG files that lie whole within a larger file."""
+
+    def __init__(self, path: Location) -> None:
+        self.path = path
+
+    def byte_range(self, group: Sequence[StoredImage]) -> ByteRange:
+        return self.path, group[0].offset, group[0].length
+
+    def decode(self, group: Sequence[StoredImage], content: bytes) -> Iterable[tuple[int, np.ndarray]]:
+        return enumerate([self.decode_one(group[0], content)] * len(group))
+
+    def decode_one(self, image: StoredImage, content: bytes) -> np.ndarray:
+        where = f"at byte {image.chunk[0] or image.offset}"
+        if checksum(content) != image.checksum:
+            raise damaged(self.path, f"has changed {where} since it was indexed")
+        try:
+            return decode_camera_image(content)
+        except OSError:
+            raise damaged(self.path, f"holds an unreadable '{image.key}' {where}") from None
+
+
+def read_images(images: Sequence[StoredImage]) -> Iterator[tuple[int, RgbImage]]:
+    """Yields each image's place in `images` and its pixels, in any order. Use each at once, while it is in cache."""
+    groups: dict[Hashable, list[int]] = {}
+    for place, image in enumerate(images):
+        groups.setdefault((image.reader, image.reader.group(image)), []).append(place)
+    members = [[images[place] for place in places] for places in groups.values()]
+    ranges = [group[0].reader.byte_range(group) for group in members]
+    for places, group, content in zip(groups.values(), members, _contents(ranges), strict=True):
+        for number, pixels in group[0].reader.decode(group, content):
+            view = group[number].view
+            yield places[number], view(pixels) if view else pixels
+
+
+def read_samples(samples: Sequence[Mapping[str, StoredImage]]) -> list[dict[str, RgbImage]]:
+    """Returns each sample's decoded images, by camera."""
+    decoded = dict(read_images([image for sample in samples for image in sample.values()]))
+    pixels = map(decoded.__getitem__, range(len(decoded)))
+    return [{camera: next(pixels) for camera in sample} for sample in samples]
+
+
+def checksum(data: bytes) -> int:
+    """Returns the CRC32C, masked as TFRecord stores it."""
+    crc = google_crc32c.value(data)
+    return int((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def damaged(shard: Location, how: str) -> LbmError:
+    return LbmError(f"The shard {shard} {how}. Download or record it again.")
+
+
+def _contents(ranges: Sequence[ByteRange]) -> Iterator[bytes]:
+    count = max(1, _BYTES_AT_ONCE // max((length + 1 for _, _, length in ranges), default=1))
+    for first in range(0, len(ranges), count):
+        try:
+            contents = storage.read_ranges(ranges[first : first + count])
+        except FileNotFoundError as error:
+            raise damaged(error.filename, "is missing") from None
+        yield from contents
