@@ -68,7 +68,7 @@ def test_a_16_bit_camera_has_one_tone_curve_in_training_and_serving(tmp_path):
     assert trained_on[0, :3, 0].tolist() == [0, round(255 * 0.25 ** (1 / 2.2)), 255]
     served = read_images("observation", {"images": {"front": images[0]}}, source.embodiment, [["front"]])
     np.testing.assert_array_equal(served["front"], trained_on)
-    with pytest.raises(LbmError, match="has 16 bits.*tone_curves"):
+    with pytest.raises(LbmError, match=r"has 16 bits.*tone_curves"):
         toys.change_source(
             source.path, embodiment=yaml.safe_load(source.path.read_text())["embodiment"] | {"tone_curves": {}}
         )

@@ -1,4 +1,4 @@
-"""Writes small LeRobot datasets with the oddities of real ones. Each frame shows its row's number, as its action does."""
+"""Writes small LeRobot datasets with the oddities of real ones. A frame shows the number in its row's action."""
 
 import json
 

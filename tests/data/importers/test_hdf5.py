@@ -104,7 +104,7 @@ def test_bad_files_are_named(tmp_path, refuses):
         file["observations/qvel"] = np.zeros((2, 14))
     assert "episode_0.hdf5: 'observation/qvel' has 2 steps, and 'action' has 3" in refuses(path.parent)
     path.write_bytes(path.read_bytes()[:1000])
-    assert f"Cannot read {path}" in refuses(path.parent)
+    assert f"{path} cannot be read" in refuses(path.parent)
 
 
 def test_a_folder_takes_one_origin_with_one_set_of_options(tmp_path, imports, refuses, out):
