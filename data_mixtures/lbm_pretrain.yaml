@@ -4,7 +4,7 @@ sources:
   # Their weights are not published. These are this project's choice: together, as much as the real Ramen data.
   - {source: atlas, weight: 0.25}
   - {source: atlas_mts, weight: 0.25}
-  # From Table S7 of TRI's LBM paper (arXiv 2507.05331). Its UMI data, of weight 0.05, has no source here.
+  # From Table S7 of TRI's LBM paper (arXiv 2507.05331). Its UMI data, of weight 0.05, is not public.
   - {source: ramen, weight: 0.5}
   - {source: tri_sim, weight: 0.25}
   - {source: droid, weight: 0.05}

@@ -8,5 +8,5 @@ state:
   - {name: hand, kind: pose, frame: base, rotation: rotvec}
   - {name: gripper, kind: gripper, open: 1, closed: 0}
 action:
-  - {name: hand, kind: delta_pose, frame: base, rotation: rotvec}
+  - {name: hand, kind: pose, frame: base, rotation: rotvec, relative_to: hand}
   - {name: gripper, kind: gripper, open: 1, closed: 0}

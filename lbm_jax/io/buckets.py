@@ -31,9 +31,10 @@ _RETRIES: Any = {
         "base": 3,
     },
 }
+_PUBLIC = "LBM_PUBLIC_BUCKETS"  # obstore's own variables would also unsign the requests to a private bucket.
 _CREDENTIALS = {
-    "gs": "Log in with `gcloud auth application-default login`, or set GOOGLE_SKIP_SIGNATURE=true for a public bucket",
-    "s3": "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or AWS_SKIP_SIGNATURE=true for a public bucket",
+    "gs": f"Log in with `gcloud auth application-default login`, or name a public bucket in {_PUBLIC}",
+    "s3": f"Set AWS_REGION, and either AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or a public bucket in {_PUBLIC}",
 }
 
 
@@ -174,7 +175,9 @@ def _store(scheme: str, bucket: str) -> Any:
     # Plain HTTP is only ever used with an endpoint that the user set to it.
     options: Any = {"allow_http": True, "timeout": "120s"}
     kind = store.GCSStore if scheme == "gs" else store.S3Store
-    return kind(bucket, client_options=options, retry_config=_RETRIES)
+    is_public = bucket in re.split(r"[,\s/]+", os.environ.get(_PUBLIC, ""))
+    config: Any = {"skip_signature": True} if is_public else {}
+    return kind(bucket, client_options=options, retry_config=_RETRIES, **config)
 
 
 def _request(path: BucketPath, send: Callable[[Any], Any], verb: str = "read", attempts: int = 10) -> Any:

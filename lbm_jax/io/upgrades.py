@@ -46,6 +46,7 @@ ADDED_KEYS: dict[str, Any] = {
     "model.image.depth": 0,
     "model.image.heads": 4,
     "model.text.token_level": False,
+    "model.text.fold_case": False,
     "codec.clip": 1.5,
     "codec.fast_resize": False,
     "codec.image_filter": "bilinear",

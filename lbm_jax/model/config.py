@@ -53,6 +53,7 @@ class TextConfig(Schema):
     max_tokens: int = pydantic.Field(default=64, ge=2, le=512)
     width: PositiveInt = 64
     token_level: bool = False
+    fold_case: bool = True  # For an encoder that was trained on lower case.
 
 
 class ModelConfig(Schema):

@@ -170,7 +170,7 @@ class Bundle:
         revision = self.manifest.text_encoder.revision
         folder = self.text_folder
         files = hub.Pretrained(name, revision, folder, "text") if folder else hub.locate(name, revision)
-        return TextEncoder(files, self.manifest.model.text.max_tokens)
+        return TextEncoder(files, self.manifest.model.text.max_tokens, self.manifest.model.text.fold_case)
 
 
 def save_bundle(folder: Path, bundle: Bundle) -> None:

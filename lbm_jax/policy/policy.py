@@ -35,7 +35,7 @@ class Parts:
         self._samplers: dict[str, Sampler] = {}
 
     def embedder(self, bundle: Bundle) -> Callable[[str], TextTable]:
-        key = f"{bundle.manifest.text_encoder} {bundle.manifest.model.text.max_tokens}"
+        key = f"{bundle.manifest.text_encoder} {bundle.manifest.model.text}"
         if key not in self._embedders:
             embed = functools.partial(TextTable.of_one, bundle.text_encoder())
             self._embedders = {key: functools.lru_cache(_REMEMBERED_PROMPTS)(embed)}

@@ -200,6 +200,7 @@ class ClientKeys(Schema):
     images: dict[Name, str] = pydantic.Field(default={})
     state: dict[Name, str] | str = "state"  # Each field's key, or that of one vector.
     prompt: str = "prompt"
+    steps: pydantic.PositiveInt | None = None  # Of each chunk, for a program that insists on a number.
 
 
 class ActionField(Field):

@@ -116,6 +116,7 @@ class Service:
         committed = 0 if prefix is None else len(prefix)
         if message.get("raw") is not True:  # The client may send the chunk straight to its robot, as openpi's does.
             actions = safety.limit_chunk(self._fields, actions, observation["state"], committed)
+            actions = actions[: self.robot.client.steps if self.robot.client else None]
         if record:
             figures = timing | {"seed": seed, "committed": committed}
             record(observation | {"images": self._as_seen(observation["images"])}, actions, figures)

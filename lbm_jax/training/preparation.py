@@ -104,7 +104,7 @@ def prepare(
     else:
         # A resumed run keeps its encoder's revision, even if the hub has moved on.
         revision = before.text_encoder.revision if before and before.model.text.encoder == model.text.encoder else None
-        encoder = TextEncoder(hub.locate(model.text.encoder, revision), model.text.max_tokens)
+        encoder = TextEncoder(hub.locate(model.text.encoder, revision), model.text.max_tokens, model.text.fold_case)
         image = _image_encoder(config, before)
         settings = model.codec_settings.model_copy(update={"image_filter": image.spec.filter} if image else {})
     codec = _codec(config, mixture, settings, image, tuning, stored)

@@ -56,8 +56,19 @@ DOCUMENTED = {
         for group in ("observation", "action_dict")
         for name, size in (("cartesian", 6), ("joint", 7), ("gripper", 1))
     },
-    **{name: robot_layout(name) for name in ("atlas", "atlas_mts", "ramen")},
+    **{name: robot_layout(name) for name in ("atlas", "atlas_mts", "ramen", "aloha")},
+    **{
+        f"libero_{suite}": {"observation/image": IMAGE, "observation/wrist_image": IMAGE, "observation/state": 8}
+        | {"action": 7, "language_instruction": SPOKEN}
+        for suite in ("spatial", "object", "goal", "10")
+    },
+    "libero_hdf5": {"observation/agentview_rgb": IMAGE, "observation/eye_in_hand_rgb": IMAGE, "action": 7}
+    | {"observation/ee_states": 6, "observation/gripper_states": 2, "language_instruction": SPOKEN},
+    "umi": {"observation/camera0_rgb": IMAGE, "observation/robot0_gripper_width": 1, "action": 7}
+    | {"observation/robot0_eef_pos": 3, "observation/robot0_eef_rot_axis_angle": 3},
 }
+DOCUMENTED["droid"]["action_dict/joint_velocity"] = 7
+DOCUMENTED["droid_joints"] = DOCUMENTED["droid"]
 
 
 def write_documented(folder, layout, rng):
@@ -109,7 +120,8 @@ def access(rlds_root, tmp_path_factory):
         write_in_schema(root / dataset / "0.1.0", rlds_root.parent / "oxe_schemas" / dataset, rng)
         write_documented(root / dataset / "9.9.9", {"other": 1}, rng)  # The pinned version is chosen.
     for name, layout in DOCUMENTED.items():
-        write_documented(root / SPECS[name].dataset, layout, rng)
+        if not (root / SPECS[name].dataset).exists():
+            write_documented(root / SPECS[name].dataset, layout, rng)
     return Access(root, {"bridge": rlds_root / "bridge_dataset"})
 
 
@@ -134,7 +146,7 @@ def test_a_source_yields_a_valid_batch(access, tmp_path, name):
     for batch in (batches.training(0), batches.held_out(0, 0)):
         assert np.isfinite(batch.observation.body.state).all()
         assert 0 < np.abs(batch.actions).max() <= 5.2
-        assert {batches.instructions[row] for row in batch.instruction} == {SPOKEN}
+        assert {batches.instructions[row] for row in batch.instruction} == {SPOKEN if SPECS[name].language else ""}
         images = batch.observation.images
         for camera, places in zip(SPECS[name].cameras, images.place[:, 0].T, strict=True):
             swapped = name in ("hydra", "mutex", "fanuc") or (name, camera) == ("autolab_ur5", "wrist")
@@ -148,7 +160,9 @@ def test_the_pinned_count_is_the_published_one(rlds_root, name):
     assert SPECS[name].expect.version == dataset.version
 
 
-@pytest.mark.parametrize(("name", "drop", "count"), [("oxe_magic_soup", [], 25), ("lbm_pretrain", ["tri_sim"], 15)])
+@pytest.mark.parametrize(
+    ("name", "drop", "count"), [("oxe_magic_soup", [], 25), ("libero", [], 4), ("lbm_pretrain", ["tri_sim"], 15)]
+)
 def test_a_whole_mixture_fits_one_batch(access, name, drop, count):
     mixture = open_mixture(name, Access(access.root, access.datasets, drop=frozenset(drop)))
     codec = fit_codec(mixture, CodecSettings(horizon=48, image_size=4))

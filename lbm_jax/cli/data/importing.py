@@ -1,4 +1,4 @@
-"""Convert a LeRobot, zarr, robomimic, ALOHA or TRI dataset to RLDS."""
+"""Convert a LeRobot, zarr, robomimic, ALOHA, TRI or ROS 2 dataset to RLDS."""
 
 import argparse
 import dataclasses
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--size", type=options.count, metavar="N", help="shrink each image's shorter side to N pixels")
     parser.add_argument(
-        "--format", choices=("lerobot", "zarr", "robomimic", "aloha", "tri"), help="where PATH holds several"
+        "--format", choices=("lerobot", "zarr", "robomimic", "aloha", "tri", "rosbag"), help="where PATH holds several"
     )
     parser.add_argument(
         "--images",
@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--exclude", action="append", default=[], metavar="KEY", help="leave out a feature, such as observation/wrist"
     )
+    parser.add_argument("--topics", type=options.path, metavar="FILE", help="chooses the topics of ROS 2 bags")
     parser.add_argument("--workers", type=options.count, metavar="N", help="processes (default: the cores, up to 8)")
     options.add_json(parser)
 
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from lbm_jax.tools.importers.importing import import_dataset
 
-    names = ("format", "images", "size", "episodes", "exclude", "skip_missing", "workers")
+    names = ("format", "images", "size", "episodes", "exclude", "skip_missing", "workers", "topics")
     chosen = {name: getattr(arguments, name) for name in names}
     result = import_dataset(arguments.path, arguments.out, **chosen)
     for key, reason in result.left_out.items():

@@ -42,6 +42,7 @@ class Origin:
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # The reason for each feature.
     rate_hz: float | None = None
     action_shift: int = 0
+    topics: dict[str, Any] | None = None  # What was chosen of a ROS bag.
     column_names: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
 

@@ -1,7 +1,7 @@
 """The notes that recordings and imports keep beside their shards: their origin, and what RLDS has no place for."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pydantic
 
@@ -43,6 +43,7 @@ class ImportNote(Document):
     left_out: tuple[str, ...] = ()
     rate_hz: pydantic.PositiveFloat | None = None
     action_shift: int = 0
+    topics: dict[str, Any] | None = None
     column_names: dict[str, tuple[str, ...]] = pydantic.Field({})  # By step feature.
     # The steps of each episode, by its id and in the dataset's order. An unfinished import holds the first of them.
     episodes: dict[str, int] = pydantic.Field({})

@@ -17,6 +17,7 @@ from lbm_jax.model.layers.stack import Compute
 from lbm_jax.model.layers.transformer import Transformer, TransformerSpec
 from lbm_jax.model.params import Skeleton, Weights
 
+_SIGLIP_1_VOCABULARY = 32_000
 _BATCH = 32
 _LENGTH_STEP = 16  # Lengths are rounded up to this, so that few shapes are compiled.
 _DEFAULT_FEATURES = {"t5": 512, "siglip": 768, "clip": 512}  # A saved config may leave out transformers' defaults.
@@ -112,7 +113,7 @@ class _Loaded(NamedTuple):
 class TextEncoder:
     """The weights are loaded on first use: a run whose instructions are all cached never needs them."""
 
-    def __init__(self, pretrained: Pretrained, max_tokens: int) -> None:
+    def __init__(self, pretrained: Pretrained, max_tokens: int, fold_case: bool = True) -> None:
         self.pretrained = pretrained
         self.max_tokens = max_tokens
         description = read_json(pretrained.folder / "config.json")
@@ -126,13 +127,15 @@ class TextEncoder:
         if not width or not isinstance(width, int):
             raise hub.unusable(pretrained, "has no width in its config.json")
         self.features = width
+        # SigLIP 2 was trained on lower case, and unlike SigLIP's, its tokenizer does not make it so.
+        self.lowers = fold_case and self._kind == "siglip" and tower.get("vocab_size", 0) > _SIGLIP_1_VOCABULARY
 
     def encode(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "tokens features"]]:
         """In float32. Empty text has no tokens, and text past `max_tokens` or the encoder's own limit is cut."""
         tokenizer, forward, positions = self._loaded
         rows = 1 if len(texts) == 1 else _BATCH
         for start in range(0, len(texts), rows):
-            group = list(texts[start : start + rows])
+            group = [text.lower() if self.lowers else text for text in texts[start : start + rows]]
             tokens = tokenizer(group, truncation=True, max_length=min(self.max_tokens, positions))["input_ids"]
             length = min(-(-max(map(len, tokens)) // _LENGTH_STEP) * _LENGTH_STEP, positions)
             # SigLIP was trained on full-length, unmasked padding, and sums a text up in the last place of it.

@@ -33,7 +33,9 @@ class TextTable:
 
     @classmethod
     def cached(cls, encoder: TextEncoder, texts: Sequence[str]) -> Self:
-        store = cache.place("text", [_VERSION, encoder.pretrained.revision, encoder.max_tokens])
+        store = cache.place(
+            "text", [_VERSION, encoder.pretrained.revision, encoder.max_tokens, *["lower"] * encoder.lowers]
+        )
         names = list(map(_name, texts))
         if len(stored := _read_places(store, set(names))) < len(set(names)):
             with cache.adding_to(store):  # Otherwise a text could get two embeddings that round differently.

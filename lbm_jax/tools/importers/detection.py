@@ -16,11 +16,12 @@ from lbm_jax.tools.importers.tri import list_tri
 
 MAX_ENTRIES = 1_000_000
 _EXPECTED = (
-    f"Give a LeRobot folder (with {INFO}), a zarr replay buffer, robomimic or ALOHA .hdf5 files, or TRI's tasks folder."
+    f"Give a LeRobot folder (with {INFO}), a zarr replay buffer, robomimic or ALOHA .hdf5 files, ROS 2 bags, or "
+    "TRI's tasks folder."
 )
 
 
-def open_origin(path: Path, format: str | None, exclude: Collection[str]) -> tuple[str, Origin]:
+def open_origin(path: Path, format: str | None, exclude: Collection[str], topics: Path | None) -> tuple[str, Origin]:
     """`format` chooses among the formats that a folder holds. `path` is absolute."""
     if not path.exists():
         raise LbmError(f"{path} does not exist. {_EXPECTED}")
@@ -46,6 +47,10 @@ def open_origin(path: Path, format: str | None, exclude: Collection[str]) -> tup
             raise LbmError(f"{path} holds several replay buffers. Name one of them, such as {first}.")
         return format, list_replay_buffer(first, exclude)
     root = path.parent if path.is_file() or found[format] == [path] else path
+    if format == "rosbag":
+        from lbm_jax.tools.importers.ros_bag import list_bags
+
+        return format, list_bags(root, sorted(found[format], key=natural_order), topics)
     if format == "tri":
         return format, list_tri(root, sorted(found[format], key=natural_order))
     return format, list_hdf5(root, sorted(found[format] + awaited, key=natural_order), format)
@@ -63,6 +68,8 @@ def _search(top: Path) -> tuple[dict[str, list[Path]], list[Path]]:
         format = None
         if (path == top or path.is_dir() or path.name.endswith(".zarr.zip")) and is_replay_buffer(path):
             format = "zarr"
+        elif _is_bag(path):
+            format = "rosbag"
         elif not path.is_dir():
             if path.suffix.lower() in (".hdf5", ".h5") or (path == top and _starts_as_hdf5(path)):
                 format = "awaited" if is_missing(path) else hdf5_layout(path)
@@ -82,6 +89,13 @@ def _search(top: Path) -> tuple[dict[str, list[Path]], list[Path]]:
         if format:
             found.setdefault(format, []).append(path)
     return found, others
+
+
+def _is_bag(path: Path) -> bool:
+    """Tells a bag's folder, or one of its files alone."""
+    if path.is_dir():
+        return (path / "metadata.yaml").is_file() and any(map(_is_bag, path.glob("*.[md][cb]*")))
+    return path.name.endswith((".mcap", ".db3", ".mcap.zstd", ".db3.zstd"))
 
 
 def _starts_as_hdf5(path: Path) -> bool:

@@ -53,11 +53,14 @@ def import_dataset(
     exclude: Collection[str] = (),
     skip_missing: bool = False,
     workers: int | None = None,
+    topics: Path | None = None,
 ) -> Imported:
     """A folder that holds part of the same import is continued."""
     # A file keeps its own name, since in a Hugging Face cache it is a link to a nameless one.
     path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
-    format, origin = open_origin(path, format, exclude)
+    format, origin = open_origin(path, format, exclude, topics)
+    if topics and not origin.topics:
+        raise LbmError(f"--topics is for ROS bags, and {path} is {format}. Remove it.")
     if episodes:
         origin = _part(path, origin, episodes)
     _check_origin(path, origin, exclude, skip_missing)
@@ -69,6 +72,7 @@ def import_dataset(
         size=size,
         left_out=tuple(left_out),
         rate_hz=origin.rate_hz,
+        topics=origin.topics,
         action_shift=origin.action_shift,
         column_names={key: names for key, names in origin.column_names.items() if key not in left_out},
         episodes={},
@@ -143,7 +147,7 @@ def _already_imported(out: Path, note: ImportNote, origin: Origin, count: int) -
     existing = read_import_note(out)
     if existing is None or len(existing.episodes) < count:
         raise LbmError(f"--out: {out} holds episodes that are not from an import. Name a new folder.")
-    for key in ("origin", "format", "images", "size", "left_out", "rate_hz"):
+    for key in ("origin", "format", "images", "size", "left_out", "rate_hz", "topics"):
         if (before := getattr(existing, key)) != (now := getattr(note, key)):
             before, now = (list(each) if isinstance(each, tuple) else each for each in (before, now))
             raise LbmError(

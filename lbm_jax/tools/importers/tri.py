@@ -28,11 +28,13 @@ from lbm_jax.data.datasets.foreign import (
 )
 from lbm_jax.errors import LbmError
 from lbm_jax.io.schema import load_yaml
+from lbm_jax.progress import notice
 
 RATE_HZ = 10
 # Every import has all six, so that stations with fewer can join it later.
 CAMERAS = ("scene_left", "scene_right", "wrist_left_plus", "wrist_left_minus", "wrist_right_plus", "wrist_right_minus")
 _FILES = ("actions.npz", "observations.npz", "summary.npz", "metadata.yaml")
+_ANNOTATIONS = "lbm_language_annotations.yaml"
 _POSE = ("x", "y", "z", "r00", "r01", "r02", "r10", "r11", "r12")
 _ACTION = (*(f"{side}_{part}" for side in ("right", "left") for part in _POSE), "right_gripper", "left_gripper")
 _MAX_ARRAY_BYTES = 256 * 2**20
@@ -43,9 +45,19 @@ class _Metadata(Foreign):
     skills: dict[str, Any] = pydantic.Field({})
 
 
+class _Wordings(Foreign):
+    original: tuple[str, ...] = ()
+    randomized: tuple[str, ...] = ()
+
+
+class _Annotations(Foreign):
+    language_dict: dict[str, _Wordings]
+
+
 def list_tri(root: Path, folders: Sequence[Path]) -> Origin:
     """`folders` are the `episode_N`."""
     origin = Origin(rate_hz=RATE_HZ, column_names={"action": _ACTION})
+    wordings = _read_wordings(root / _ANNOTATIONS)
     for folder in folders:
         name = folder.relative_to(root).as_posix()
         processed = folder / "processed"
@@ -55,11 +67,20 @@ def list_tri(root: Path, folders: Sequence[Path]) -> Origin:
         shape = _load(processed / "actions.npz", "actions").shape
         if shape[1:] != (len(_ACTION),):
             raise LbmError(f"{processed / 'actions.npz'}: 'actions' is {list(shape)}, not [steps, 20]. {AGAIN}")
-        origin.episodes.append(OriginEpisode(name, shape[0], functools.partial(_read, processed, name)))
+        origin.episodes.append(OriginEpisode(name, shape[0], functools.partial(_read, processed, name, wordings)))
     return origin
 
 
-def _read(folder: Path, name: str) -> Features:
+def _read_wordings(path: Path) -> dict[str, list[str]]:
+    """Returns each skill's written instruction and its rewordings, from vla_foundry's file."""
+    if not path.is_file():
+        notice(f"The instructions are the skills' names. For TRI's own, copy vla_foundry's file of them to {path}.")
+        return {}
+    skills = load_yaml(path, _Annotations).language_dict
+    return {skill: [*each.original, *each.randomized] for skill, each in skills.items()}
+
+
+def _read(folder: Path, name: str, wordings: dict[str, list[str]]) -> Features:
     metadata = load_yaml(folder / "metadata.yaml", _Metadata)
     observations = folder / "observations.npz"
     placed = re.search(r"([^/]+)/([^/]+)/sim/bc/teleop/[^/]+/diffusion_spartan/[^/]+/processed$", folder.as_posix())
@@ -68,7 +89,8 @@ def _read(folder: Path, name: str) -> Features:
     about = {"file_path": name, "skill": skill, "station": station, "success": success}
     yield from ((ABOUT + key, value) for key, value in about.items())
     yield "action", (actions := _load(folder / "actions.npz", "actions"))
-    yield LANGUAGE, re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", skill).lower().removeprefix("bimanual ")
+    texts = wordings.get(skill) or [re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", skill).lower().removeprefix("bimanual ")]
+    yield LANGUAGE, [texts[step % len(texts)] for step in range(len(actions))]  # So each is drawn as often.
     for entry in sorted(_entries(observations)):
         if entry.startswith(("robot__actual__", "robot__desired__")):
             parts = re.sub("::panda(_hand)?", "", entry).split("__")[1:]

@@ -71,9 +71,11 @@ class Guesses:
             key for key in keys if any(self._index.texts(key)[row].strip() for row in self._index.used_texts(key))
         ]
         named = [key for key in filled if _INSTRUCTION.search(key)] or filled[:1]
-        by_preference = sorted(named[::-1], key=lambda key: key.startswith("language"))  # The last one wins.
+        by_preference = sorted(named, key=lambda key: not key.startswith("language"))
         # A task's name, such as `PickCube`, means little to a text encoder. Two keys with the same texts are one.
-        sentences = {self._texts(key): key for key in by_preference if any(" " in each for each in self._texts(key))}
+        sentences = {
+            self._texts(key): key for key in by_preference[::-1] if any(" " in each for each in self._texts(key))
+        }
         chosen = [key for key in named if key in sentences.values()] or named
         self.left_out |= {key: NO_TEXT for key in keys if key not in filled}
         self.left_out |= {key: "other text says the same, or says it better" for key in filled if key not in chosen}

@@ -77,6 +77,16 @@ def test_a_station_with_more_cameras_joins_an_earlier_import(tmp_path, imports, 
     assert [each["observation/scene_left"].shape for each in (four, six)] == [(3, 6, 10, 3), (3, 8, 10, 3)]
 
 
+def test_written_instructions_replace_the_skills_name(tmp_path, imports, out):
+    write_episode(tmp_path, "TurnCup", "cabot", 0)
+    wordings = {"original": ["turn it over"], "randomized": ["flip the cup"], "verbose": ["first, look at the cup"]}
+    (tmp_path / "tasks/lbm_language_annotations.yaml").write_text(
+        yaml.safe_dump({"language_dict": {"TurnCup": wordings}})
+    )
+    imports(tmp_path / "tasks")
+    assert set(open_dataset(out)[0]["language_instruction"]) == {"turn it over", "flip the cup"}
+
+
 def test_an_episode_without_a_file_is_skipped_on_request(tmp_path, imports, refuses):
     folders = [write_episode(tmp_path, "TurnCup", "cabot", number) for number in range(2)]
     (folders[0] / "observations.npz").unlink()

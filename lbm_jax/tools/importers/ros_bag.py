@@ -1,0 +1,274 @@
+"""ROS 2 bags in MCAP or SQLite. Each bag is an episode, whose topics are sampled at one rate.
+
+A step takes the last message of each topic that had been received by then. A header's stamp is earlier than that, but
+the robot's program could not have had the message at that time.
+"""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pydantic
+from jaxtyping import Int
+from rosbags.highlevel import AnyReader
+from rosbags.typesys import Stores, get_typestore
+
+from lbm_jax.data.datasets.encoding import Frames
+from lbm_jax.data.datasets.foreign import (
+    ABOUT,
+    LANGUAGE,
+    MAX_STEPS,
+    Features,
+    IncompleteEpisode,
+    Origin,
+    OriginEpisode,
+    reading,
+)
+from lbm_jax.data.sources.spec import Some
+from lbm_jax.errors import LbmError, suggest
+from lbm_jax.io.schema import Document, Key, Schema, load_yaml
+from lbm_jax.robot.embodiment import Rate
+
+_NANOSECONDS = 10**9
+_COMPRESSED = "sensor_msgs/msg/CompressedImage"
+_RAW = "sensor_msgs/msg/Image"
+_TEXT = "std_msgs/msg/String"
+_JOINTS = "sensor_msgs/msg/JointState"
+_NO_VALUES = "header", "layout", "__msgtype__"
+# The type of a pixel's values, their number, and which of them are red, green and blue.
+_ENCODINGS = {
+    "rgb8": ("u1", 3, [0, 1, 2]),
+    "bgr8": ("u1", 3, [2, 1, 0]),
+    "rgba8": ("u1", 4, [0, 1, 2]),
+    "bgra8": ("u1", 4, [2, 1, 0]),
+    "mono8": ("u1", 1, [0, 0, 0]),
+    "rgb16": ("u2", 3, [0, 1, 2]),
+    "bgr16": ("u2", 3, [2, 1, 0]),
+}
+_SHORT_FORM = pydantic.BeforeValidator(lambda value: {"topic": value} if isinstance(value, str) else value)
+
+
+class Topic(Schema):
+    topic: str
+    field: str = ""  # Such as `pose.position`. By default a JointState's `position`, or else all the numbers.
+    joints: Some[str] = ()  # Of a JointState. By default all that the first bag has, in the order of its messages.
+    max_age_seconds: pydantic.PositiveFloat = 0.5  # A longer silence makes the episode unusable. Text never ages.
+
+
+class TopicsFile(Document):
+    rate_hz: Rate
+    features: dict[str, Annotated[Topic, _SHORT_FORM]] = pydantic.Field(min_length=1)
+    instruction: str = ""  # For bags that have no topic with one.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plan:
+    file: Path
+    rate_hz: float
+    features: dict[str, Topic]
+    instruction: str
+
+
+def list_bags(root: Path, bags: Sequence[Path], topics: Path | None) -> Origin:
+    """Lists an episode for each bag. `topics` is the file that chooses the features."""
+    if not topics:
+        with _opened(bags[0]) as reader:
+            known = ", ".join(sorted(f"{name} ({each.msgtype})" for name, each in reader.topics.items()))
+        raise LbmError(f"{bags[0]} is a bag. Pass --topics FILE, as docs/importing.md shows. It has: {known:.2000}.")
+    spec = load_yaml(topics, TopicsFile)
+    plan = _Plan(topics, spec.rate_hz, dict(spec.features), spec.instruction)
+    origin = Origin(rate_hz=spec.rate_hz, topics=spec.model_dump(mode="json", exclude_defaults=True))
+    for bag in bags:
+        with contextlib.suppress(IncompleteEpisode), _opened(bag) as reader:
+            origin.column_names = _fix_columns(plan, bag, reader)
+            break
+    for bag in bags:
+        name = bag.relative_to(root).as_posix()
+        steps = 1  # Reading the episode names whatever keeps its steps from being counted.
+        with contextlib.suppress(IncompleteEpisode), _opened(bag) as reader:
+            steps = len(next(iter(_choose_messages(plan, bag, reader).values())))
+        origin.episodes.append(OriginEpisode(name, steps, functools.partial(_read, plan, bag, name)))
+    return origin
+
+
+@contextlib.contextmanager
+def _opened(bag: Path) -> Iterator[AnyReader]:
+    # SQLite bags of Humble and earlier do not hold their messages' definitions.
+    with reading(bag), AnyReader([bag], default_typestore=get_typestore(Stores.ROS2_HUMBLE)) as reader:
+        yield reader
+
+
+def _messages(reader: AnyReader, topic: str) -> Iterator[tuple[str, int, bytes]]:
+    """Yields each one's type, time of receipt and content."""
+    connections = [each for each in reader.connections if each.topic == topic]
+    for connection, time, content in reader.messages(connections) if connections else ():
+        yield connection.msgtype, time, content
+
+
+def _fix_columns(plan: _Plan, bag: Path, reader: AnyReader) -> dict[str, tuple[str, ...]]:
+    """Checks the topics against one bag, fixes the order of their joints in `plan`, and names the columns."""
+    names = {}
+    for key, wanted in plan.features.items():
+        where = Key(plan.file, ("features", key))
+        if wanted.topic not in reader.topics:
+            raise LbmError(f"{where}: {bag} has no topic '{wanted.topic}'. {suggest(wanted.topic, reader.topics)}")
+        kind = reader.topics[wanted.topic].msgtype
+        messages: Iterator[Any] = (
+            reader.deserialize(content, each) for each, _, content in _messages(reader, wanted.topic)
+        )
+        if kind == _JOINTS:
+            seen = tuple(dict.fromkeys(name for message in messages for name in message.name))
+            for joint in set(wanted.joints) - set(seen):
+                raise LbmError(f"{where / 'joints'}: '{wanted.topic}' has no joint '{joint}'. {suggest(joint, seen)}")
+            names[key] = wanted.joints or seen
+            plan.features[key] = wanted.model_copy(update={"joints": names[key]})
+        elif kind not in (_COMPRESSED, _RAW, _TEXT) and (first := next(messages, None)):
+            names[key] = tuple(name for name, _ in _numbers(_field(first, wanted.field, where), ""))
+    return names
+
+
+def _arrivals(
+    plan: _Plan, key: str, bag: Path, reader: AnyReader
+) -> list[tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]]:
+    """Returns the numbers and times of a topic's messages: for each joint, since several nodes may share a topic."""
+    wanted = plan.features[key]
+    found: dict[str, list[tuple[int, int]]] = {name: [] for name in wanted.joints or [wanted.topic]}
+    for number, (kind, time, content) in enumerate(_messages(reader, wanted.topic)):
+        message: Any = reader.deserialize(content, kind) if wanted.joints else None
+        for name in found.keys() & message.name if message else found:
+            found[name].append((time, number))
+    for name in (name for name in found if not found[name]):
+        raise IncompleteEpisode(bag, f"has no message for '{name}'")
+    return [tuple(np.array(sorted(each)).T[::-1]) for each in found.values()]  # type: ignore[misc]
+
+
+def _choose_messages(plan: _Plan, bag: Path, reader: AnyReader) -> dict[str, Int[np.ndarray, "steps parts"]]:
+    """Returns the message that each step takes, by feature. Steps run for as long as every topic is there."""
+    arrivals = {key: _arrivals(plan, key, bag, reader) for key in plan.features}
+    texts = {key for key, each in plan.features.items() if reader.topics[each.topic].msgtype == _TEXT}
+    timed = [(plan.features[key], times) for key in arrivals.keys() - texts for _, times in arrivals[key]]
+    if not timed:
+        raise LbmError(f"{Key(plan.file, ('features',))}: all of them are text. Add the action's topic.")
+    start = max(times[0] for _, times in timed)
+    # A topic that may be silent for long, such as a gripper's command, does not end the episode by falling silent.
+    briefest = min(wanted.max_age_seconds for wanted, _ in timed)
+    end = min(times[-1] + int((wanted.max_age_seconds - briefest) * _NANOSECONDS) for wanted, times in timed)
+    count = int((end - start) / _NANOSECONDS * plan.rate_hz + 1e-6) + 1
+    if end < start or count > MAX_STEPS:
+        raise IncompleteEpisode(bag, f"has topics that share no time, or more than {MAX_STEPS:,} steps of it")
+    ticks = start + np.round(np.arange(count) * _NANOSECONDS / plan.rate_hz).astype(np.int64)
+    chosen = {}
+    for key, wanted in plan.features.items():
+        columns = []
+        for numbers, times in arrivals[key]:
+            last = np.searchsorted(times, ticks, side="right") - 1
+            ages = (ticks - times[last]) / _NANOSECONDS
+            if key not in texts and ages.max() > wanted.max_age_seconds:
+                problem = f"has no message on '{wanted.topic}' for {ages.max():.2f} s, beyond its max_age_seconds"
+                raise IncompleteEpisode(bag, problem)
+            columns.append(np.where(last < 0, -1, numbers[last]))
+        chosen[key] = np.column_stack(columns)
+    return chosen
+
+
+def _read(plan: _Plan, bag: Path, name: str) -> Features:
+    yield f"{ABOUT}file_path", name
+    with _opened(bag) as reader:
+        chosen = _choose_messages(plan, bag, reader)
+        if LANGUAGE not in plan.features:
+            yield LANGUAGE, plan.instruction
+        for key, wanted in plan.features.items():
+            where = Key(plan.file, ("features", key))
+            kind = reader.topics[wanted.topic].msgtype
+            steps = chosen[key]
+            messages = _chosen_messages(reader, wanted.topic, steps)
+            if kind in (_COMPRESSED, _RAW):
+                yield key, Frames(_images(bag, messages, steps[:, 0], where))
+            elif kind == _TEXT:
+                texts = {number: message.data for number, message in messages}
+                yield key, [texts.get(number, plan.instruction) for number in steps[:, 0].tolist()]
+            elif wanted.joints:
+                values = {number: _by_joint(message, wanted.field or "position", where) for number, message in messages}
+                yield (
+                    key,
+                    [[values[n][joint] for n, joint in zip(row, wanted.joints, strict=True)] for row in steps.tolist()],
+                )
+            else:
+                rows = {
+                    n: [each for _, each in _numbers(_field(message, wanted.field, where), "")]
+                    for n, message in messages
+                }
+                yield key, [rows[number] for number in steps[:, 0].tolist()]
+
+
+def _chosen_messages(reader: AnyReader, topic: str, chosen: np.ndarray) -> Iterator[tuple[int, Any]]:
+    wanted = set(chosen.ravel().tolist())
+    for number, (kind, _, content) in enumerate(_messages(reader, topic)):
+        if number in wanted:
+            yield number, reader.deserialize(content, kind)
+
+
+def _images(
+    bag: Path, messages: Iterator[tuple[int, Any]], steps: Int[np.ndarray, " steps"], where: Key
+) -> Iterator[Any]:
+    held: dict[int, Any] = {}
+    with reading(bag):
+        for number in steps.tolist():
+            while number not in held:
+                held.update([next(messages)])
+            yield _image(held[number], where)
+            held = {each: message for each, message in held.items() if each >= number}
+
+
+def _image(message: Any, where: Key) -> Any:
+    """A compressed image is an ordinary file, whatever order of channels its `format` says that it was made from."""
+    if not hasattr(message, "encoding"):
+        return message.data.tobytes()
+    if message.encoding not in _ENCODINGS:
+        raise LbmError(
+            f"{where}: the encoding '{message.encoding:.40}' is not one of {', '.join(_ENCODINGS)}. Remove it."
+        )
+    kind, channels, colours = _ENCODINGS[message.encoding]
+    dtype = np.dtype(kind).newbyteorder(">" if message.is_bigendian else "<")
+    rows = message.data.reshape(message.height, message.step)[:, : message.width * channels * dtype.itemsize]
+    return np.ascontiguousarray(rows).view(dtype).reshape(message.height, -1, channels)[..., colours].astype(kind)
+
+
+def _by_joint(message: Any, field: str, where: Key) -> dict[str, float]:
+    values = _field(message, field, where)
+    if len(values) != len(message.name):
+        raise LbmError(
+            f"{where}: a message has {len(values)} values of '{field}' for {len(message.name)} joints. Name another."
+        )
+    return dict(zip(message.name, values, strict=True))
+
+
+def _field(message: Any, path: str, where: Key) -> Any:
+    for name in filter(None, path.split(".")):
+        known = [each.name for each in dataclasses.fields(message)] if dataclasses.is_dataclass(message) else []
+        if isinstance(message, list) and name.isdecimal() and int(name) < len(message):
+            message = message[int(name)]
+        elif name in known:
+            message = getattr(message, name)
+        else:
+            raise LbmError(
+                f"{where / 'field'}: the message has no '{name}'. {suggest(name, set(known) - set(_NO_VALUES))}"
+            )
+    return message
+
+
+def _numbers(value: Any, name: str) -> Iterator[tuple[str, float]]:
+    """Yields all the numbers within a message, each with its name."""
+    if dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            if field.name not in _NO_VALUES and not field.name.isupper():
+                yield from _numbers(getattr(value, field.name), f"{name}_{field.name}".lstrip("_"))
+    elif isinstance(value, list | np.ndarray):
+        for number, each in enumerate(value):
+            yield from _numbers(each, f"{name or 'value'}_{number}")
+    elif not isinstance(value, str):
+        yield name or "value", float(value)
