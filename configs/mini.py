@@ -7,14 +7,12 @@ def get_config() -> ConfigDict:
     return ConfigDict(
         {
             "mixture": "sim",
-            "steps": 2000,
+            "steps": 10_000,
             "batch_size": 64,
-            "save_every": 2000,
-            "optimizer": {"learning_rate": 2e-3, "muon": True, "ema_decay": 0.999},
-            "flow": {"draws": 4, "state_noise": 0.0},
+            "optimizer": {"learning_rate": 2e-3, "muon": True, "ema_decay": 0.999, "weight_decay": 0.1},
+            "flow": {"draws": 2, "state_noise": 0.1, "huber": 0.1},
             "augment": {"shift": 0.05},
             "model": {
-                "steps_per_token": 4,
                 "history": 1,
                 "history_images": False,
                 "time_shift": 2.0,

@@ -164,7 +164,7 @@ def test_the_pinned_count_is_the_published_one(rlds_root, name):
     ("name", "drop", "count"), [("oxe_magic_soup", [], 25), ("libero", [], 4), ("lbm_pretrain", ["tri_sim"], 15)]
 )
 def test_a_whole_mixture_fits_one_batch(access, name, drop, count):
-    mixture = open_mixture(name, Access(access.root, access.datasets, drop=frozenset(drop)))
+    mixture = open_mixture(name, Access(access.root, {} if name == "libero" else access.datasets, drop=frozenset(drop)))
     codec = fit_codec(mixture, CodecSettings(horizon=48, image_size=4))
     batch = Batches(mixture, codec, size=1024, seed=0, shards=8).training(0)
     np.testing.assert_allclose(np.bincount(batch.source, minlength=count), 1024 * mixture.probabilities(0), atol=1)
