@@ -17,7 +17,7 @@ from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.robot.codec import CodecSettings
 
-SETTINGS = CodecSettings(horizon=48, image_size=224, fast_resize=True)
+SETTINGS = CodecSettings(horizon=48, image_size=224)
 BATCH = 32
 CAMERAS = ("primary", "wrist")
 ROBOT = {

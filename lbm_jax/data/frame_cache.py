@@ -40,7 +40,7 @@ def cache_frames(
         size = int(source.index.episode_starts[-1]) * len(source.spec.cameras) * 3 * settings.image_size**2
         if not 0 < size <= limit:
             continue
-        resizing = settings.model_dump(include={"image_size", "image_crop", "image_filter", "fast_resize"})
+        resizing = settings.model_dump(include={"image_size", "image_crop", "image_filter"})
         key = [_VERSION, source.index.key, repr(source.views), source.spec.model_dump(include={"cameras"}), resizing]
         fits = size <= shutil.disk_usage(cache.root()).free / 2
         if cache.has(_KIND, key) or (fits and reads[source.name] >= 1 and _is_slow(source, settings)):

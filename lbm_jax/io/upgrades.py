@@ -10,48 +10,16 @@ from typing import Any
 # A new key gets a line here, with the value that behaves as the code did before the key existed.
 # `model.` and `codec.` are in policies and runs, `source.` is a key of a source's file, and the rest is a run's config.
 ADDED_KEYS: dict[str, Any] = {
-    "microbatch": 0,
-    "one_batch": False,
-    "keep_last": 2,
-    "keep_every": 0,
-    "stall_seconds": 1800,
-    "skip_limit": 5,
-    "wandb": "",
-    "held_out_errors": False,
     "sample_transform": "",
     "frame_cache_gb": 8.0,
     "optimizer.rules": (),
-    "optimizer.muon": False,
-    "optimizer.encoder_factor": 0.1,
-    "flow.huber": 0.0,
-    "flow.history_dropout": 0.1,
-    "augment.shift": 0.0,
-    "augment.zoom": 0.0,
-    "augment.brightness": 0.0,
-    "augment.contrast": 0.0,
-    "augment.saturation": 0.0,
-    "augment.hue": 0.0,
     "model.network": "",
     "model.objective": "",
     "model.widen": False,
-    "model.own_heads": True,
-    "model.history": 0,
-    "model.history_seconds": 0.1,
     "model.history_images": True,
     "model.history_velocity": False,
-    "model.remat": "none",
-    "model.cudnn": True,
-    "model.image.encoder": "",
     "model.image.pretrained": True,
-    "model.image.depth": 0,
-    "model.image.heads": 4,
-    "model.text.token_level": False,
     "model.text.fold_case": False,
-    "codec.clip": 1.5,
-    "codec.fast_resize": False,
-    "codec.image_filter": "bilinear",
-    "codec.history": 0,
-    "codec.history_seconds": 0.1,
     "codec.history_images": True,
     # A resume keeps the stored value of these, unless the user's own file states another.
     "source.held_out": 0.05,
@@ -62,7 +30,7 @@ ADDED_KEYS: dict[str, Any] = {
 }
 
 # Keys that nothing reads any more. They are dropped from what is stored.
-REMOVED_KEYS: tuple[str, ...] = ("clip_rare_moves",)
+REMOVED_KEYS: tuple[str, ...] = ("clip_rare_moves", "codec.fast_resize")
 
 SOURCE_KEYS = tuple(key.removeprefix("source.") for key in ADDED_KEYS if key.startswith("source."))
 

@@ -89,7 +89,6 @@ class ModelConfig(Schema):
             horizon=self.horizon,
             image_size=self.image.size,
             image_crop=self.image.crop,
-            fast_resize=True,
             history=self.history,
             history_seconds=self.history_seconds,
             history_images=self.history_images,

@@ -9,7 +9,6 @@ import cykooz_resizer as resizer
 import numpy as np
 import pydantic
 from jaxtyping import Bool, Float, UInt8
-from PIL import Image
 
 from lbm_jax.io.schema import Schema
 from lbm_jax.robot import representation
@@ -25,7 +24,6 @@ class CodecSettings(Schema):
     image_size: int = pydantic.Field(gt=0)
     image_crop: float = pydantic.Field(default=1.0, gt=0, le=1)  # The central share of each side that is kept.
     clip: float = pydantic.Field(default=1.5, ge=1)  # The knee of `Scaling`, where its linear part ends.
-    fast_resize: bool = False  # A policy that was saved without it keeps Pillow's rounding, and so its actions.
     image_filter: Literal["bilinear", "bicubic"] = "bilinear"
     history: int = pydantic.Field(default=0, ge=0)  # Earlier observations.
     history_seconds: float = pydantic.Field(default=0.1, gt=0)  # Between them.
@@ -155,17 +153,12 @@ def _padded(values: Float[np.ndarray, "batch *shape"], *shape: int) -> Float[np.
 
 
 def resize(image: RgbImage, settings: CodecSettings) -> UInt8[np.ndarray, "size size 3"]:
-    """With antialiasing. The fast one is within a level of Pillow's, in about a third of the time."""
+    """Resizes to the model's size, with antialiasing. It is within a level of Pillow's, and thrice as fast."""
     (height, width, _) = image.shape
     size = settings.image_size
     crop = settings.image_crop
     if (height, width, crop) == (size, size, 1):
         return image
-    if not settings.fast_resize:
-        box = (1 - crop) / 2 * width, (1 - crop) / 2 * height, (1 + crop) / 2 * width, (1 + crop) / 2 * height
-        return np.asarray(
-            Image.fromarray(image).resize((size, size), Image.Resampling[settings.image_filter.upper()], box)
-        )
     stored = resizer.ImageData(width, height, resizer.PixelType.U8x3, image.tobytes())
     resized = resizer.ImageData(size, size, resizer.PixelType.U8x3)
     resizer.Resizer().resize(stored, resized, _resize_options(height, width, crop, settings.image_filter))

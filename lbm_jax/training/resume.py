@@ -86,7 +86,7 @@ class StoredCodec:
             mapping = record.mappings[source.name].model_dump(exclude=ignored)
             if not robot or not robot.is_same(source.embodiment) or mapping != source.spec.model_dump(exclude=ignored):
                 return None
-            if record.data and record.data[source.name] != source.digest():
+            if record.data[source.name] != source.digest():
                 return None
         robots |= {each.name: each for each in mixture.embodiments}
         try:

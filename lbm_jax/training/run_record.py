@@ -110,12 +110,12 @@ class RunRecord(Document, TrainConfig):
     layout: Layout
     codec: CodecSettings
     data_digest: str  # Of the statistics and the instructions.
-    data: dict[str, str] = pydantic.Field({})  # A digest of each source's whole dataset, and of its review.
+    data: dict[str, str]  # A digest of each source's whole dataset, and of its review.
     text_encoder: TextEncoderReference
     image_encoder: ImageEncoderReference | None = None
     tuning: TuningReference | None = None
-    id: str = ""
-    starts: tuple[Start, ...] = ()
+    id: str
+    starts: tuple[Start, ...]
     changes: tuple[Change, ...] = ()
     recipe: str = ""  # The built-in config that the command named.
 
@@ -138,8 +138,8 @@ def _implied_codec(record: dict[str, Any]) -> dict[str, Any]:
         "horizon": model.get("horizon"),
         "image_size": model["image"].get("size"),
         "image_crop": model["image"].get("crop"),
-        "fast_resize": True,
         "image_filter": (record.get("image_encoder") or {}).get("vit", {}).get("filter", "bilinear"),
+        "clip": 1.5,
         "history": model["history"],
         "history_seconds": model["history_seconds"],
     }
@@ -166,7 +166,7 @@ def write_record(run: RunFolder, record: RunRecord) -> None:
 
 def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allow_changes: bool) -> RunRecord:
     """`now` with the history of `before`, for a resume from `step`."""
-    ignored: dict[str, Any] = dict.fromkeys(MAY_CHANGE if before.data else MAY_CHANGE | {"data"}, True)
+    ignored: dict[str, Any] = dict.fromkeys(MAY_CHANGE, True)
     found = _differences(before, now, ignored | {"model": MODEL_MAY_CHANGE})
     pattern = _FIXED_IN_A_FINETUNE if before.tuning or now.tuning else _FIXED
     if fixed := tuple(each for each in found if pattern.match(each)):
@@ -183,7 +183,7 @@ def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allo
     changes = [change.model_copy(update={"step": min(change.step, step)}) for change in before.changes]
     if found:
         changes.append(Change(step=step, differences=found, layout=before.layout, image_encoder=before.image_encoder))
-    history = {"id": before.id or now.id, "starts": before.starts + now.starts, "changes": tuple(changes)}
+    history = {"id": before.id, "starts": before.starts + now.starts, "changes": tuple(changes)}
     return now.model_copy(update=history | {"recipe": now.recipe or before.recipe})
 
 
@@ -208,8 +208,8 @@ def _differences(first: RunRecord, second: RunRecord, ignored: dict[str, Any], w
         for source in values["sources"]:
             source |= {
                 "mapping": values["mappings"][source["name"]],
-                "data": values.get("data", {}).get(source["name"]),
+                "data": values["data"][source["name"]],
             }
         del values["mappings"]
-        values.pop("data", None)
+        del values["data"]
     return tuple(compare(old, new, "", where))

@@ -150,7 +150,7 @@ def _resumed(run: RunFolder, asked: TrainConfig, before: RunRecord, start: int, 
 def _report_resume(before: RunRecord, now: RunRecord) -> None:
     if len(now.changes) > len(before.changes):
         notice(f"Going on, though the run began with {', '.join(now.changes[-1].differences)}.")
-    old = before.starts[-1].versions if before.starts else {}
+    old = before.starts[-1].versions
     new = now.starts[-1].versions
     if moved := [f"{name} {old[name]} to {new[name]}" for name in new if old.get(name, new[name]) != new[name]]:
         notice(f"Changed since the last start: {', '.join(moved)}.")

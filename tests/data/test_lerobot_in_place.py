@@ -24,7 +24,7 @@ from tests.support.lerobot_sets import CAMERA, CODECS, ODDITIES, shown, write_se
 
 VECTOR = [{"name": "counter", "kind": "vector", "size": 2}]
 ROBOT = {"name": "counter", "rate_hz": 30, "cameras": ["top"], "state": VECTOR, "action": VECTOR}
-SETTINGS = CodecSettings(horizon=4, image_size=16, image_crop=0.9, fast_resize=True, history=1)
+SETTINGS = CodecSettings(horizon=4, image_size=16, image_crop=0.9, history=1)
 
 
 def robot_file(folder, dataset="./set", **changes):

@@ -1,4 +1,4 @@
-"""Policies that releases saved, with the actions that they gave. Never regenerate one; add one for a new format."""
+"""Released policies, with their actions. Commit d229e47 wrote version 1; add one for a new format."""
 
 import json
 from pathlib import Path

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from lbm_jax.io import builtin
@@ -103,9 +104,10 @@ def test_images_are_cropped_about_their_centre(codec):
 def test_resizing_agrees_with_pillow(height, width, crop, name, seed):
     """Away from black and white, since the two clip a cubic's overshoot in another order."""
     image = np.random.default_rng(seed).integers(40, 216, (height, width, 3), np.uint8)
-    pillow = CodecSettings(horizon=1, image_size=32, image_crop=crop, image_filter=name)
-    fast = resize(image, pillow.model_copy(update={"fast_resize": True}))
-    assert np.abs(fast.astype(int) - resize(image, pillow)).max() <= (1 if name == "bilinear" else 2)
+    ours = resize(image, CodecSettings(horizon=1, image_size=32, image_crop=crop, image_filter=name))
+    box = np.array([1 - crop, 1 - crop, 1 + crop, 1 + crop]) / 2 * [width, height, width, height]
+    pillow = Image.fromarray(image).resize((32, 32), Image.Resampling[name.upper()], tuple(box))
+    assert np.abs(ours.astype(int) - pillow).max() <= (1 if name == "bilinear" else 2)
 
 
 @given(st.floats(1e-3, 1e6), SEEDS)

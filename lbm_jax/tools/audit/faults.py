@@ -23,7 +23,7 @@ _GRIPPER_SWAY = 0.2
 
 _FRAMES = 5  # Of each episode that is decoded.
 # Shrinking averages away the noise of sensors and of codecs.
-_THUMBNAIL = CodecSettings(horizon=1, image_size=32, fast_resize=True)
+_THUMBNAIL = CodecSettings(horizon=1, image_size=32)
 # Levels.
 _BLACK = 12
 _CHANGE = 2
