@@ -8,7 +8,7 @@ Array: TypeAlias = Any
 
 
 class Images(NamedTuple):
-    """Only the images that exist, packed for each of `shards` equal runs of the batch."""
+    """Holds only the images that exist, packed separately for each of the batch's `shards` equal slices."""
 
     pixels: UInt8[Array, "shards capacity height width 3"]
     camera: Int[Array, "shards capacity"]  # The row of the layout's camera table.
@@ -17,11 +17,11 @@ class Images(NamedTuple):
 
 
 class Proprioception(NamedTuple):
-    """What is known of each sample's body: which it is, its state, and the shape of its chunk."""
+    """Holds each sample's embodiment and state, and the masks that give its action chunk's shape."""
 
     embodiment: Int[Array, " batch"]
     rate_hz: Float[Array, " batch"]
-    state: Float[Array, "batch frames state"]  # Now, and then ever earlier.
+    state: Float[Array, "batch frames state"]  # The current frame, then the history, newest first.
     frame_mask: Bool[Array, "batch frames"]
     state_mask: Bool[Array, "batch state"]
     step_mask: Bool[Array, "batch time"]
@@ -33,6 +33,8 @@ class Proprioception(NamedTuple):
 
 
 class Text(NamedTuple):
+    """Holds the frozen text encoder's features for each instruction token, and the mask of real tokens."""
+
     tokens: Float[Array, "batch length features"]
     mask: Bool[Array, "batch length"]
 
@@ -43,14 +45,17 @@ class Observation(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Holds a training batch: observations, target action chunks, and where each sample came from."""
+
     observation: Observation
     instruction: Int[Array, " batch"]  # The row of the mixture's instruction table; 0 is no text.
     actions: Float[Array, "batch time action"]
     recorded: Bool[Array, "batch time"]  # False past the episode's end. For the loss only.
-    draw: Int[Array, " batch"]  # The place in the step's draw, which keys the noise whatever the device.
+    draw: Int[Array, " batch"]  # The index in the global batch. It keys the noise, whatever the device.
     source: Int[Array, " batch"]
     frame: Int[Array, " batch"]
 
     def with_pixels(self, pixels: Array) -> "Batch":
+        """Returns a copy of the batch with its images' pixels replaced."""
         images = self.observation.images._replace(pixels=pixels)
         return self._replace(observation=self.observation._replace(images=images))

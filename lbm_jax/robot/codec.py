@@ -20,13 +20,15 @@ RgbImage = UInt8[np.ndarray, "height width 3"]
 
 
 class CodecSettings(Schema):
+    """Sets the action horizon, image preprocessing, clipping and observation history that a codec uses."""
+
     horizon: int = pydantic.Field(gt=0)
     image_size: int = pydantic.Field(gt=0)
     image_crop: float = pydantic.Field(default=1.0, gt=0, le=1)  # The central share of each side that is kept.
     clip: float = pydantic.Field(default=1.5, ge=1)  # The knee of `Scaling`, where its linear part ends.
     image_filter: Literal["bilinear", "bicubic"] = "bilinear"
-    history: int = pydantic.Field(default=0, ge=0)  # Earlier observations.
-    history_seconds: float = pydantic.Field(default=0.1, gt=0)  # Between them.
+    history: int = pydantic.Field(default=0, ge=0)  # The number of earlier observations.
+    history_seconds: float = pydantic.Field(default=0.1, gt=0)  # The time between them.
     history_images: bool = True
 
     @property
@@ -37,15 +39,18 @@ class CodecSettings(Schema):
 
 @dataclasses.dataclass(frozen=True)
 class Codec:
+    """Normalises and pads a robot's states, actions and images for the model, and decodes its action chunks."""
+
     layout: Layout
     statistics: Mapping[str, Statistics]
     settings: CodecSettings
 
     def steps(self, name: str) -> int:
+        """Returns the length of the action chunk of the embodiment `name`."""
         return self.layout.embodiment(name).chunk_steps(self.settings.horizon)
 
     def history_steps(self, name: str) -> list[int]:
-        """How many of the embodiment's steps each earlier observation lies back."""
+        """Returns how many of the embodiment's steps each earlier observation lies in the past."""
         spacing = max(1, round(self.settings.history_seconds * self.layout.embodiment(name).rate_hz))
         return [spacing * (1 + number) for number in range(self.settings.history)]
 
@@ -55,7 +60,10 @@ class Codec:
         states: Float[np.ndarray, "batch given state"],
         known: Bool[np.ndarray, "batch given"] | None = None,
     ) -> Proprioception:
-        """Now, and then ever earlier. Frames that are not given or not `known` are masked."""
+        """Normalises and pads `states`, which has the current frame and then the history, newest first.
+
+        Frames that are not given or not `known` are masked.
+        """
         embodiment = self.layout.embodiment(name)
         statistics = self.statistics[name]
         (count, given, _) = states.shape
@@ -79,7 +87,7 @@ class Codec:
         )
 
     def statistics_arrays(self) -> dict[str, np.ndarray]:
-        """As a policy stores them. Runs hold a digest of them in this order."""
+        """Returns the statistics as a policy stores them. Runs hold a digest of them in this order."""
         return {
             key: array for name, each in self.statistics.items() for key, array in each.to_arrays(f"{name}/").items()
         }
@@ -87,7 +95,7 @@ class Codec:
     def encode_actions(
         self, name: str, actions: Float[np.ndarray, "batch steps action"], state: Float[np.ndarray, "batch state"]
     ) -> Float[np.ndarray, "batch horizon padded"]:
-        """`actions` is a chunk, or the start of one."""
+        """Normalises and pads an action chunk, or the start of one. Relative fields are relative to `state`."""
         values = representation.represent_actions(self.layout.embodiment(name), actions, state)
         scaled = self.statistics[name].action.first_steps(actions.shape[1]).normalise(values, self.settings.clip)
         return _padded(scaled, self.settings.horizon, self.layout.width("action"))
@@ -95,6 +103,7 @@ class Codec:
     def decode_actions(
         self, name: str, encoded: Float[np.ndarray, "batch horizon padded"], state: Float[np.ndarray, "batch state"]
     ) -> Float[np.ndarray, "batch steps action"]:
+        """Inverts `encode_actions`: returns a whole action chunk in the robot's own units and conventions."""
         scaling = self.statistics[name].action
         steps, width = scaling.centre.shape
         values = scaling.restore(np.asarray(encoded)[:, :steps, :width], self.settings.clip)

@@ -30,8 +30,9 @@ NOT_TRAINED_ON: dict[str, Any] = {
 }
 
 
+# Says where a state field lies in a Gymnasium environment's observation.
 class Reading(Schema):
-    key: str = ""  # In the observation. One that is a single array has none.
+    key: str = ""  # The key in the observation. Empty if the observation is a single array.
     slice: tuple[int, int] | None = None
 
 
@@ -41,6 +42,7 @@ class EnvironmentTask(Schema):
     kwargs: Annotated[dict[str, pydantic.JsonValue], YES_OR_NO] = pydantic.Field(default={})
 
 
+# Describes the Gymnasium environment in which a policy for the robot is evaluated.
 class Environment(Schema):
     id: str = ""
     kwargs: Annotated[dict[str, pydantic.JsonValue], YES_OR_NO] = pydantic.Field(default={})
@@ -161,12 +163,12 @@ class Field(Schema):
 
     @property
     def stroke(self) -> float:
-        """Of a gripper, from closed to open."""
+        """Returns a gripper's signed travel from closed to open, or 0 for any other field."""
         return (self.open or 0) - (self.closed or 0)
 
     @property
     def encoded_size(self) -> int:
-        """The model sees every pose as xyz and two matrix rows, whatever the robot's own convention."""
+        """Returns the field's size in the model, which sees every pose as xyz and two rotation matrix rows."""
         return 9 if self.kind == "pose" else self.size
 
 
@@ -184,7 +186,7 @@ class ToneCurve(Schema):
         return self
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        """Returns a uint16 image as uint8. Any other is returned itself."""
+        """Converts a uint16 image to uint8. Any other image is returned unchanged."""
         return _tone_table(self)[image] if image.dtype == np.uint16 else image
 
 
@@ -200,7 +202,7 @@ class ClientKeys(Schema):
     images: dict[Name, str] = pydantic.Field(default={})
     state: dict[Name, str] | str = "state"  # Each field's key, or that of one vector.
     prompt: str = "prompt"
-    steps: pydantic.PositiveInt | None = None  # Of each chunk, for a program that insists on a number.
+    steps: pydantic.PositiveInt | None = None  # Steps per action chunk, for a program that needs a fixed number.
 
 
 class ActionField(Field):
@@ -220,13 +222,13 @@ class ActionField(Field):
 
     @property
     def holds_by(self) -> str:
-        """How the field holds still: `zero`, `last` (repeat the last command), or a state field's name."""
+        """Returns how the field holds still: `zero`, `last` (repeat the last command), or a state field's name."""
         adds_up = self.kind in ("delta_pose", "velocity") or self.motion in ("step", "velocity")
         return self.hold or ("zero" if adds_up else "last")
 
     @property
     def declared_motions(self) -> list[Motion | None]:
-        """How each column moves the robot, as far as the field says. A vector with no more to it does not say."""
+        """Returns how each column moves the robot, or None for a plain vector that declares nothing about it."""
         if self.motion:
             return list(self.motion) if isinstance(self.motion, tuple) else [self.motion] * self.size
         of_kind: dict[Kind, Motion] = {"delta_pose": "step", "velocity": "velocity", "gripper": "switch"}
@@ -315,10 +317,11 @@ class Embodiment(Document):
         return sum(field.size for field in self.action)
 
     def is_same(self, other: "Embodiment") -> bool:
+        """Returns whether two embodiments agree in everything that training depends on."""
         return self.model_dump(exclude=NOT_TRAINED_ON) == other.model_dump(exclude=NOT_TRAINED_ON)
 
     def describe(self) -> dict[str, Any]:
-        """As plain values, for a robot's program."""
+        """Returns the name, rate and fields as plain values, for a robot's program."""
         return {
             "embodiment": self.name,
             "rate_hz": self.rate_hz,
@@ -331,7 +334,7 @@ class Embodiment(Document):
         }
 
     def misfit(self, described: Mapping[str, Any]) -> str | None:
-        """The key that keeps a policy for the described robot from driving this one."""
+        """Returns the key that keeps a policy for the `described` robot from driving this one, or None."""
 
         def forms(robot: Mapping[str, Any], part: str) -> list[tuple[Any, ...]]:
             return [
@@ -347,14 +350,17 @@ class Embodiment(Document):
         return next((key for key in fits if not fits[key]), None)
 
     def chunk_steps(self, horizon: int) -> int:
+        """Returns the action chunk's length: the steps in `CHUNK_SECONDS`, but at most `horizon`."""
         return max(1, min(horizon, round(CHUNK_SECONDS * self.rate_hz)))
 
 
 def load_embodiment(name: str, *, named_in: Path | None = None) -> Embodiment:
+    """Loads a built-in embodiment or a YAML file. A relative path starts at the folder of the file `named_in`."""
     return load_yaml(builtin.find("embodiment", name, named_in=named_in), Embodiment)
 
 
 def plain_name(text: str) -> str:
+    """Turns any text into a valid `Name`, by replacing other characters with underscores."""
     return re.sub(r"^\W|[^\w.-]", "_", text)[:90] or "unnamed"
 
 

@@ -14,8 +14,8 @@ from lbm_jax.robot import geometry
 from lbm_jax.robot.embodiment import ActionField, Embodiment, Field, Motion
 from lbm_jax.robot.motion import Reading
 
-_STEP_FACTOR = 2.0  # On the largest recorded step.
-_RANGE_MARGIN = 0.5  # Of a column's range, on each side.
+_STEP_FACTOR = 2.0  # The default step limit, as a multiple of the largest recorded step.
+_RANGE_MARGIN = 0.5  # The share of a column's range that is added on each side.
 _SHARE_OF_FIELD = 0.1  # A column that hardly moved gets at least this share of the widest one's margin.
 # By unit, the least margin of an action's range. Twice as much is the least that it may move in a second.
 _LEAST_MARGIN = {"m": 0.25, "mm": 250.0, "rad": 0.5, "deg": 30.0}
@@ -27,19 +27,22 @@ _OTHER_MARGIN = 10
 _LEAST_STATE_MARGIN = {"mm": 1000.0, "rad": np.pi, "deg": 180.0}  # It is 1 for metres, and with no unit.
 _NO_BOUND = float(np.finfo(np.float32).max)
 _LARGE = 20  # Positions of this size are in small units, such as millimetres or degrees.
-_TOO_SMALL = 0.03  # Of their size. Radians are 0.017 of degrees.
+_TOO_SMALL = 0.03  # Below this share of their size, they are refused. Radians are 0.017 of degrees.
 
 
 class Range(Schema):
+    """Holds the lowest and highest value of each column of a field."""
+
     low: tuple[float, ...]
     high: tuple[float, ...]
 
     def joined(self, other: "Range") -> "Range":
+        """Returns the smallest range that covers both."""
         return Range(low=np.minimum(self.low, other.low).tolist(), high=np.maximum(self.high, other.high).tolist())
 
 
 class Moves(Range):
-    """What one action field did."""
+    """Holds what one action field did in the training data: its range, largest steps and kinds of motion."""
 
     step: tuple[float, ...]  # Each column's largest change in one step. A position has its distance in all three.
     turn: float = 0  # The same for a rotation, in radians.
@@ -47,6 +50,7 @@ class Moves(Range):
     rest: tuple[float, ...]  # The usual value of a flag or a constant.
 
     def merged(self, other: "Moves") -> "Moves":
+        """Combines what two datasets show of the same field."""
         readings = list(map(_agreed, self._readings(), other._readings()))
         return Moves(
             **dict(self.joined(other)),
@@ -61,7 +65,7 @@ class Moves(Range):
 
 
 class Envelope(Schema):
-    """By field."""
+    """Holds the range of each state field and the moves of each action field, by field name."""
 
     state: dict[str, Range]
     action: dict[str, Moves]
@@ -76,7 +80,10 @@ class Envelope(Schema):
         readings: Sequence[Reading],
         frames_per_step: float,
     ) -> Self:
-        """Neighbouring frames with equal `runs` are successive, and the robot does `frames_per_step` in one step."""
+        """Measures the envelope of a sample of frames. `readings` classify the action's columns.
+
+        Neighbouring frames with equal `runs` are successive, and one step of the robot spans `frames_per_step` frames.
+        """
         is_pair = runs[1:] == runs[:-1]
         action = {}
         for field in robot.action:
@@ -89,14 +96,14 @@ class Envelope(Schema):
         return cls(state=ranges, action=action)
 
     def merged(self, other: "Envelope") -> "Envelope":
-        """Covers both sets of data of one robot."""
+        """Returns an envelope that covers two datasets of the same robot."""
         return Envelope(
             state={name: each.joined(other.state[name]) for name, each in self.state.items()},
             action={name: each.merged(other.action[name]) for name, each in self.action.items()},
         )
 
     def fits(self, robot: Embodiment) -> bool:
-        """Whether it has each of the robot's fields, at its size."""
+        """Returns whether the envelope has exactly the robot's fields, each with the right size."""
 
         def sizes(each: Range) -> set[int]:
             return {len(values) for _, values in each if isinstance(values, tuple)}
@@ -109,7 +116,7 @@ class Envelope(Schema):
 
 
 def motions_of(field: ActionField, moves: Moves | None) -> list[Motion | None]:
-    """How each column moves the robot: as declared, and otherwise as the data shows. None is unknown."""
+    """Returns how each column moves the robot: as declared, or else as the data shows. None is unknown."""
     declared = field.declared_motions
     if not moves or field.kind not in ("joints", "vector"):
         return declared
@@ -128,7 +135,7 @@ def motions_of(field: ActionField, moves: Moves | None) -> list[Motion | None]:
 
 
 def rests_of(field: ActionField, moves: Moves | None) -> Float[np.ndarray, " size"]:
-    """The value at which each column moves nothing. It is NaN for those that keep a command or a measured place."""
+    """Returns the value at which each column moves nothing, or NaN if it holds a command or a measured position."""
     if field.kind not in ("joints", "vector"):
         still = geometry.no_motion(field.size, field.rotation)
         return still if field.holds_by == "zero" else np.full(field.size, np.nan)
@@ -142,7 +149,7 @@ def rests_of(field: ActionField, moves: Moves | None) -> Float[np.ndarray, " siz
 
 
 def default_limits(field: ActionField, moves: Moves, rate_hz: float) -> dict[str, Any]:
-    """The recorded range and step with a margin, for the keys that the field's own `limits` leave out."""
+    """Returns the recorded range and step plus a margin, for the keys that the field's own `limits` leave out."""
     plain = slice(3 if field.rotation else None)
     low, high, step = (np.array(each[plain]) for each in (moves.low, moves.high, moves.step))
     motions = np.array(motions_of(field, moves)[plain])
@@ -165,7 +172,7 @@ def default_limits(field: ActionField, moves: Moves, rate_hz: float) -> dict[str
 
 
 def accepted_range(field: Field, seen: Range, is_anchor: bool) -> dict[str, Any]:
-    """The values of a state field that are not refused. An anchor is a field that an action is relative to.
+    """Returns the range of a state field that a policy accepts. An anchor is a field that an action refers to.
 
     The margins are wide: they catch a wrong unit or a broken sensor, and not a robot in an unusual place.
     """
@@ -175,7 +182,7 @@ def accepted_range(field: Field, seen: Range, is_anchor: bool) -> dict[str, Any]
     widest = (high - low)[plain].max()
     size = np.maximum(-low, high)[plain].max()
     is_position = is_anchor or field.kind in ("pose", "joints", "gripper")
-    margin = np.full(field.size, 2 * np.pi)  # What a rotation's columns keep.
+    margin = np.full(field.size, 2 * np.pi)  # The rotation columns keep this margin.
     least = max(_LEAST_STATE_MARGIN.get(field.units or "", 1), abs(field.stroke))
     margin[plain] = max(widest * (_POSITION_MARGIN if is_position else _OTHER_MARGIN), least)
     if not field.units:  # Its size is then all that is known of its scale.
@@ -224,7 +231,10 @@ def _measure_moves(
 
 
 def _largest(values: Float[np.ndarray, "frames columns"], skipped: int) -> Float[np.ndarray, " columns"]:
-    """Skips the very largest, so that even a glitch too small to count as wild widens nothing. One makes two jumps."""
+    """Returns each column's maximum without its `skipped` largest values.
+
+    So even a glitch too small to count as wild widens nothing. One glitch makes two jumps.
+    """
     if len(values) < 10 * skipped:
         return values.max(axis=0) if len(values) else np.zeros(values.shape[1])
     return np.partition(values, -1 - skipped, axis=0)[-1 - skipped]

@@ -29,6 +29,7 @@ _STEP_HEIGHT = 0.07
 
 
 def to_matrix(values: Float[np.ndarray, "*batch n"], convention: Convention) -> Float[np.ndarray, "*batch 3 3"]:
+    """Converts rotations from `convention` to rotation matrices."""
     if convention == "rows":
         return _orthonormalise(values)
     flat = np.array(values, np.float64).reshape(-1, values.shape[-1])
@@ -43,6 +44,7 @@ def to_matrix(values: Float[np.ndarray, "*batch n"], convention: Convention) -> 
 
 
 def from_matrix(matrix: Float[np.ndarray, "*batch 3 3"], convention: Convention) -> Float[np.ndarray, "*batch n"]:
+    """Converts rotation matrices to `convention`."""
     batch = matrix.shape[:-2]
     if convention == "rows":
         return matrix[..., :2, :].reshape(*batch, 6)
@@ -59,25 +61,26 @@ def from_matrix(matrix: Float[np.ndarray, "*batch 3 3"], convention: Convention)
 def convert_pose(
     pose: Float[np.ndarray, "*batch n"], old: Convention, new: Convention
 ) -> Float[np.ndarray, "*batch m"]:
+    """Converts the rotation of each pose from the `old` convention to the `new` one."""
     if old == new:
         return pose
     return np.concatenate([pose[..., :3], from_matrix(to_matrix(pose[..., 3:], old), new)], axis=-1)
 
 
 def from_rows(pose: Float[np.ndarray, "*batch 9"], convention: Convention) -> Float[np.ndarray, "*batch size"]:
-    """A valid pose, from rows that may be only nearly orthonormal."""
+    """Returns valid poses in `convention`, from poses whose matrix rows may be only nearly orthonormal."""
     return np.concatenate([pose[..., :3], from_matrix(to_matrix(pose[..., 3:], "rows"), convention)], axis=-1)
 
 
 def no_motion(size: int, rotation: Convention | None) -> Float[np.ndarray, " size"]:
-    """Of a step or a velocity."""
+    """Returns the step or velocity that moves nothing: zeros, with the identity for any rotation."""
     return np.concatenate([np.zeros(3), from_matrix(np.eye(3), rotation)]) if rotation else np.zeros(size)
 
 
 def relative_poses(
     poses: Float[np.ndarray, "*batch time 9"], reference: Float[np.ndarray, "*batch 9"]
 ) -> Float[np.ndarray, "*batch time 9"]:
-    """`poses` as seen from the frame `reference`: inverse(reference) * pose on SE(3)."""
+    """Returns `poses` as seen from the frame `reference`: inverse(reference) * pose on SE(3)."""
     frame = to_matrix(reference[..., 3:], "rows")
     position = (poses[..., :3] - reference[..., None, :3]) @ frame
     # Contracting with the chunk folded into one axis makes one matmul a sample, not one a step.
@@ -89,7 +92,7 @@ def relative_poses(
 def absolute_poses(
     poses: Float[np.ndarray, "*batch time 9"], reference: Float[np.ndarray, "*batch 9"]
 ) -> Float[np.ndarray, "*batch time 9"]:
-    """The inverse of `relative_poses`."""
+    """Inverts `relative_poses`."""
     frame = to_matrix(reference[..., 3:], "rows")
     position = poses[..., :3] @ frame.swapaxes(-1, -2) + reference[..., None, :3]
     turned = frame[..., None, :, :] @ to_matrix(poses[..., 3:], "rows")
@@ -102,7 +105,7 @@ def interpolate_poses(
     share: Float[np.ndarray, "#*batch 1"] | float,
     convention: Convention,
 ) -> Float[np.ndarray, "*batch n"]:
-    """Along a straight line, turning the shortest way at an even rate."""
+    """Returns the pose `share` of the way along a straight line, turning the shortest way at an even rate."""
     start, end = (to_matrix(each[..., 3:], convention) for each in (before, after))
     part = share * from_matrix(start.swapaxes(-1, -2) @ end, "rotvec")
     position = before[..., :3] + share * (after[..., :3] - before[..., :3])
@@ -112,18 +115,18 @@ def interpolate_poses(
 def angle_between(
     first: Float[np.ndarray, "*batch n"], second: Float[np.ndarray, "*batch n"], convention: Convention
 ) -> Float[np.ndarray, "*batch"]:
-    """Of two rotations, in radians. Unlike the formula with the trace, it is exact for small angles."""
+    """Returns the angle between two rotations in radians. Unlike the trace formula, it is exact for small angles."""
     apart = np.linalg.norm(to_matrix(first, convention) - to_matrix(second, convention), axis=(-2, -1))
     return 2 * np.arcsin(np.minimum(apart / np.sqrt(8), 1))
 
 
 def wrap_angle(angle: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-    """Into [-pi, pi], leaving angles that are already there bit for bit."""
+    """Wraps angles into [-pi, pi]. Those that are already there stay bit for bit the same."""
     return angle - 2 * np.pi * np.round(angle / (2 * np.pi))
 
 
 def _orthonormalise(rows: Float[np.ndarray, "*batch 6"]) -> Float[np.ndarray, "*batch 3 3"]:
-    """Gram-Schmidt, since a network's six values are only nearly two rows of a rotation."""
+    """Applies Gram-Schmidt, since a network's six values are only nearly two rows of a rotation matrix."""
 
     def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.einsum("...i,...i->...", a, b)[..., None]
@@ -137,6 +140,7 @@ def _orthonormalise(rows: Float[np.ndarray, "*batch 6"]) -> Float[np.ndarray, "*
 
 
 def eased(phase: float | Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    """Returns the smoothstep of `phase`, which rises from 0 to 1 with zero slope at both ends."""
     phase = np.clip(phase, 0, 1)
     return phase**2 * (3 - 2 * phase)
 
@@ -144,5 +148,8 @@ def eased(phase: float | Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*sha
 def swing(
     stride: Float[np.ndarray, " 3"], phase: float | Float[np.ndarray, "*steps 1"]
 ) -> Float[np.ndarray, "*steps 3"]:
-    """A foot's way from where it stood. It is off the floor before it travels, and arrives before it lands."""
+    """Returns a swinging foot's offset from where it stood, at a `phase` from 0 to 1.
+
+    The foot is off the floor before it travels, and arrives before it lands.
+    """
     return stride * eased((phase - 0.15) / 0.7) + np.sin(np.pi * phase) * np.array([0, 0, _STEP_HEIGHT])

@@ -11,14 +11,17 @@ Part = Literal["state", "action"]
 
 
 class Slot(Schema):
-    """Rows of the shared projection, and the fields that use them, as `embodiment/field`."""
+    """Names the fields, as `embodiment/field`, that share `size` rows of the shared projection."""
 
     size: int
     fields: tuple[str, ...]
 
 
 class Layout(Schema):
-    """Every table is ordered by first appearance, so appending an embodiment moves nothing."""
+    """Assigns every embodiment's fields to slots, and its cameras to rows of one table.
+
+    Every table is ordered by first appearance, so appending an embodiment moves nothing.
+    """
 
     embodiments: tuple[Embodiment, ...]
     state_slots: tuple[Slot, ...]
@@ -27,6 +30,7 @@ class Layout(Schema):
 
     @classmethod
     def of(cls, embodiments: Sequence[Embodiment]) -> Self:
+        """Builds the layout of these embodiments, in which matching fields share a slot."""
         return cls(
             embodiments=tuple(embodiments),
             state_slots=_assign_slots(embodiments, "state"),
@@ -39,14 +43,15 @@ class Layout(Schema):
         return [embodiment.name for embodiment in self.embodiments]
 
     def embodiment(self, name: str) -> Embodiment:
+        """Returns the embodiment with this name."""
         return self.embodiments[self.names.index(name)]
 
     def width(self, part: Part) -> int:
-        """The padded width. At least 1, so that a mixture of robots without state still has arrays."""
+        """Returns the padded width. It is at least 1, so that a mixture of robots without state still has arrays."""
         return max(1, *(sum(field.encoded_size for field in getattr(each, part)) for each in self.embodiments))
 
     def index_map(self, part: Part) -> tuple[tuple[int, ...], ...]:
-        """For each embodiment and padded column, its row in the shared projection, or -1 for padding."""
+        """Returns the shared projection's row for each embodiment and padded column, or -1 for padding."""
         rows = {}
         start = 0
         for slot in self.state_slots if part == "state" else self.action_slots:

@@ -14,12 +14,12 @@ _LEAST_CONTENT = 0.4
 _MOST_CONTENT = 0.97
 _EDGE_ROWS = 8  # A scene that fades to black is brighter this far in than at its edge.
 _CODEC_NOISE = 8  # JPEG and video leave levels up to about this in a bar.
-_RINGING = 0.2  # Beside its edge, they leave up to this share of the scene's brightness.
+_RINGING = 0.2  # Beside a bar's edge, they leave up to this share of the scene's brightness.
 _ASPECT_TOLERANCE = 0.02
 
 
 class Bars(Schema):
-    """Those of a camera's training images, in pixels. Only one of `top` and `left` is above 0."""
+    """Describes the black bars of a camera's training images, in pixels. Only one of `top` and `left` is above 0."""
 
     height: pydantic.PositiveInt
     width: pydantic.PositiveInt
@@ -47,7 +47,7 @@ def find_bars(images: Sequence[UInt8[np.ndarray, "height width 3"]]) -> Bars | N
 
 
 def _without_bars(image: UInt8[np.ndarray, "height width 3"]) -> UInt8[np.ndarray, "rows cols 3"]:
-    """Clients pad to a square, with exact zeros. Any other image is a camera's own."""
+    """Crops a client's padding off. Clients pad to a square with exact zeros, so any other image is left alone."""
     if image.shape[0] != image.shape[1] or image[0, 0].any():
         return image
     levels = image.max(axis=2)

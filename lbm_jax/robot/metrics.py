@@ -13,7 +13,7 @@ _CONSTANT = 1e-4  # A smaller spread is float32 rounding, in mm and degrees too.
 
 
 class Quantity(NamedTuple):
-    """An action field, or the position or rotation of one."""
+    """Names what is measured: an action field, or the position or rotation of one."""
 
     name: str
     units: str  # Empty where the embodiment names none.

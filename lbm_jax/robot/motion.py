@@ -8,21 +8,21 @@ from jaxtyping import Bool, Float, Int
 
 from lbm_jax.robot.embodiment import Motion
 
-SAMPLE_FRAMES = 20_000  # Enough to read any column.
+SAMPLE_FRAMES = 20_000  # Enough to classify any column.
 
 _LONGEST_RUN = 2_000  # Steps. A sample spreads over the data even if one episode is most of it.
-_MIN_PAIRS = 12  # Of successive frames. Fewer show nothing.
+_MIN_PAIRS = 12  # Pairs of successive frames. Fewer show nothing.
 _TARGET_LAGS = (0, 1, 3, 8)  # Steps by which a robot may trail its command.
 _STEP_LAGS = (-1, 0, 1, 3)  # Some datasets store the change that led to a frame.
 _TRIMMED = 0.005  # The share of each tail that is clipped, so that a wild reading decides no correlation.
-_NEAR = 0.25  # Of an action's range: its distance from a state column that it counts as commanding.
-_LEVEL = 0.03  # Of a column's range: values this close to one of its ends are at that end.
+_NEAR = 0.25  # An action may command a state column only if they are within this share of the action's range.
+_LEVEL = 0.03  # A value within this share of a column's range from one of its ends counts as at that end.
 _LONGEST_FLAG = 2  # Steps.
 
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """What the data shows of one action column."""
+    """Holds what the data shows of how one action column moves the robot."""
 
     motion: Motion | None  # None where the data does not show it. A velocity moves as a step does, and reads as one.
     follows: int | None = None  # The state column that a target commands, in the same units.
@@ -31,7 +31,7 @@ class Reading:
 
 @dataclasses.dataclass(frozen=True)
 class _Drive:
-    """The state column whose change is most nearly proportional to an action column."""
+    """Describes the state column whose change is most nearly proportional to an action column."""
 
     column: int = 0
     gain: float = 0.0
@@ -125,7 +125,10 @@ class _Evidence:
         return Reading(None)
 
     def _read_followed(self, column: int) -> Reading:
-        """A state that equals the action may be a position, or else a measured velocity or the last command."""
+        """Classifies an action column that a state column follows.
+
+        That state may be a position, or else a measured velocity or the last command.
+        """
         followed = self._followed[column]
         drive = self.drives[column]
         has_own_target = any(each == drive.column for other, each in self._followed.items() if other != column)
@@ -140,7 +143,7 @@ class _Evidence:
         return Reading("switch") if self._wraps(column) else Reading("target", followed)
 
     def _frames(self, first: int, last: int) -> Int[np.ndarray, " chosen"]:
-        """The frames whose run includes the steps from `first` to `last` after them."""
+        """Returns the frames whose run includes the steps from `first` to `last` after them."""
         frames = np.arange(max(0, -first), len(self._runs) - max(0, last))
         return frames[self._runs[frames + min(0, first)] == self._runs[frames + max(0, last)]]
 
@@ -162,7 +165,7 @@ class _Evidence:
         return drives
 
     def _find_followed(self) -> dict[int, int]:
-        """For each action column that has one, the state column that takes on its values."""
+        """Maps each action column to the state column that takes on its values, where there is one."""
         gaps: dict[tuple[int, int], float] = {}
         spread = np.ptp(self._actions, axis=0)
         for lag in _TARGET_LAGS:
@@ -181,7 +184,7 @@ class _Evidence:
     def _find_velocities(
         self, state: Float[np.ndarray, "pairs state"], rates: Float[np.ndarray, "pairs state"]
     ) -> Bool[np.ndarray, " state"]:
-        """The state columns that equal the rate of change of another."""
+        """Marks the state columns that equal the rate of change of another."""
         proportion = _proportion(state, rates)
         gain = state.T @ rates / np.maximum(np.square(state).sum(axis=0), 1e-30)[:, None]
         commanded = np.isin(np.arange(state.shape[1]), list(self._followed.values()))
@@ -189,7 +192,7 @@ class _Evidence:
         return ((proportion > 0.85) & (np.abs(gain - 1) < 0.15) & ~on_a_circle).any(axis=1)
 
     def _is_flag(self, values: Float[np.ndarray, " frames"]) -> bool:
-        """Whether it leaves its usual value only for moments, and for few other values."""
+        """Returns whether a column leaves its usual value only for moments, and for few other values."""
         raised = np.abs(values - np.median(values)) > _LEVEL * np.ptp(values)
         if raised.mean() > 0.3 or len(np.unique(values[raised])) > 2:
             return False
@@ -198,7 +201,7 @@ class _Evidence:
         return bool(0 < np.count_nonzero(raised[now]) <= _LONGEST_FLAG * lowered)
 
     def _starts_and_ends_at_zero(self, column: int) -> bool:
-        """Whether it goes both ways from zero and returns there, as a velocity does."""
+        """Returns whether a column goes both ways from zero and returns there, as a velocity does."""
         values = self._actions[:, column]
         near = 0.05 * np.abs(values).max()
         starts = np.flatnonzero(np.diff(self._runs, prepend=-1))
@@ -231,7 +234,7 @@ def _count_within(lengths: Int[np.ndarray, " groups"]) -> Int[np.ndarray, " item
 
 
 def _has_two_levels(values: Float[np.ndarray, " frames"]) -> bool:
-    """Whether nearly all values are at its two ends, and most of those that are not at the usual one."""
+    """Returns whether a column is two-valued: few values lie between its ends, even compared with the rarer end."""
     ends = [np.count_nonzero(np.abs(values - end) <= _LEVEL * np.ptp(values)) for end in (values.min(), values.max())]
     between = len(values) - sum(ends)
     return bool(between <= 0.1 * len(values) and between <= 0.5 * min(ends))
@@ -244,7 +247,7 @@ def _trimmed(values: Float[np.ndarray, "frames columns"]) -> Float[np.ndarray, "
 
 
 def _centred(values: Float[np.ndarray, "frames columns"]) -> Float[np.ndarray, "frames columns"]:
-    """A constant column becomes exactly zero, where the rounding of its mean would leave a signal."""
+    """Subtracts each column's mean. A constant column becomes exactly zero, so that rounding leaves no signal."""
     return (values - values.mean(axis=0)) * (np.ptp(values, axis=0) > 0)
 
 
@@ -259,7 +262,7 @@ def _cosines(first: Float[np.ndarray, "frames a"], second: Float[np.ndarray, "fr
 def _proportion(
     first: Float[np.ndarray, "frames a"], second: Float[np.ndarray, "frames b"]
 ) -> Float[np.ndarray, "a b"]:
-    """A correlation that is high only if zero in one column also means zero in the other."""
+    """Returns a correlation between columns that is high only if zero in one also means zero in the other."""
     correlation = _cosines(_centred(first), _centred(second))
     sign = np.sign(correlation)
     return sign * np.clip(sign * _cosines(first, second), 0, np.abs(correlation))
@@ -270,7 +273,7 @@ def _explained(
     outputs: Float[np.ndarray, "frames outputs"],
     half: Bool[np.ndarray, " frames"],
 ) -> Float[np.ndarray, " outputs"]:
-    """The share of each output's variance that a linear map, fitted to one half, explains in the other."""
+    """Returns the share of each output's variance that a linear map, fitted to one half, explains in the other."""
     inputs = _unit(inputs)
     errors = np.zeros(outputs.shape[1])
     for fitted in (half, ~half):

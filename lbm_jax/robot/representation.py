@@ -11,6 +11,7 @@ from lbm_jax.robot.envelope import Envelope, motions_of, rests_of
 def represent_state(
     embodiment: Embodiment, state: Float[np.ndarray, "*batch state"]
 ) -> Float[np.ndarray, "*batch encoded"]:
+    """Converts a state to the model's representation, in which a pose is xyz and two rotation matrix rows."""
     columns = embodiment.state_columns
     parts = [_represent(field, state[..., columns[field.name]]) for field in embodiment.state]
     return np.concatenate(parts, axis=-1) if parts else state
@@ -19,6 +20,7 @@ def represent_state(
 def represent_actions(
     embodiment: Embodiment, actions: Float[np.ndarray, "batch time action"], state: Float[np.ndarray, "batch state"]
 ) -> Float[np.ndarray, "batch time encoded"]:
+    """Converts action chunks to the model's representation, with `relative_to` fields made relative to `state`."""
     parts = []
     columns = embodiment.action_columns
     for field in embodiment.action:
@@ -33,7 +35,7 @@ def represent_actions(
 def restore_actions(
     embodiment: Embodiment, encoded: Float[np.ndarray, "batch time encoded"], state: Float[np.ndarray, "batch state"]
 ) -> Float[np.ndarray, "batch time action"]:
-    """The inverse of `represent_actions`. Poses come back as exact rotations."""
+    """Inverts `represent_actions`. Poses come back with exact rotations."""
     parts = []
     start = 0
     for field in embodiment.action:
@@ -66,7 +68,7 @@ def hold_still(
     state: Float[np.ndarray, "batch state"],
     envelope: Envelope | None = None,
 ) -> Float[np.ndarray, "batch action"]:
-    """The action that moves nothing. `envelope` says how the columns move where the embodiment does not."""
+    """Returns the action that moves nothing. `envelope` says how the columns move where the embodiment does not."""
     hold = last_action.copy()
     for field in embodiment.action:
         columns = embodiment.action_columns[field.name]
@@ -85,7 +87,10 @@ def interpolate_actions(
     after: Float[np.ndarray, "batch time action"],
     fraction: Float[np.ndarray, " time"],
 ) -> Float[np.ndarray, "batch time action"]:
-    """For actions that are not steps. Rotations take the shortest way, and a switch keeps its earlier command."""
+    """Interpolates between actions that are not steps, by `fraction` at each time.
+
+    Rotations take the shortest way, and a switch keeps its earlier command.
+    """
     share = fraction[:, None].astype(before.dtype)
     between = before + share * (after - before)
     for field in embodiment.action:

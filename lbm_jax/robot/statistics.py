@@ -20,7 +20,7 @@ _UNITLESS_RESOLUTION = 1e-4
 _SPARSE_SHARE = 0.004
 # No recorded value lies further from the centre than this, in half-ranges. The tail maps that to about 5.
 _FURTHEST = 32.0
-_MARGIN = 1.25  # The bounds leave room for a move that goes somewhat further than any recorded one.
+_MARGIN = 1.25  # The bounds allow for a move that goes somewhat further than any recorded one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Scaling:
     def normalise(
         self, values: Float[np.ndarray, "*batch columns"], knee: float
     ) -> Float[np.ndarray, "*batch columns"]:
+        """Scales values and clips them to the bounds, compressing what lies beyond `knee` logarithmically."""
         scaled = np.clip((values - self.centre) / self.half_range, *self._limits(knee))
         return _with_tail(scaled, knee, np.log1p)
 
@@ -48,6 +49,7 @@ class Scaling:
         return _with_tail(clipped, knee, np.expm1) * self.half_range + self.centre
 
     def first_steps(self, count: int) -> "Scaling":
+        """Returns the scaling of an action chunk's first `count` steps."""
         return Scaling(self.centre[:count], self.half_range[:count], self.bounds)
 
     def holding(self, extremes: Float[np.ndarray, "2 *steps columns"]) -> "Scaling":
@@ -74,10 +76,13 @@ def _with_tail(values: Float[np.ndarray, "*shape"], knee: float, tail: np.ufunc)
 
 @dataclasses.dataclass(frozen=True)
 class Statistics:
+    """Holds one embodiment's normalisation of states and of action chunks."""
+
     state: Scaling
     action: Scaling
 
     def to_arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
+        """Returns the arrays by names such as `state/centre`, each with `prefix` in front."""
         parts = dataclasses.asdict(self)
         return {
             f"{prefix}{part}/{name}": array
@@ -88,6 +93,7 @@ class Statistics:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str = "") -> Self:
+        """Inverts `to_arrays`."""
         state, action = (
             Scaling(arrays[f"{start}/centre"], arrays[f"{start}/half_range"], arrays.get(f"{start}/bounds"))
             for start in (f"{prefix}state", f"{prefix}action")
@@ -101,7 +107,10 @@ def fit_statistics(
     actions: Float[np.ndarray, "frames time action"],
     recorded: Bool[np.ndarray, "frames time"],
 ) -> Statistics:
-    """Takes represented values. Steps past an episode's end count only where no episode is long enough."""
+    """Fits the normalisation to states and action chunks that are already in the model's representation.
+
+    Steps past an episode's end count only where no episode is long enough.
+    """
     resolution = _resolution(embodiment.action)
     steps = [
         _fit(actions[recorded[:, step], step] if recorded[:, step].any() else actions[:, step], resolution)

@@ -17,13 +17,14 @@ _LEAST_BY_UNIT = {"m": 1.0, "mm": 1000.0, "rad": 2.5, "deg": 150.0}
 _LEAST_UNITLESS = 5.0
 _LEAST_ROTATION = 10.0  # An angle that wraps around jumps by 2 pi, and a quaternion that changes sign by up to 2.
 _LEAST_WRENCH = 500.0  # An impact is real, and may last one frame.
-# Pulses are meant if there are so many, no higher than this, in a constant column or in half of the episodes.
+# Pulses count as a deliberate flag if there are at least `_FLAG_PULSES`, no higher than `_FLAG_HEIGHT`, in an otherwise
+# constant column or in half of the episodes.
 _FLAG_PULSES = 2
 _FLAG_HEIGHT = 1000.0
 
 
 class WildValues(NamedTuple):
-    """One entry for each wild value, in the order of the frames."""
+    """Lists the wild values and their replacements, one entry for each, in frame order."""
 
     frames: Int[np.ndarray, " wild"]
     columns: Int[np.ndarray, " wild"]
@@ -37,7 +38,7 @@ class WildValues(NamedTuple):
         rows = values.reshape(frames.size, values.shape[-1]).copy()
         entries = np.searchsorted(self.frames, frames.ravel())
         ends = np.searchsorted(self.frames, frames.ravel(), side="right")
-        while len(pending := np.flatnonzero(entries < ends)):  # Each turn replaces one value of each frame.
+        while len(pending := np.flatnonzero(entries < ends)):  # Each round replaces one value of each frame.
             rows[pending, self.columns[entries[pending]]] = self.replacements[entries[pending]]
             entries[pending] += 1
         return rows.reshape(values.shape)
@@ -57,7 +58,7 @@ def scan_for_wild_values(
     blocks: Iterable[tuple[Float[np.ndarray, "frames columns"], Int[np.ndarray, " frames"]]],
     fields: Sequence[Field] | None = None,
 ) -> WildValues:
-    """Does the same in bounded memory, for blocks of whole episodes. `sample` gives the columns' usual ranges.
+    """Finds wild values in bounded memory, in `blocks` of whole episodes. `sample` gives the usual ranges.
 
     A value is wild if it lies far outside its column's usual range, arrives and leaves in one jump, lasts at most
     `LONGEST_RUN` frames, and lies more than twice as far out as any value that the column reaches in another way.
@@ -95,7 +96,10 @@ def scan_for_wild_values(
 
 
 def _usual_range(sample: Float[np.ndarray, "samples columns"]) -> Float[np.ndarray, "2 columns"]:
-    """The ends are recorded values, since interpolation would let a wild one into a small dataset's range."""
+    """Returns each column's usual range, whose ends are recorded values.
+
+    Interpolating between them would let a wild value into a small dataset's range.
+    """
     ends = np.zeros((2, sample.shape[1]))
     for number, column in enumerate(sample.T):
         if len(finite := np.sort(column[np.isfinite(column)])):
