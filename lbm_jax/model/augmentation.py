@@ -11,7 +11,10 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 def augment(batch: Batch, key: PRNGKeyArray, config: AugmentConfig) -> Batch:
-    """An image's change depends on `key`, its camera and its sample's place in the draw alone."""
+    """Randomly shifts, zooms and colour-jitters a batch's images.
+
+    An image's change depends only on `key`, its camera and its sample's index in the global batch.
+    """
     if config == AugmentConfig():
         return batch
     images = batch.observation.images
@@ -26,7 +29,7 @@ def augment(batch: Batch, key: PRNGKeyArray, config: AugmentConfig) -> Batch:
 def _change(
     image: UInt8[Array, "size size 3"], key: PRNGKeyArray, config: AugmentConfig
 ) -> UInt8[Array, "size size 3"]:
-    """Every change is centred on none, which is what a policy gets at run time."""
+    """Augments one image. Every change is centred on the identity, which is what a policy gets at run time."""
     down, right, zoom, brightness, contrast, saturation, hue = jax.random.uniform(key, (7,), minval=-1)
     pixels = image.astype(jnp.float32)
     if config.shift or config.zoom:
@@ -34,7 +37,7 @@ def _change(
         pixels = jnp.einsum("ay,yxc,bx->abc", rows, pixels, columns)
     grey = (pixels * jnp.array(_LUMA)).sum(axis=-1, keepdims=True)
     colour = (pixels - grey) * (1 + config.saturation * saturation)
-    if config.hue:  # A turn about the grey axis.
+    if config.hue:  # A rotation about the grey axis.
         angle = 2 * jnp.pi * config.hue * hue
         mean = colour.mean(axis=-1, keepdims=True)
         across = (jnp.roll(colour, 1, axis=-1) - jnp.roll(colour, -1, axis=-1)) / jnp.sqrt(3)
@@ -44,7 +47,7 @@ def _change(
 
 
 def _resampling(size: int, scale: Array, shift: Array) -> Float[Array, "size size"]:
-    """Linear interpolation along one side as a matrix, since TPUs gather slowly. The edge is repeated outwards."""
+    """Returns linear interpolation along one axis as a matrix, since TPUs gather slowly. Edge pixels are repeated."""
     places = jnp.arange(size)
     centre = (size - 1) / 2
     wanted = jnp.clip(centre + (places - centre) * scale + shift * size, 0, size - 1)

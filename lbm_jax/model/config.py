@@ -21,6 +21,8 @@ def _check_multiple(config: Schema, key: str, divisor: str) -> None:
 
 
 class ImageConfig(Schema):
+    """Configures the image encoder, and the pooling of its features into tokens."""
+
     encoder: str = ""  # A checkpoint, which brings its own patch, channels, depth and heads; or FILE.py:CLASS.
     pretrained: bool = True  # False takes only the checkpoint's architecture.
     size: PositiveInt = 64
@@ -35,7 +37,7 @@ class ImageConfig(Schema):
 
     @property
     def checkpoint(self) -> str:
-        """The folder or the hub's repository that `encoder` names, or "" if it names none."""
+        """Returns the folder or the hub repository that `encoder` names, or "" if it names none."""
         return "" if plugins.is_code(self.encoder) else self.encoder
 
     @pydantic.model_validator(mode="after")
@@ -49,6 +51,8 @@ class ImageConfig(Schema):
 
 
 class TextConfig(Schema):
+    """Configures the frozen text encoder, and how its features enter the model."""
+
     encoder: str = pydantic.Field(default="google-t5/t5-small", min_length=1)
     max_tokens: int = pydantic.Field(default=64, ge=2, le=512)
     width: PositiveInt = 64
@@ -57,10 +61,10 @@ class TextConfig(Schema):
 
 
 class ModelConfig(Schema):
-    """The network and its objective. A policy stores it."""
+    """Configures the network and its objective. A policy stores it."""
 
     network: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)  # FILE.py:CLASS, in place of the DiT.
-    objective: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)  # The same, for flow matching.
+    objective: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)  # The same, in place of flow matching.
     horizon: PositiveInt = 48
     width: PositiveInt = 128
     depth: PositiveInt = 3
@@ -96,12 +100,12 @@ class ModelConfig(Schema):
 
     @property
     def code(self) -> dict[str, str]:
-        """The user's classes that it names, by key."""
+        """Returns the names of the user's classes in this config, by dotted key."""
         names = {"network": self.network, "objective": self.objective, "image.encoder": self.image.encoder}
         return {f"model.{key}": name for key, name in names.items() if plugins.is_code(name)}
 
     def with_code(self, change: Callable[[str], str]) -> Self:
-        """Returns a copy in which each of those names is changed."""
+        """Returns a copy with `change` applied to each name in `code`."""
         code = {key: change(name) for key, name in self.code.items()}
         update: dict[str, Any] = {key: code[f"model.{key}"] for key in ("network", "objective") if getattr(self, key)}
         if encoder := code.get("model.image.encoder"):
@@ -109,7 +113,10 @@ class ModelConfig(Schema):
         return self.model_copy(update=update)
 
     def spanning(self, columns: int, *, keep_width: bool = False) -> Self:
-        """Returns the sizes for actions of so many columns. Fewer features could not move them all independently."""
+        """Returns the config widened for actions of so many `columns`, if `widen` is set.
+
+        Fewer features could not move them all independently. With `keep_width`, only `step_width` grows.
+        """
 
         def widened(size: int, multiple: int) -> int:
             return math.ceil(columns / multiple) * multiple if self.widen and size < columns else size
@@ -125,7 +132,7 @@ class ModelConfig(Schema):
 
 
 class FlowConfig(Schema):
-    """How training examples are noised. Inference needs none of it."""
+    """Configures how training examples are noised. Inference needs none of it."""
 
     draws: PositiveInt = 1
     divisor_floor: float = pydantic.Field(default=1.0, gt=0, le=1)
@@ -136,11 +143,11 @@ class FlowConfig(Schema):
 
 
 class AugmentConfig(Schema):
-    """The largest random change of each kind, in either direction."""
+    """Sets the largest random change of each kind to an image, in either direction."""
 
-    shift: float = pydantic.Field(default=0.0, ge=0, le=0.5)  # Of the side.
+    shift: float = pydantic.Field(default=0.0, ge=0, le=0.5)  # A share of the image's side.
     zoom: float = pydantic.Field(default=0.0, ge=0, le=0.5)
     brightness: float = pydantic.Field(default=0.0, ge=0, le=1)
     contrast: float = pydantic.Field(default=0.0, ge=0, le=1)
     saturation: float = pydantic.Field(default=0.0, ge=0, le=1)
-    hue: float = pydantic.Field(default=0.0, ge=0, le=0.5)  # Of the colour circle.
+    hue: float = pydantic.Field(default=0.0, ge=0, le=0.5)  # A share of the colour circle.

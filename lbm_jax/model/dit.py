@@ -13,6 +13,8 @@ from lbm_jax.model.layers.stack import Compute, map_stack, run_stack, stack
 
 
 class Block(nnx.Module):
+    """Applies attention and an MLP to the action tokens, both modulated by adaLN-zero."""
+
     def __init__(self, config: ModelConfig, compute: Compute, rngs: nnx.Rngs) -> None:
         width = config.width
         dtype = compute.dtype
@@ -32,7 +34,7 @@ class Block(nnx.Module):
         context_kv: Float[Array, "batch context keys_and_values"],
         mask: Bool[Array, "chunks context_and_tokens"],
     ) -> Float[Array, "chunks tokens width"]:
-        """`chunks` is `batch` times the number of noise draws, which share their sample's context."""
+        """Updates the action tokens. `chunks` is `batch` times the noise draws, which share their sample's context."""
         shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = jnp.split(modulation[:, None], 6, axis=-1)
         query, own = jnp.split(self.qkv(rms_norm(x) * (1 + scale) + shift), [x.shape[-1]], axis=-1)
         key, value = jnp.split(
@@ -45,7 +47,10 @@ class Block(nnx.Module):
 
 
 class DiT(nnx.Module):
-    """What does not depend on the chunk is computed apart from it, so that sampling reads those weights only once."""
+    """Runs the stack of blocks over the action tokens.
+
+    What does not depend on the action chunk is computed separately, so that sampling reads those weights only once.
+    """
 
     def __init__(self, config: ModelConfig, compute: Compute, *, rngs: nnx.Rngs) -> None:
         self.compute = compute
@@ -56,6 +61,7 @@ class DiT(nnx.Module):
         return map_stack(self.blocks.context_kv, self.compute, rms_norm(context))
 
     def modulate(self, condition: Float[Array, "chunks width"]) -> Float[Array, "depth chunks six_widths"]:
+        """Returns every block's adaLN shifts, scales and gates for the condition."""
         return map_stack(self.blocks.modulate, self.compute, condition)
 
     def __call__(

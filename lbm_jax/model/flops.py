@@ -16,14 +16,17 @@ def count_parameters(shapes: Mapping[str, tuple[int, ...]]) -> int:
 
 
 def batch_flops(each: MultiplyAdds, batch: Batch, text: Text) -> int:
-    """Counts the operations of a train step on this batch."""
+    """Counts the FLOPs of a train step on this batch.
+
+    `each` has the multiply-adds per image, state, word and sample.
+    """
     body, images = batch.observation
     masks = images.place >= 0, body.frame_mask, text.mask
     return step_flops(each, *(int(np.sum(mask)) for mask in masks), samples=len(batch.actions))
 
 
 def step_flops(each: MultiplyAdds, *counts: int, samples: int) -> int:
-    """Counts those of the forward and backward pass, for `counts` of images, states and words.
+    """Counts the FLOPs of the forward and backward pass, for `counts` of images, states and words.
 
     Padding does not count, and neither does what remat computes again.
     """

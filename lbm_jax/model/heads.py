@@ -35,6 +35,8 @@ class _Head(nnx.Module):
 
 
 class InputHead(_Head):
+    """Projects each embodiment's padded state or action columns to features."""
+
     def __init__(self, index_map: IndexMap, features: int, own: bool, *, rngs: nnx.Rngs) -> None:
         super().__init__(index_map, features, features, own, len(index_map[0]) ** -0.5, rngs)
 
@@ -45,7 +47,10 @@ class InputHead(_Head):
 
 
 class OutputHead(_Head):
-    """Starts at zero, and computes in float32: bfloat16 would round a 30 cm reach to the millimetre."""
+    """Projects features to each embodiment's action columns.
+
+    It starts at zero, and computes in float32: bfloat16 would round a 30 cm reach to the millimetre.
+    """
 
     def __init__(self, index_map: IndexMap, features: int, own: bool, *, rngs: nnx.Rngs) -> None:
         super().__init__(index_map, features, len(index_map[0]), own, 0.0, rngs)

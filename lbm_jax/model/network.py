@@ -24,7 +24,7 @@ from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
 from lbm_jax.robot.layout import Layout, Part
 from lbm_jax.runtime.devices import compute_dtype
 
-_AGE_SCALE = 0.3  # Of the initial embedding of an earlier observation's age.
+_AGE_SCALE = 0.3  # The initial standard deviation of the embedding of an earlier observation's age.
 
 _REFERENCE_RATE_HZ = 30.0
 _TIME_FREQUENCIES = 8
@@ -32,7 +32,7 @@ _VELOCITY_SECONDS = 2.0  # A velocity of 1 covers half of a state's usual range 
 
 
 class Context(NamedTuple):
-    """An encoded observation and instruction."""
+    """Holds an encoded observation and instruction."""
 
     body: Proprioception
     pooled: Float[Array, "batch width"]
@@ -41,14 +41,14 @@ class Context(NamedTuple):
 
 
 class Modulation(NamedTuple):
-    """What a noise level and the pooled context do to each block, and to the output."""
+    """Holds adaLN's shifts, scales and gates for each block, and the output's shift and scale."""
 
     blocks: Float[Array, "depth batch draws six_widths"]
     output: Float[Array, "batch draws two_widths"]
 
 
 class MultiplyAdds(NamedTuple):
-    """Those of the forward pass, for each thing that a batch holds."""
+    """Holds the forward pass's multiply-adds per image, state, word and sample."""
 
     image: int
     state: int
@@ -57,7 +57,7 @@ class MultiplyAdds(NamedTuple):
 
 
 class Network(nnx.Module):
-    """The DiT with its encoders and heads. An objective calls `encode` once, and then `modulation` and `predict`.
+    """Combines the DiT, encoders and heads. An objective calls `encode` once, and then `modulation` and `predict`.
 
     Padding is replaced by zeros on the way in, never multiplied by a mask, so even NaN there changes nothing.
     """
@@ -182,7 +182,7 @@ class Network(nnx.Module):
         return jnp.pad(clean, ((0, 0), (0, 0), (0, padding), (0, 0)))
 
     def multiply_adds(self, draws: int) -> MultiplyAdds:
-        """Counts those of the matmuls, with `draws` noisy chunks for each sample."""
+        """Counts the multiply-adds of the matmuls, with `draws` noisy action chunks for each sample."""
         config = self.config
         blocks = self.dit.blocks
         # Each token of the context is one more key and value for every action token to attend to.
@@ -226,7 +226,7 @@ class Network(nnx.Module):
     def _with_velocities(
         self, states: Float[Array, "batch frames state"], rate_hz: Float[Array, " batch"]
     ) -> Float[Array, "batch frames state"]:
-        """Replaces each earlier state by the mean velocity since then. Between the states it is too small to learn."""
+        """Replaces each earlier state by the mean velocity since then. The raw difference is too small to learn."""
         spacing = jnp.maximum(1, jnp.round(self.config.history_seconds * rate_hz)) / rate_hz
         seconds = spacing[:, None, None] * jnp.arange(1, states.shape[1])[:, None]
         # The arcsinh keeps a gripper's jump from drowning an arm's slow move.
@@ -236,7 +236,10 @@ class Network(nnx.Module):
     def _encode_images(
         self, images: Images, instruction: Float[Array, "batch width"]
     ) -> tuple[Float[Array, "batch frames tokens width"], Bool[Array, "batch frames tokens"]]:
-        """Every gather stays within its shard, so that no image crosses between devices."""
+        """Returns each sample's image tokens, and the mask of those that exist.
+
+        Every gather stays within its shard, so that no image crosses between devices.
+        """
         (shards, capacity) = images.camera.shape
         width = instruction.shape[1]
         within_shard = jax.vmap(lambda rows, chosen: rows[chosen])
@@ -260,7 +263,10 @@ def make_skeleton(
 
 
 def _with_step_features(trained: Weights, steps: int, added: int, rng: np.random.Generator) -> Weights:
-    """The heads ignore the added features at first. The tokens mix them at random, so that the heads get gradients."""
+    """Returns the weights that change when `step_width` grows by `added` features.
+
+    The heads ignore the added features at first. The tokens mix them at random, so that the heads get gradients.
+    """
     widened = ("action_in/", "action_out/", "step_flags/")
     weights = {
         path: np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, added)])

@@ -23,7 +23,7 @@ from lbm_jax.robot.batch import Batch, Observation, Text
 
 @dataclasses.dataclass(frozen=True)
 class Objective(abc.ABC):
-    """A loss, and the way to get action chunks from a network that was trained on it. Both run under `jax.jit`."""
+    """Defines a loss, and how to sample action chunks from a network trained on it. Both run under `jax.jit`."""
 
     config: FlowConfig = dataclasses.field(default_factory=FlowConfig)  # The run's `flow` keys. Inference has none.
     euler_steps: int | None = None  # In place of the network's own number.
@@ -50,12 +50,12 @@ class Objective(abc.ABC):
 
 
 def _time(level: Float[Array, "*shape"], shift: float) -> Float[Array, "*shape"]:
-    """Divides the ratio of signal to noise by `shift` (Esser et al., 2024)."""
+    """Maps a noise level to flow time, dividing the signal-to-noise ratio by `shift` (Esser et al., 2024)."""
     return level / (level + shift * (1 - level))
 
 
 class FlowMatching(Objective):
-    """Flow matching on straight paths from noise, at time 0, to the action chunk, at time 1."""
+    """Implements flow matching on straight paths from noise, at time 0, to the action chunk, at time 1."""
 
     def compute_loss(
         self, network: Network, batch: Batch, text: Text, key: PRNGKeyArray, *, training: bool = True

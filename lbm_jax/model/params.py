@@ -13,7 +13,7 @@ M = TypeVar("M", bound=nnx.Module)
 
 
 class Skeleton(Generic[M]):
-    """A module without its weights. Making one allocates nothing."""
+    """Holds a module's structure without its weights. Making one allocates nothing."""
 
     def __init__(self, build: Callable[[nnx.Rngs], M]) -> None:
         self._build = build
@@ -31,7 +31,7 @@ class Skeleton(Generic[M]):
         return nnx.merge(self._graph, jax.tree.unflatten(self._tree, (weights[path] for path in self.shapes)))
 
     def first_misfit(self, weights: Mapping[str, Any]) -> str | None:
-        """The path of a weight that is missing or has the wrong shape."""
+        """Returns the path of the first weight that is missing or has the wrong shape, or None."""
         return next(
             (path for path, shape in self.shapes.items() if getattr(weights.get(path), "shape", None) != shape), None
         )

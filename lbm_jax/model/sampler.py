@@ -20,6 +20,8 @@ from lbm_jax.runtime.devices import compute_dtype
 
 
 class Sampler:
+    """Samples encoded action chunks in one compiled call."""
+
     def __init__(
         self, skeleton: Skeleton[Network], weights: Weights, config: ModelConfig, euler_steps: int | None = None
     ) -> None:
@@ -31,7 +33,7 @@ class Sampler:
         self._weights = self._prepared(weights)
 
     def with_weights(self, weights: Weights | None) -> Self:
-        """It shares the compiled code. With none, it holds only that."""
+        """Returns a sampler with other weights that shares the compiled code. With None, it holds only that code."""
         other = copy.copy(self)
         other._weights = self._prepared(weights) if weights else {}
         return other

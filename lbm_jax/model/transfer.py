@@ -11,13 +11,16 @@ from lbm_jax.robot.layout import Layout, Part
 
 
 def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) -> Weights:
-    """`fresh`, with all of `trained` that fits. Robots, fields and cameras are matched by name, wherever they lie."""
+    """Returns the `fresh` weights of the layout `now`, with all that fits of those `trained` with layout `before`.
+
+    Robots, fields and cameras are matched by name, wherever they lie.
+    """
     weights = {path: trained[path] if _fits(trained, fresh, path) else fresh[path] for path in fresh}
     robots = [(before.names.index(name), place) for place, name in enumerate(now.names) if name in before.names]
     cameras = [(before.cameras.index(name), place) for place, name in enumerate(now.cameras) if name in before.cameras]
 
     def move(path: str, places: Sequence[tuple[int, ...]]) -> None:
-        """Each of `places` is an index into the trained array, followed by one into the new."""
+        """Copies parts of a weight. Each of `places` is an index into the trained array, then one into the new."""
         if path not in fresh or path not in trained:  # One of the two has only the shared head.
             return
         weights[path] = np.array(fresh[path])
@@ -39,17 +42,17 @@ def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) ->
 
 
 def misfits(trained: Weights, fresh: Weights) -> list[str]:
-    """The paths that start anew, other than those that have a row for each robot or camera."""
+    """Returns the paths that `trained` cannot fill, other than those with a row for each robot, slot or camera."""
     return [path for path in fresh if not has_rows(path) and not _fits(trained, fresh, path)]
 
 
 def has_rows(path: str) -> bool:
-    """Whether the array has a row for each robot, slot or camera."""
+    """Returns whether the weight has a row for each robot, slot or camera."""
     return path.partition("/")[0] in (*Network.HEADS, Network.CAMERAS)
 
 
 def own_rows(layout: Layout, name: str) -> dict[str, tuple[int, ...]]:
-    """By path, the rows that reach this robot and no other."""
+    """Returns, by path, the rows of the weights that only the robot `name` uses."""
     robot = layout.names.index(name)
     others = [each for each in layout.embodiments if each.name != name]
     cameras = set(layout.embodiment(name).cameras).difference(*(each.cameras for each in others))
@@ -70,7 +73,7 @@ def _fits(trained: Weights, fresh: Weights, path: str) -> bool:
 
 
 def _columns(before: Layout, old: int, now: Layout, new: int, part: Part) -> Iterator[tuple[int, int]]:
-    """Where each value of a robot's surviving fields was, and where it goes."""
+    """Yields the old and the new column of each value in the fields that a robot keeps."""
 
     def starts(layout: Layout, robot: int) -> dict[tuple[str, int], int]:
         fields = [(field.name, field.encoded_size) for field in getattr(layout.embodiments[robot], part)]

@@ -18,11 +18,11 @@ _FILTERS = {2: "bilinear", 3: "bicubic"}  # By Pillow's numbers.
 
 
 class ImageEncoder(Schema, abc.ABC):
-    """An encoder's sizes and preprocessing, as plain values that a policy can store. It holds no weights."""
+    """Describes an encoder's sizes and preprocessing, as plain values that a policy can store. It holds no weights."""
 
     scope: ClassVar[str] = "encoder"  # The first part of its weights' paths.
 
-    mean: tuple[float, float, float] = (0.5, 0.5, 0.5)  # Of each colour, from 0 to 1.
+    mean: tuple[float, float, float] = (0.5, 0.5, 0.5)  # Per colour channel, on a scale of 0 to 1.
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.5, 0.5, 0.5)
     filter: Literal["bilinear", "bicubic"] = "bilinear"  # The codec resizes images with it.
 
@@ -36,11 +36,11 @@ class ImageEncoder(Schema, abc.ABC):
 
     @abc.abstractmethod
     def multiply_adds(self, size: int) -> int:
-        """Counts those of one image's forward pass."""
+        """Counts the multiply-adds of one image's forward pass."""
 
     @property
     def size_multiple(self) -> int:
-        """What an image's side must be a multiple of."""
+        """Returns the number that an image's side must be a multiple of."""
         return 1
 
     def resize_weights(self, weights: Weights, size: int) -> Weights:
@@ -52,16 +52,17 @@ class ImageEncoder(Schema, abc.ABC):
         return path.startswith(f"{self.scope}/")
 
     def standardise(self, pixels: UInt8[Array, "*shape 3"]) -> Float[Array, "*shape 3"]:
+        """Scales pixels to [0, 1], and then normalises them by `mean` and `std`."""
         return (pixels.astype(jnp.float32) / 255 - np.array(self.mean, "f")) / np.array(self.std, "f")
 
 
 class HubEncoder(ImageEncoder):
-    """An encoder that can also be read from a checkpoint."""
+    """Describes an image encoder that can also be read from a pretrained checkpoint."""
 
     @classmethod
     @abc.abstractmethod
     def from_checkpoint(cls, pretrained: Pretrained, config: dict[str, Any]) -> Self | None:
-        """Returns None if `config`, the checkpoint's config.json, describes another kind of model."""
+        """Returns the encoder that `config`, a checkpoint's config.json, describes, or None for another kind."""
 
     @abc.abstractmethod
     def load_weights(self, pretrained: Pretrained, size: int) -> Weights:
@@ -84,6 +85,7 @@ def read_preprocessing(pretrained: Pretrained) -> dict[str, Any]:
 
 
 def to_patches(pixels: Shaped[Array, "images size size _"], patch: int) -> Shaped[Array, "images side side values"]:
+    """Cuts images into squares of `patch` pixels a side, and flattens each into a vector."""
     count = len(pixels)
     side = pixels.shape[1] // patch
     return pixels.reshape(count, side, patch, side, -1).swapaxes(2, 3).reshape(count, side, side, -1)

@@ -19,7 +19,7 @@ _HUB_ENCODERS = (VitSpec, ResNetSpec)
 
 
 class ImageEncoderReference(Schema):
-    """All that a policy needs of the checkpoint that it began from. The trained weights are among the policy's own."""
+    """Records all that a policy needs of its encoder's pretrained checkpoint. The policy holds the trained weights."""
 
     name: str
     revision: str
@@ -28,7 +28,7 @@ class ImageEncoderReference(Schema):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _read_stored_vit(cls, data: Any) -> Any:
-        """Version 1 of a policy or a run may have the spec under `vit`."""
+        """Renames `vit` to `spec`, since version 1 of a policy or a run may use that key."""
         if isinstance(data, dict):
             return {"spec" if key == "vit" else key: value for key, value in data.items()}
         return data
@@ -64,6 +64,7 @@ def describe_checkpoint(config: ImageConfig, *, download: bool = True) -> ImageE
 
 
 def check_size(config: ImageConfig, encoder: ImageEncoder) -> None:
+    """Checks that the image size is a multiple of the encoder's patch size."""
     if config.size % encoder.size_multiple:
         raise LbmError(
             f"model.image.size ({config.size}) must be a multiple of {config.encoder}'s patch, "

@@ -14,6 +14,8 @@ from lbm_jax.runtime import cpu
 
 
 class ConvSpec(ImageEncoder):
+    """Describes the convolutional stem's sizes."""
+
     scope = "stem"
 
     patch: PositiveInt
@@ -22,6 +24,7 @@ class ConvSpec(ImageEncoder):
 
     @classmethod
     def from_config(cls, config: ImageConfig) -> Self:
+        """Returns the stem with the config's sizes."""
         return cls(patch=config.patch, channels=config.channels, convolutions=config.convolutions)
 
     def build(self, size: int, compute: Compute, rngs: nnx.Rngs) -> "ConvStem":
@@ -39,6 +42,8 @@ class ConvSpec(ImageEncoder):
 
 
 class ConvStem(nnx.Module):
+    """Embeds an image's patches, and applies residual 3x3 convolutions."""
+
     def __init__(self, spec: ConvSpec, dtype: str, *, rngs: nnx.Rngs) -> None:
         self.patch = spec.patch
         self.embed = nnx.Linear(3 * spec.patch**2, spec.channels, dtype=dtype, rngs=rngs)

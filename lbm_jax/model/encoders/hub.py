@@ -26,7 +26,7 @@ _TOKENIZER = "tokenizer.json"
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _SENTENCEPIECE = "spiece.model"
 
-Read = Callable[[str], np.ndarray]  # A tensor in float32, by its name.
+Read = Callable[[str], np.ndarray]  # Reads a tensor by its name, in float32.
 
 _TOWER_LAYER = {
     "attention_norm": ["layer_norm1"],
@@ -40,6 +40,8 @@ _TOWER_LAYER = {
 
 @dataclasses.dataclass(frozen=True)
 class Pretrained:
+    """Identifies a pretrained checkpoint, and the local folder that has its files."""
+
     name: str  # A hub repository, or an absolute folder.
     revision: str  # The hub's commit, or a digest of the folder's files.
     folder: Path
@@ -57,7 +59,7 @@ def _is_timm(folder: Path) -> bool:
 
 
 def locate(name: str, revision: str | None = None, role: Role = "text", *, download: bool = True) -> Pretrained:
-    """A copy in the hub's cache is used without touching the network."""
+    """Finds a checkpoint in a folder or on the hub. A copy in the hub's cache is used without touching the network."""
     key = f"model.{role}.encoder"
     folder = local_path(name, f"{key}: ")
     if folder.is_dir():
@@ -76,7 +78,7 @@ def locate(name: str, revision: str | None = None, role: Role = "text", *, downl
 
 
 def files(folder: Path, role: Role) -> tuple[str, ...]:
-    """Saved policies hold a digest of these, in this order."""
+    """Returns the names of the files that a checkpoint needs. Saved policies hold a digest of them in this order."""
     if role == "image":
         return ("config.json", WEIGHTS_FILE) if _is_timm(folder) else ("config.json", PREPROCESSOR_FILE, WEIGHTS_FILE)
     settings = folder / _TOKENIZER_CONFIG
@@ -89,7 +91,7 @@ def _missing(folder: Path, role: Role) -> str | None:
 
 
 def digest(folder: Path, role: Role) -> str | None:
-    """None if a file is missing."""
+    """Returns a digest of a checkpoint's files, or None if one is missing."""
     if _missing(folder, role):
         return None
     whole = hashlib.sha256()
@@ -127,6 +129,7 @@ def _download(name: str, revision: str | None, role: Role) -> Path:
 
 
 def unusable(pretrained: Pretrained, why: str) -> LbmError:
+    """Returns the error for a checkpoint that cannot be used. `why` follows the folder's name in the message."""
     kinds = "SigLIP, CLIP, DINOv2 or ResNet" if pretrained.role == "image" else "T5, SigLIP or CLIP"
     return LbmError(f"model.{pretrained.role}.encoder: {pretrained.folder} {why}. Use a whole {kinds} checkpoint.")
 
@@ -155,7 +158,10 @@ def reading(pretrained: Pretrained) -> Iterator[Any]:
 def load_weights(
     pretrained: Pretrained, skeleton: Skeleton, prefix: str, convert: Callable[[Read], Weights]
 ) -> Weights:
-    """`prefix` is the part's name in a checkpoint of both towers. One that was saved alone may lack it."""
+    """Reads a checkpoint's tensors through `convert`, and checks that the result fits `skeleton`.
+
+    `prefix` is the tower's name in a checkpoint of both towers. A tower that was saved alone may lack it.
+    """
     with reading(pretrained), safetensors.safe_open(pretrained.folder / WEIGHTS_FILE, "numpy") as file:
         start = prefix if any(name.startswith(prefix) for name in file.keys()) else ""  # noqa: SIM118
         weights = convert(lambda name: np.asarray(file.get_tensor(start + name), np.float32))
@@ -165,7 +171,10 @@ def load_weights(
 
 
 def module_weights(read: Read, ours: str, theirs: list[str], *, bias: bool = True) -> Weights:
-    """A norm or a linear layer, or several of those side by side. Their matrices are stored output first."""
+    """Reads a norm or a linear layer, or concatenates several, from the names `theirs` to the path `ours`.
+
+    The checkpoint stores matrices with the output axis first.
+    """
     weight = np.concatenate([read(f"{name}.weight") for name in theirs]).T
     weights = {f"{ours}/{'scale' if weight.ndim == 1 else 'kernel'}": weight}
     return weights | ({f"{ours}/bias": np.concatenate([read(f"{name}.bias") for name in theirs])} if bias else {})
@@ -178,6 +187,10 @@ def transformer_weights(
     layer: str = "encoder.layers.{}.",
     names: Mapping[str, list[str]] = _TOWER_LAYER,
 ) -> Weights:
+    """Reads a transformer's final norm and its layers, whose weights it stacks.
+
+    `layer` is the template of a layer's prefix in the checkpoint, and `names` maps our modules to the checkpoint's.
+    """
     weights = module_weights(read, "transformer/norm", [last_norm], bias=not spec.t5)
     for ours, theirs in names.items():
         layers = [
@@ -189,7 +202,7 @@ def transformer_weights(
 
 
 def tower_spec(config: Any) -> TransformerSpec:
-    """`config` is the text or vision config of SigLIP or CLIP, or has the same keys."""
+    """Returns the transformer's sizes from a SigLIP or CLIP text or vision config, or one with the same keys."""
     return TransformerSpec(
         width=config.hidden_size,
         depth=config.num_hidden_layers,

@@ -16,7 +16,10 @@ _LARGE = nnx.initializers.variance_scaling(8**2, "fan_in", "truncated_normal")
 
 
 class KeypointPooling(nnx.Module):
-    """Spatial softmax, steered by the instruction and the camera. Averaging the features would lose positions."""
+    """Pools an image's features into tokens by a spatial softmax that the instruction and the camera steer.
+
+    Averaging the features would lose positions.
+    """
 
     def __init__(self, config: ImageConfig, channels: int, width: int, dtype: str, *, rngs: nnx.Rngs) -> None:
         self.tokens = config.tokens
@@ -30,7 +33,7 @@ class KeypointPooling(nnx.Module):
         self.project = nnx.Linear(width, width, dtype=dtype, rngs=rngs)
 
     def multiply_adds(self, places: int) -> int:
-        """Counts those of one image whose features lie at so many places."""
+        """Counts the multiply-adds for one image whose feature map has `places` positions."""
         channels, keypoints = self.detectors.shape
         per_image = self.steer.kernel.size + self.modulate.kernel.size
         per_token = places * channels + self.embed.kernel.size + self.project.kernel.size
@@ -58,7 +61,10 @@ class KeypointPooling(nnx.Module):
 
 
 class WordPooling(nnx.Module):
-    """The maximum over tokens finds a word wherever it stands; a mean would dilute it in a longer sentence."""
+    """Max-pools an instruction's tokens into one vector.
+
+    The maximum finds a word wherever it stands; a mean would dilute it in a longer sentence.
+    """
 
     def __init__(self, features: int, hidden: int, width: int, dtype: str, *, rngs: nnx.Rngs) -> None:
         self.detect = nnx.Linear(features, hidden, kernel_init=_LARGE, dtype=dtype, rngs=rngs)
@@ -74,7 +80,7 @@ class WordPooling(nnx.Module):
 
 
 class WordTokens(nnx.Module):
-    """Pooling forgets the order of words. These let the DiT tell what is to go on what."""
+    """Projects each instruction token for the DiT. Pooling loses the word order, which tells what goes on what."""
 
     def __init__(self, features: int, width: int, dtype: str, *, rngs: nnx.Rngs) -> None:
         self.project = nnx.Linear(features, width, kernel_init=_LARGE, dtype=dtype, rngs=rngs)

@@ -32,7 +32,7 @@ _FIXED = {"hidden_act": "relu", "downsample_in_first_stage": False, "downsample_
 
 
 class _Shape(NamedTuple):
-    """The sizes of one convolution."""
+    """Holds the sizes of one convolution."""
 
     inputs: int
     outputs: int
@@ -48,10 +48,12 @@ class _BlockShape(NamedTuple):
 
 
 class ResNetSpec(HubEncoder):
+    """Describes a ResNet's sizes and its kind of norm."""
+
     scope = "resnet"
 
     stem: PositiveInt
-    channels: tuple[PositiveInt, ...]  # Of each stage's output.
+    channels: tuple[PositiveInt, ...]  # The output channels of each stage.
     depths: tuple[PositiveInt, ...]
     bottleneck: bool
     # Batch statistics would differ between devices and between a model and its EMA. So a pretrained network keeps its
@@ -106,6 +108,7 @@ class ResNetSpec(HubEncoder):
         return total
 
     def blocks(self) -> Iterator[_BlockShape]:
+        """Yields the shape of each residual block, in order."""
         inputs = self.stem
         for stage, (outputs, depth) in enumerate(zip(self.channels, self.depths, strict=True)):
             for number in range(depth):
@@ -169,7 +172,7 @@ class _FrozenBatchNorm(nnx.Module):
 
 
 class _Layer(nnx.Module):
-    """A convolution and its norm."""
+    """Applies a convolution and its norm."""
 
     def __init__(self, shape: _Shape, *, group_norm: bool, dtype: str, rngs: nnx.Rngs) -> None:
         self.convolution = nnx.Conv(
@@ -207,6 +210,8 @@ class _Block(nnx.Module):
 
 
 class ResNet(nnx.Module):
+    """Maps images to the feature map of a ResNet's last stage."""
+
     def __init__(self, spec: ResNetSpec, dtype: str, *, rngs: nnx.Rngs) -> None:
         layer = functools.partial(_Layer, group_norm=spec.group_norm, dtype=dtype, rngs=rngs)
         self.spec = spec

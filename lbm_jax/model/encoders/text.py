@@ -24,8 +24,10 @@ _DEFAULT_FEATURES = {"t5": 512, "siglip": 768, "clip": 512}  # A saved config ma
 
 
 class T5Encoder(nnx.Module):
+    """Encodes token ids with T5's encoder, which has relative position biases."""
+
     def __init__(self, config: Any, rngs: nnx.Rngs) -> None:
-        """`config` is a transformers `T5Config`."""
+        """Builds the encoder that `config`, a transformers `T5Config`, describes."""
         self.buckets = config.relative_attention_num_buckets
         self.max_distance = config.relative_attention_max_distance
         self.words = nnx.Embed(config.vocab_size, config.d_model, rngs=rngs)
@@ -39,7 +41,10 @@ class T5Encoder(nnx.Module):
         return self.transformer(self.words(ids), mask, bias)
 
     def _distance_buckets(self, length: int) -> Int[np.ndarray, "query key"]:
-        """Half the buckets look ahead. In each half, near keys get one each and far ones share on a log scale."""
+        """Returns the relative position bucket of each query and key.
+
+        Half the buckets look ahead. In each half, near keys get one each and far ones share on a log scale.
+        """
         ahead = np.arange(length) - np.arange(length)[:, None]
         distance = np.abs(ahead)
         half = self.buckets // 2
@@ -82,8 +87,10 @@ def _spec(config: Any) -> TransformerSpec:
 
 
 class TextTower(nnx.Module):
+    """Encodes token ids with the text transformer of SigLIP or CLIP."""
+
     def __init__(self, config: Any, rngs: nnx.Rngs) -> None:
-        """`config` is a transformers `SiglipTextConfig` or `CLIPTextConfig`."""
+        """Builds the tower that `config`, a transformers `SiglipTextConfig` or `CLIPTextConfig`, describes."""
         self.causal = config.model_type.startswith("clip")
         self.words = nnx.Embed(config.vocab_size, config.hidden_size, rngs=rngs)
         self.positions = nnx.Param(jnp.zeros((config.max_position_embeddings, config.hidden_size)))
@@ -111,7 +118,10 @@ class _Loaded(NamedTuple):
 
 
 class TextEncoder:
-    """The weights are loaded on first use: a run whose instructions are all cached never needs them."""
+    """Tokenises and embeds instructions with a frozen, pretrained model.
+
+    The weights are loaded on first use: a run whose instructions are all cached never needs them.
+    """
 
     def __init__(self, pretrained: Pretrained, max_tokens: int, fold_case: bool = True) -> None:
         self.pretrained = pretrained
@@ -131,14 +141,17 @@ class TextEncoder:
         self.lowers = fold_case and self._kind == "siglip" and tower.get("vocab_size", 0) > _SIGLIP_1_VOCABULARY
 
     def encode(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "tokens features"]]:
-        """In float32. Empty text has no tokens, and text past `max_tokens` or the encoder's own limit is cut."""
+        """Yields the features of each text's tokens, in float32.
+
+        Empty text has no tokens, and text past `max_tokens` or the encoder's own limit is cut.
+        """
         tokenizer, forward, positions = self._loaded
         rows = 1 if len(texts) == 1 else _BATCH
         for start in range(0, len(texts), rows):
             group = [text.lower() if self.lowers else text for text in texts[start : start + rows]]
             tokens = tokenizer(group, truncation=True, max_length=min(self.max_tokens, positions))["input_ids"]
             length = min(-(-max(map(len, tokens)) // _LENGTH_STEP) * _LENGTH_STEP, positions)
-            # SigLIP was trained on full-length, unmasked padding, and sums a text up in the last place of it.
+            # SigLIP was trained on full-length, unmasked padding, and summarises a text at the last position.
             padded = self._kind == "siglip"
             ids = np.full((rows, positions if padded else length), tokenizer.pad_token_id if padded else -1, np.int32)
             for row, sequence in enumerate(tokens):

@@ -27,12 +27,15 @@ _NAME_BYTES = 16
 
 @dataclasses.dataclass(frozen=True)
 class TextTable:
+    """Holds the token embeddings of a list of instructions, one row for each."""
+
     segments: Sequence[Float16[np.ndarray, "tokens features"]]
     places: Int[np.ndarray, "rows 3"]  # The segment, and the start and end in it.
     length: int  # Every lookup is padded to it, so that the model compiles once.
 
     @classmethod
     def cached(cls, encoder: TextEncoder, texts: Sequence[str]) -> Self:
+        """Returns the table of `texts`, and embeds only those that the cache lacks."""
         store = cache.place(
             "text", [_VERSION, encoder.pretrained.revision, encoder.max_tokens, *["lower"] * encoder.lowers]
         )
@@ -50,10 +53,12 @@ class TextTable:
 
     @classmethod
     def of_one(cls, encoder: TextEncoder, text: str) -> Self:
+        """Embeds one text without the cache, as a table whose lookups are padded to `max_tokens`."""
         tokens = next(encoder.encode([text])).astype(np.float16)
         return cls([tokens], np.array([[0, 0, len(tokens)]]), encoder.max_tokens)
 
     def lookup(self, rows: Int[np.ndarray, " batch"]) -> Text:
+        """Returns the padded embeddings of these rows, with their mask."""
         tokens = np.zeros((len(rows), self.length, self.segments[0].shape[1]), np.float16)
         places = self.places[rows]
         for row, (segment, start, end) in enumerate(places.tolist()):

@@ -40,7 +40,7 @@ _COMMON = nnx.initializers.normal(2.0)
 
 
 def _by_colour(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Float[Array, "pixels_and_colours width"]:
-    """Mostly the same for every pixel of a patch, so that an object looks alike wherever in one it lies."""
+    """Initialises the patch embedding mostly alike for all pixels, so that an object looks alike across a patch."""
     pixels = shape[0] // 3
     (common, own) = jax.random.split(key)
     mix = jax.random.normal(common, (3, shape[1]), dtype)
@@ -48,6 +48,8 @@ def _by_colour(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Fl
 
 
 class VitSpec(HubEncoder):
+    """Describes a vision transformer's sizes and its variant."""
+
     scope = "vit"
 
     transformer: TransformerSpec
@@ -57,6 +59,7 @@ class VitSpec(HubEncoder):
 
     @classmethod
     def from_config(cls, config: ImageConfig) -> Self:
+        """Returns a ViT with the config's sizes, for training from scratch."""
         width = config.channels
         layers = TransformerSpec(
             width=width, depth=config.depth, heads=config.heads, head_width=width // config.heads, hidden=4 * width
@@ -131,7 +134,7 @@ class VitSpec(HubEncoder):
         if not self.clip:
             return weights | {"embed/bias": read("embeddings.patch_embedding.bias")}
         weights["class_token"] = read("embeddings.class_embedding")
-        return weights | hub.module_weights(read, "first_norm", ["pre_layrnorm"])  # So spelled there.
+        return weights | hub.module_weights(read, "first_norm", ["pre_layrnorm"])  # CLIP's own spelling.
 
     def _dinov2_weights(self, read: hub.Read) -> Weights:
         weights = hub.transformer_weights(read, self.transformer, "layernorm", "encoder.layer.{}.", _DINOV2_LAYER)
@@ -159,6 +162,8 @@ def _bicubic(before: int, after: int) -> Float[np.ndarray, "after before"]:
 
 
 class Vit(nnx.Module):
+    """Maps images to a grid with the features of each patch."""
+
     def __init__(self, spec: VitSpec, size: int, compute: Compute, *, rngs: nnx.Rngs) -> None:
         self.spec = spec
         width = spec.transformer.width
@@ -174,7 +179,7 @@ class Vit(nnx.Module):
         self.positions = nnx.Param(0.02 * rngs.params.normal(((size // spec.patch) ** 2, width)))
         self.class_token = nnx.Param(jnp.zeros(width)) if spec.has_class_token else None
         self.first_norm = make_norm(spec.transformer, compute.dtype, rngs) if spec.clip else None
-        if devices.platform() == "cpu":  # A scan copies all that the gradient needs, and there that adds a third.
+        if devices.platform() == "cpu":  # A scan copies all that the gradient needs, which costs a CPU a third more.
             compute = dataclasses.replace(compute, scan=False)
         self.transformer = Transformer(spec.transformer, compute, rngs=rngs)
 

@@ -17,12 +17,13 @@ def attend(
     scale: float | None = None,
     cudnn: bool = True,
 ) -> Float[Array, "batch queries heads size"]:
+    """Computes multi-head attention over the keys that `mask` keeps, with cuDNN if it is allowed and supported."""
     size = query.shape[-1]
     scale = size**-0.5 if scale is None else scale
     fits = query.dtype == jnp.bfloat16 and size % 8 == 0 and size <= 128 and bias is None
     if cudnn and fits and devices.is_ampere_or_later():
         return _with_cudnn(query, key, value, mask, scale)
-    # With the heads first and the division last. jax.nn's own order takes a CPU twice as long.
+    # The heads go first, and the softmax's division comes last. jax.nn's own order takes a CPU twice as long.
     query, key, value = (part.swapaxes(1, 2) for part in (query * scale, key, value))
     logits = jnp.einsum("bhqs,bhks->bhqk", query, key, preferred_element_type=jnp.float32)
     logits = logits if bias is None else logits + bias
@@ -34,7 +35,7 @@ def attend(
 
 def _with_cudnn(query: Array, key: Array, value: Array, mask: Array | None, scale: float) -> Array:
     queries = query.shape[1]
-    if mask is not None:  # It takes a mask only at full size, and differentiates through one only at even lengths.
+    if mask is not None:  # cuDNN takes a mask only at full size, and has its gradient only at even lengths.
         query, key, value, mask = (_to_even(part) for part in (query, key, value, mask))
         mask = jnp.repeat(mask[:, None, None], query.shape[1], axis=2)
     return jax.nn.dot_product_attention(query, key, value, mask=mask, scale=scale, implementation="cudnn")[:, :queries]

@@ -11,7 +11,7 @@ from lbm_jax.runtime import cpu
 
 
 class Projection(nnx.Linear):
-    """`nnx.Linear` as one two-dimensional matmul, so that the kernel's gradient needs no transposed copy."""
+    """Computes `nnx.Linear` as one two-dimensional matmul, so that the kernel's gradient needs no transposed copy."""
 
     def __call__(self, inputs: Float[Array, "*rows inputs"], out_sharding: Any = None) -> Float[Array, "*rows outputs"]:
         rows = inputs.reshape(-1, self.in_features)

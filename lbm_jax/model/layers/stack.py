@@ -20,7 +20,7 @@ _SAVED = {
 
 @dataclasses.dataclass(frozen=True)
 class Compute:
-    """How layers are computed. It changes their results only by rounding."""
+    """Sets how layers are computed, which changes their results only by rounding."""
 
     dtype: str = "float32"
     scan: bool = True
@@ -29,7 +29,7 @@ class Compute:
 
 
 class Apart(tuple[Any, ...]):
-    """A stacked weight with each layer in a buffer of its own, which spares inference a copy of it in every call."""
+    """Holds a stacked weight with each layer in its own buffer, which spares inference a copy in every call."""
 
 
 jax.tree_util.register_pytree_node(Apart, lambda layers: (tuple(layers), None), lambda _, layers: Apart(layers))
@@ -49,7 +49,7 @@ def stack_paths(module: nnx.Module) -> tuple[str, ...]:
 
 
 def map_stack(layers: nnx.Linear, compute: Compute, x: Array) -> Array:
-    """Each layer's output for the same `x`. As one matmul, XLA would first transpose all the weights."""
+    """Returns each layer's output for the same `x`. As one matmul, XLA would first transpose all the weights."""
     graph, weights = nnx.split(layers)
     if apart := _take_apart(weights, compute):
         return jnp.stack([nnx.merge(graph, layer)(x) for layer in apart])
@@ -72,7 +72,7 @@ def run_stack(layers: M, compute: Compute, apply: Callable[[M, Array, Any], Arra
 
 
 def _take_apart(tree: Any, compute: Compute) -> list[Any]:
-    """A tree for each layer, or none if they are to be scanned."""
+    """Splits a stacked tree into one tree for each layer, or returns [] if the layers are to be scanned."""
     leaves, structure = jax.tree.flatten(tree, is_leaf=lambda each: isinstance(each, Apart))
     if compute.scan and not any(isinstance(leaf, Apart) for leaf in leaves):
         return []

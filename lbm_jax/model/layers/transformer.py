@@ -25,6 +25,8 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # By their names in trans
 
 
 class TransformerSpec(Schema):
+    """Describes a transformer encoder's sizes and its variant."""
+
     width: PositiveInt
     depth: PositiveInt
     heads: PositiveInt
@@ -38,12 +40,16 @@ class TransformerSpec(Schema):
 
 
 def make_norm(spec: TransformerSpec, dtype: str, rngs: nnx.Rngs) -> nnx.RMSNorm | nnx.LayerNorm:
+    """Returns the norm that `spec` uses: RMSNorm for T5, and otherwise LayerNorm."""
     kind = nnx.RMSNorm if spec.t5 else nnx.LayerNorm
     return kind(spec.width, epsilon=spec.epsilon, use_fast_variance=False, dtype=dtype, rngs=rngs)
 
 
 def _recomputed(function: Callable[[Array], Array], x: Array) -> Array:
-    """For element-wise work. A scan would keep its every intermediate, which is two thirds of a layer's memory."""
+    """Applies an element-wise function, and recomputes it in the backward pass.
+
+    A scan would keep its every intermediate, which is two thirds of a layer's memory.
+    """
     return jax.checkpoint(lambda x: function(x), prevent_cse=False)(x)
 
 
@@ -54,7 +60,7 @@ def _scaled(x: Float[Array, "*batch width"], scale: nnx.Param | None) -> Float[A
 class _Layer(nnx.Module):
     def __init__(self, spec: TransformerSpec, compute: Compute, rngs: nnx.Rngs) -> None:
         linear = functools.partial(Projection, use_bias=not spec.t5, dtype=compute.dtype, rngs=rngs)
-        closed = functools.partial(linear, kernel_init=nnx.initializers.zeros)  # From scratch, a layer starts idle.
+        closed = functools.partial(linear, kernel_init=nnx.initializers.zeros)  # From scratch, a layer adds nothing.
 
         self.spec = spec
         self.cudnn = compute.cudnn
@@ -88,6 +94,8 @@ class _Layer(nnx.Module):
 
 
 class Transformer(nnx.Module):
+    """Applies a stack of pre-norm encoder layers, and a final norm."""
+
     def __init__(self, spec: TransformerSpec, compute: Compute, *, rngs: nnx.Rngs) -> None:
         self.compute = compute
         self.layers = stack(spec.depth, functools.partial(_Layer, spec, compute), rngs)
