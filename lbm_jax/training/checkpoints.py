@@ -29,9 +29,11 @@ from lbm_jax.training.step import TrainState
 
 
 class Checkpoints:
+    """Saves, reads and prunes a run's checkpoints."""
+
     def __init__(self, run: RunFolder) -> None:
         self._run = run
-        # With no primary host, each one makes its own folders. One file a chunk lets their files simply add up.
+        # With no primary host, each makes its own folders. With one file per chunk, their uploads merge by themselves.
         options = ocp.options.MultiprocessingOptions(primary_host=None if run.bucket else 0)
         # If the replicas shared the writing, a pod would cut each array into hundreds of tiny objects.
         arrays = ocp.type_handlers.ArrayHandler(primary_host=options.primary_host, use_replica_parallel=False)
@@ -43,18 +45,23 @@ class Checkpoints:
                 (jax.Array, arrays), (np.ndarray, ocp.type_handlers.NumpyHandler())
             ),
         )
-        # In the background, the first host to have its folder would let all write, and a slower one then clear its own.
+        # If folders were made in the background, all hosts would write once the first had its own, and a slower
+        # host would then clear its folder.
         folders = ocp.options.AsyncOptions(create_directories_asynchronously=not run.bucket)
         both: Any = {"multiprocessing_options": options, "async_options": folders}
         handler = ocp.CompositeCheckpointHandler(default=tree, composite_options=ocp.CompositeOptions(**both))
         self._orbax = ocp.AsyncCheckpointer(handler, **both)
 
     def begin(self, step: int, state: TrainState) -> None:
-        """Returns once the state has left the devices. Every process then calls `finish`, from any thread."""
+        """Starts a save, and returns once the state has left the devices.
+
+        Every process then calls `finish`, from any thread.
+        """
         with self._explaining_writes():
             self._orbax.save(self._local(step), args=ocp.args.Composite(default=ocp.args.PyTreeSave(state)))
 
     def finish(self, step: int) -> None:
+        """Waits until the checkpoint is written, and uploads it if the run is in a bucket."""
         with self._explaining_writes():
             self._orbax.wait_until_finished()
         if self._run.bucket:
@@ -67,18 +74,21 @@ class Checkpoints:
             shutil.rmtree(self._local(step))
 
     def prune(self, config: TrainConfig, also_kept: Collection[int]) -> None:
+        """Removes all checkpoints but the last `keep_last`, those at multiples of `keep_every`, and `also_kept`."""
         for step in self._run.saved_steps()[: -config.keep_last]:
             if step not in also_kept and not (config.keep_every and step % config.keep_every == 0):
                 self._run.remove_checkpoint(step)
 
     @contextlib.contextmanager
     def reading(self, step: int) -> Iterator["Stored"]:
+        """Yields the checkpoint of a step. One in a bucket is downloaded for the duration of the block."""
         self._run.pull(f"{CHECKPOINTS_FOLDER}/{step}")
         yield Stored(self._orbax, self._local(step), f"{self._run.place / CHECKPOINTS_FOLDER / str(step)}")
         if self._run.bucket:
             shutil.rmtree(self._local(step))
 
     def close(self) -> None:
+        """Waits for any save that is under way, and closes Orbax."""
         self._orbax.close()
 
     def _local(self, step: int) -> Path:
@@ -98,7 +108,7 @@ class Checkpoints:
 
 
 class Stored:
-    """One checkpoint, on this host's disk."""
+    """Reads one checkpoint from this host's disk."""
 
     def __init__(self, orbax: ocp.AsyncCheckpointer, folder: Path, name: str) -> None:
         self._orbax = orbax
@@ -106,11 +116,14 @@ class Stored:
         self._name = name
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Returns the shape of each trained array, by today's path."""
+        """Returns the shape of each trained array, by its current path."""
         return {upgrade_path(path): tuple(each.shape) for path, each in self._weights.items()}
 
     def restore(self, like: TrainState) -> TrainState:
-        """`like` has this job's shardings, whatever those of the job that saved. NumPy arrays restore to the host."""
+        """Restores the state with the shardings of `like`, whatever those of the job that saved it.
+
+        Where `like` has NumPy arrays, they are restored to the host.
+        """
         stored_as = {upgrade_path(path): path for path in self._weights}
         like = _renamed(like, lambda path: stored_as.get(path, path))
         arguments = ocp.args.PyTreeRestore(like, ocp.checkpoint_utils.construct_restore_args(like))
@@ -158,7 +171,7 @@ def _quieten_orbax() -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Orbax warns at every save of what follows from a bucket's settings, and logs each failure that it then raises."""
+    """Filters Orbax's log: drops its warnings about a bucket's settings, and the failures that it also raises."""
     is_raised = record.exc_info and "orbax" in record.pathname
     return not (is_raised or re.search("size logging disabled|Skipping merge of OCDBT", record.getMessage()))
 
@@ -170,7 +183,7 @@ def _lost_peer(error: Exception) -> Exception:
 
 
 def _is_chunk(path: Path) -> bool:
-    """Named by its place in the array, such as `3.0`. All else is the same on every host."""
+    """Returns whether a file is an array's chunk, named like `3.0`. All other files are the same on every host."""
     return bool(re.fullmatch(r"\d+(\.\d+)*", path.name))
 
 

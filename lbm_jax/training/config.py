@@ -29,19 +29,21 @@ class ParameterRule(Schema):
 
 
 class OptimizerConfig(Schema):
+    """Configures the optimizer, its learning rate schedule and the EMA."""
+
     learning_rate: PositiveFloat = 3e-4
     muon: bool = False  # For the layers' matrices, in place of AdamW.
     warmup_steps: NonNegativeInt = 100
     final_factor: float = pydantic.Field(default=0.0, ge=0, le=1)
     weight_decay: NonNegativeFloat = 0.01
     clip_norm: PositiveFloat = 1.0
-    encoder_factor: NonNegativeFloat = 0.1  # Of the learning rate, for a pretrained image encoder.
+    encoder_factor: NonNegativeFloat = 0.1  # Multiplies the learning rate of a pretrained image encoder.
     ema_decay: float = pydantic.Field(default=0.99, ge=0, lt=1)
     rules: tuple[ParameterRule, ...] = ()
 
 
 class TrainConfig(Schema):
-    """All the keys of a run. A new one, here or in a group, needs a line in `io/upgrades.py`."""
+    """Holds all the keys of a run. A new one, here or in a group, needs a line in `io/upgrades.py`."""
 
     mixture: str
     steps: NonNegativeInt
@@ -69,7 +71,7 @@ class TrainConfig(Schema):
 
     @property
     def code(self) -> dict[str, str]:
-        """The user's classes that it names, by key."""
+        """Returns the names of the user's classes in this config, by dotted key."""
         return self.model.code | ({"sample_transform": self.sample_transform} if self.sample_transform else {})
 
 
@@ -108,7 +110,10 @@ def recipe_name(name: str) -> str:
 
 
 def _own_keys(path: Path, values: Mapping[str, Any]) -> list[str]:
-    """A file that runs a built-in one, as `multitask` runs `tiny.py`, states only the keys that it changes."""
+    """Returns the dotted keys that a config file states itself.
+
+    A file that runs a built-in one, as `multitask` runs `tiny.py`, states only the keys that it changes.
+    """
     if recipe_name(str(path)):
         return []
     text = path.read_bytes()
@@ -118,7 +123,7 @@ def _own_keys(path: Path, values: Mapping[str, Any]) -> list[str]:
 
 
 def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:
-    """`key` is dotted. `where` is what an error says has no such key."""
+    """Sets a dotted `key` in the nested `values`. `where` starts the error's message if there is no such key."""
     if key in REMOVED_KEYS:  # A robot's file or a sweep's may have been written with it.
         return
     if key not in (known := list(config_keys(TrainConfig))):
@@ -130,7 +135,7 @@ def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:
 
 
 def leaves(values: Mapping[Any, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Of nested keys, as a YAML file has them."""
+    """Yields the key path and the value of each leaf of a nested mapping, skipping those that are None."""
     for key, value in values.items():
         if isinstance(value, dict):
             yield from (((str(key), *keys), leaf) for keys, leaf in leaves(value))
@@ -160,6 +165,7 @@ def _run_file(path: Path) -> dict[str, Any]:
 
 
 def config_keys(schema: type[Schema], prefix: str = "") -> Iterator[str]:
+    """Yields the dotted name of every key of a schema, including those in its groups."""
     for name, field in schema.model_fields.items():
         if isinstance(field.default, Schema):
             yield from config_keys(type(field.default), f"{prefix}{name}.")

@@ -21,13 +21,13 @@ Log = Callable[[int, Mapping[str, float]], None]
 
 
 def drop_lines_after(path: Path, start: int) -> None:
-    """They were lost with their weights, and will be written again."""
+    """Drops a log's lines after the step `start`. Those steps were lost with their weights, and will be run again."""
     if path.exists():
         atomic.write_bytes(path, b"".join(line for line in path.read_bytes().splitlines(True) if _is_kept(line, start)))
 
 
 def append_line(path: Path, line: str) -> None:
-    """It is on the disk before any checkpoint of its step."""
+    """Appends a line and syncs it, so that it is on the disk before any checkpoint of its step."""
     try:
         with path.open("a") as file:
             print(line, file=file, flush=True)
@@ -38,6 +38,8 @@ def append_line(path: Path, line: str) -> None:
 
 
 def line_log(path: Path) -> Log:
+    """Returns a logger that appends each step's values to a JSON Lines file."""
+
     def log(step: int, values: Mapping[str, float]) -> None:
         finite = {name: value if math.isfinite(value) else None for name, value in values.items()}  # JSON has no NaN.
         append_line(path, json.dumps({"step": step, **finite}))
@@ -47,6 +49,7 @@ def line_log(path: Path) -> Log:
 
 @contextlib.contextmanager
 def tensorboard_log(run: Path, start: int) -> Iterator[Log]:
+    """Yields a TensorBoard logger, which discards any earlier events after the step `start`."""
     with SummaryWriter(str(run.resolve() / TENSORBOARD_FOLDER), purge_step=start + 1, flush_secs=10) as board:
 
         def log(step: int, values: Mapping[str, float]) -> None:
@@ -57,6 +60,7 @@ def tensorboard_log(run: Path, start: int) -> Iterator[Log]:
 
 
 def import_wandb() -> Any:
+    """Returns the `wandb` module, or raises `LbmError` if it is not installed."""
     try:
         import wandb
     except ImportError:
@@ -68,7 +72,10 @@ def import_wandb() -> Any:
 
 @contextlib.contextmanager
 def wandb_log(target: str, run_id: str, name: str, config: Mapping[str, Any], folder: Path) -> Iterator[Log]:
-    """`target` is PROJECT or ENTITY/PROJECT. Every restart continues the same run there."""
+    """Yields a Weights & Biases logger for `target`, PROJECT or ENTITY/PROJECT.
+
+    Every restart continues the same run.
+    """
     wandb = import_wandb()
     (entity, _, project) = target.rpartition("/")
     try:
@@ -77,7 +84,7 @@ def wandb_log(target: str, run_id: str, name: str, config: Mapping[str, Any], fo
         raise LbmError(f"wandb: {error} Run `wandb login`, or set WANDB_MODE=offline.") from None
     with run:
         run.config.update(dict(config), allow_val_change=True)
-        # Its own step only grows, and it would drop whatever a resume does again.
+        # W&B's own step only grows, so it would drop the steps that a resume repeats.
         run.define_metric("*", step_metric="step")
         yield lambda step, values: run.log({"step": step, **values})
 

@@ -24,8 +24,8 @@ from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.logs import SKIPPED_FILE, Log
 from lbm_jax.training.step import Hyperparameters, Inputs, Metrics, Outcome, Trainer, TrainState
 
-_WINDOW = 100  # Steps.
-_SHOWN = 3  # Samples.
+_WINDOW = 100  # `skip_limit` counts the skips within this many steps.
+_SHOWN = 3  # The samples that a skipped step's notice names.
 
 _STEPS_IN_FLIGHT = 2  # The host prepares the next batch while the device works, and runs no further ahead.
 _TRACED_STEPS = 3
@@ -33,6 +33,8 @@ _UNTRACED_STEPS = 5  # They compile, and fill the loader's queue.
 
 
 class Meter:
+    """Measures throughput, FLOP utilisation, the wait for data, and each source's share of the samples."""
+
     def __init__(self, sources: Sequence[str], flops: MultiplyAdds, peak_flops: float) -> None:
         self._sources = sources
         self._flops = flops
@@ -40,6 +42,7 @@ class Meter:
         self.reset()
 
     def reset(self) -> None:
+        """Starts a new interval of measurement."""
         self._drawn: collections.Counter[int] = collections.Counter()
         self._since = time.monotonic()
         self._waited = 0.0
@@ -48,6 +51,7 @@ class Meter:
         self._places = 0
 
     def watch(self, batches: Iterable[tuple[Batch, Text]]) -> Iterator[tuple[Batch, Text]]:
+        """Yields the batches, counting what they hold and timing the wait for each."""
         asked = time.monotonic()
         for batch, text in batches:
             self._waited += time.monotonic() - asked
@@ -59,7 +63,7 @@ class Meter:
             asked = time.monotonic()
 
     def read(self) -> dict[str, float]:
-        """Over all hosts. Each must call it, once its devices have finished."""
+        """Returns the metrics of all hosts since `reset`. Each host must call it, once its devices have finished."""
         seconds = time.monotonic() - self._since
         own = [
             self._waited,
@@ -80,16 +84,19 @@ class Meter:
 
 
 class Skips:
+    """Reports the steps that were skipped for a non-finite loss or gradient, and stops a run that has too many."""
+
     def __init__(
         self, config: TrainConfig, name_sample: Callable[[int, int], Mapping[str, Any]], write: Callable[[str], None]
     ) -> None:
-        """`name_sample` takes a source's number and a frame. `write` takes a line for the run's list."""
+        """Takes `name_sample`, which names a source's number and frame, and `write`, which logs one line."""
         self._limit = min(config.skip_limit, config.steps)
         self._name_sample = name_sample
         self._write = write
         self._recent: collections.deque[int] = collections.deque(maxlen=self._limit)
 
     def report(self, step: int, outcome: Outcome) -> None:
+        """Logs a skipped step's samples, and raises `Diverged` once `skip_limit` recent steps were skipped."""
         # Where only the gradient overflowed, no sample stands out, and any may be the cause.
         cause, rows = ("loss", outcome.non_finite) if outcome.non_finite.any() else ("gradient", slice(None))
         places = zip(np.asarray(outcome.source)[rows].tolist(), np.asarray(outcome.frame)[rows].tolist(), strict=True)
@@ -108,7 +115,7 @@ class Skips:
 
 
 def loader_workers(config: TrainConfig) -> int:
-    """Returns the loader's processes. On a CPU the train step needs most of the cores itself."""
+    """Returns the number of loader processes. On a CPU the train step needs most of the cores itself."""
     if config.workers != "auto":
         return config.workers
     return min(4, usable_cores() // 8) if jax.default_backend() == "cpu" else min(32, usable_cores() * 3 // 4)

@@ -25,7 +25,7 @@ def make_optimizer(
         return {path: decays(path) for path in weights}
 
     def matrices(weights: Weights) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
-        # The axes before the last two are a stack's layers, or a convolution's places.
+        # The axes before the last two are a stack's layers, or a convolution's spatial positions.
         last_two = optax.contrib.MuonDimensionNumbers(-2, -1)
         return {
             path: last_two if decays(path) and getattr(each, "ndim", 2) > 1 else None for path, each in weights.items()
@@ -35,7 +35,7 @@ def make_optimizer(
         rule = optax.contrib.muon(
             schedule,
             ns_steps=4,
-            # It saves one of the usual five iterations. Optax's damps a matrix whose gradient's rows are under 1e-4.
+            # AOL saves one of the usual five iterations. Optax's damps a matrix whose gradient's rows are under 1e-4.
             preconditioning="aol",
             eps=1e-14,  # Only Adam's part uses it.
             consistent_rms=0.2,  # Updates are then as large as AdamW's, so one learning rate serves both.

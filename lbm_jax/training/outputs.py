@@ -39,7 +39,7 @@ _UPLOAD_SECONDS = 30  # Between copies of the logs to a bucket.
 
 
 class Outputs:
-    """Every process makes every call."""
+    """Writes a run's logs, checkpoints and policies. Every process must make every call."""
 
     def __init__(
         self,
@@ -63,6 +63,7 @@ class Outputs:
         self._uploaded = time.monotonic()
 
     def log(self, step: int, values: Mapping[str, float]) -> None:
+        """Writes a step's metrics to every log, and warns of slow data loading or overfitting."""
         for log in self._logs:
             log(step, values)
         if distributed.is_process_0():
@@ -74,11 +75,15 @@ class Outputs:
             self._later(self.push_logs)
 
     def log_skipped(self, line: str) -> None:
+        """Appends a line to the run's list of skipped steps."""
         if distributed.is_process_0():
             append_line(self._run.local / SKIPPED_FILE, line)
 
     def save(self, step: int, state: TrainState, policy: Weights) -> None:
-        """It waits for the save before, so a crash loses at most two intervals."""
+        """Saves a checkpoint and the `policy` weights in the background.
+
+        It first waits for the previous save, so a crash loses at most two intervals.
+        """
         self.wait()
         self._checkpoints.begin(step, state)
         self._later(self.push_logs)  # A checkpoint must never be ahead of the logs.
@@ -88,6 +93,7 @@ class Outputs:
             self._later(self._prune)
 
     def save_policy(self, step: int, weights: Weights) -> None:
+        """Gathers the weights, and writes them in the background as the run's policy and the step's kept policy."""
         self._saved = step
         manifest = self._prepared.manifest.model_copy(update={"step": step})
         bundle = Bundle(manifest, self._prepared.codec, sharding.to_host(weights), self._prepared.text_folder)
@@ -103,6 +109,7 @@ class Outputs:
             notice(f"Step {best.step} had the lowest {best.measure}. To use it, pass `--step best`.")
 
     def push_logs(self) -> None:
+        """Uploads the logs, if the run is in a bucket."""
         if distributed.is_process_0():
             self._run.push(*_LOGS)
 
@@ -112,6 +119,7 @@ class Outputs:
             self._pending.pop(0).result()
 
     def wait(self) -> None:
+        """Waits for all background work, and raises what has failed in it."""
         while self._pending:
             self._pending.pop(0).result()
 
@@ -152,6 +160,7 @@ class Outputs:
 def open_outputs(
     run: RunFolder, record: RunRecord, prepared: Prepared, checkpoints: Checkpoints, start: int
 ) -> Iterator[Outputs]:
+    """Opens the logs at the step `start` and yields the run's `Outputs`. On exit, it waits for their writes."""
     logs: list[Log] = []
     outputs = Outputs(run, record, prepared, checkpoints, logs, start)
     try:

@@ -23,7 +23,7 @@ class Rule(NamedTuple):
     frozen: bool | None = None
     learning_rate_factor: float | None = None
     decay: bool | None = None  # Only a matrix that decays is updated by Muon.
-    lora_rank: int | None = None  # The matrix stays, and the product of two thin ones is added to it.
+    lora_rank: int | None = None  # The matrix is frozen, and a trained update of this rank is added to it.
     rows: tuple[int, ...] | None = None  # Only these rows are trained.
 
 
@@ -32,7 +32,7 @@ _UNMATCHED = Rule("*", frozen=False, learning_rate_factor=1.0, decay=False, lora
 
 @dataclasses.dataclass(frozen=True)
 class ParameterRules:
-    """The rules, applied to a network's weights. Frozen weights stay out of the optimizer and the checkpoints."""
+    """Holds each weight's combined rule. Frozen weights stay out of the optimizer and the checkpoints."""
 
     by_path: Mapping[str, Rule]
 
@@ -55,7 +55,7 @@ class ParameterRules:
         return cls(by_path)
 
     def learning_rate_factor(self, path: str) -> float:
-        """Returns that of a trained array. LoRA's factors have their matrix's."""
+        """Returns a trained array's learning rate factor. LoRA's factors use that of their matrix."""
         return (self.by_path.get(path) or self.by_path[path.rpartition("/")[0]]).learning_rate_factor or 0.0
 
     def decays(self, path: str) -> bool:
@@ -63,12 +63,12 @@ class ParameterRules:
         return bool(self.by_path.get(path, _UNMATCHED).decay)
 
     def frozen(self, weights: Weights) -> Weights:
-        """Returns the arrays that are not trained whole."""
+        """Returns the arrays that are not trained whole: those that are frozen, or trained by rows or through LoRA."""
         kept = {path for path, rule in self.by_path.items() if rule.frozen or rule.rows or rule.lora_rank}
         return {path: each for path, each in weights.items() if path in kept}
 
     def trained(self, weights: Weights, seed: int) -> Weights:
-        """Returns what the optimizer starts from. `join` makes `weights` of it again."""
+        """Returns the arrays that the optimizer starts from, with new LoRA factors. `join` inverts it."""
         trained = {}
         adapted = 0
         for path, rule in self.by_path.items():
@@ -86,7 +86,7 @@ class ParameterRules:
         return trained
 
     def join(self, trained: Weights, frozen: Weights) -> Weights:
-        """Returns the network's own weights, with the trained rows and LoRA's products merged into them."""
+        """Returns the network's own weights, with the trained rows and LoRA's updates merged into them."""
         weights = frozen | trained
         for path, rule in self.by_path.items():
             if rule.lora_rank and not rule.frozen:

@@ -37,17 +37,19 @@ from lbm_jax.training.resume import StoredCodec, data_digest
 from lbm_jax.training.run_record import RunRecord, describe_start
 from lbm_jax.training.sharding import count_microbatches, own_shards
 
-_FRAMES_FOR_BARS = 4  # Of each source.
+_FRAMES_FOR_BARS = 4  # The frames of each source that are searched for black bars.
 
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
+    """Holds what a run needs before its first step: its data, codec, text encoder and policy manifest."""
+
     mixture: Mixture
     codec: Codec
     batches: Batches  # This process's part of them.
     encoder: TextEncoder
     manifest: Manifest
-    rules: Sequence[Rule]  # Those of a fine-tune.
+    rules: Sequence[Rule]  # A fine-tune's parameter rules.
     base: Bundle | None  # The policy whose weights a fine-tune starts from.
 
     @property
@@ -61,9 +63,11 @@ class Prepared:
         return self.manifest.skeleton().module.resize_weights(self.base.weights, self.base.manifest.model)
 
     def name_sample(self, source: int, frame: int) -> dict[str, str | int]:
+        """Names the source, episode and frame of a sample, for messages and logs."""
         return self.mixture.sources[source].name_frame(frame)
 
     def record(self, config: TrainConfig, start: int, recipe: str) -> RunRecord:
+        """Returns the run's record for a job that starts at the step `start`. `recipe` names its built-in config."""
         return RunRecord(
             **dict(config),
             sources=self.manifest.sources,
@@ -90,7 +94,11 @@ def prepare(
     widest: Sequence[Float[np.ndarray, " sources"]] = (),
     stored: StoredCodec | None = None,
 ) -> Prepared:
-    """`stored` is the codec to keep, as far as the model and the data are still those that it was made for."""
+    """Opens a run's mixture and encoders, and builds its codec, batches and manifest.
+
+    `before` is a resumed run's record. `widest` has further sampling probabilities that the image capacity must cover.
+    `stored` is the codec to keep, as far as the model and the data are still those that it was made for.
+    """
     microbatches = count_microbatches(mesh.size, config.batch_size, config.microbatch)
     if microbatches > 1 and 2 * (rows := config.batch_size // mesh.size // microbatches) < config.microbatch:
         notice(f"Microbatches must be equal, so each has only {rows} samples. A rounder batch_size would be faster.")
@@ -149,13 +157,13 @@ def _codec(
         return codec
     trained = tuning.start.codec if tuning and tuning.start else None
     fitted = extend_codec(settings, trained, mixture)
-    # A run whose policy is gone may be older than the bounds. Its digest tells whether the rest is what it had.
+    # A run whose policy is gone may have had no bounds. Its digest tells whether the other statistics match.
     unbounded = {key: array for key, array in fitted.statistics_arrays().items() if not key.endswith("/bounds")}
     return (stored and StoredCodec(stored.record, unbounded).codec_for(mixture, settings)) or fitted
 
 
 def _image_encoder(config: TrainConfig, before: RunRecord | None) -> ImageEncoderReference | None:
-    """A resumed run has its weights in the checkpoint, and so needs no file of it."""
+    """Describes the pretrained image encoder, if any. A resume needs no file of it: the checkpoint has its weights."""
     image = config.model.image
     if before and all(
         getattr(before.model.image, key) == getattr(image, key) for key in ("encoder", "pretrained", "size")

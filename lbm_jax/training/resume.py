@@ -38,6 +38,7 @@ def resumed_config(config: TrainConfig, stored: TrainConfig, where: object) -> T
 
 
 def report_kept(what: str, kept: TrainConfig, today: TrainConfig) -> None:
+    """Prints where the `kept` config differs from `today`, which a new run would get. `what` names its owner."""
     if found := list(compare(kept.model_dump(), today.model_dump(), where="a new one gets")):
         more = f", and {len(found) - _SHOWN} more" if len(found) > _SHOWN else ""
         notice(f"The {what} keeps the config that it began with: {', '.join(found[:_SHOWN])}{more}.")
@@ -51,19 +52,21 @@ def resumed_access(access: Access | None, record: RunRecord | None) -> Access:
 
 
 def data_digest(statistics: Mapping[str, np.ndarray], instructions: Sequence[str]) -> str:
+    """Returns a digest of a run's normalisation statistics and instructions."""
     content = b"".join(array.tobytes() for array in statistics.values()) + json.dumps(instructions).encode()
     return hashlib.sha256(content).hexdigest()[:16]
 
 
 @dataclasses.dataclass(frozen=True)
 class StoredCodec:
-    """A run's codec, as its record and its policy have it."""
+    """Holds a run's codec, as its record and its policy store it."""
 
     record: RunRecord
     arrays: Mapping[str, np.ndarray]  # The statistics. It is empty if the policy is missing or damaged.
 
     @classmethod
     def read(cls, run: RunFolder, record: RunRecord) -> Self:
+        """Reads the statistics from the run's policy, or none if they are missing or damaged."""
         name = f"{POLICY_FOLDER}/{STATISTICS_FILE}"
         if not run.has(name):
             return cls(record, {})
@@ -75,7 +78,7 @@ class StoredCodec:
             return cls(record, {})
 
     def codec_for(self, mixture: Mixture, settings: CodecSettings) -> Codec | None:
-        """Returns None unless the statistics were fitted to the same frames, for the same horizon."""
+        """Returns the stored codec, or None unless it was fitted to the same frames, for the same horizon."""
         record = self.record
         if settings.horizon != record.codec.horizon or [each.name for each in mixture.sources] != list(record.mappings):
             return None

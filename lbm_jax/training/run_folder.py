@@ -22,7 +22,7 @@ _UNFINISHED = ".orbax-checkpoint-tmp"
 
 
 class RunFolder:
-    """Names are paths from the run's folder."""
+    """Manages a run's files. Its methods take names that are paths relative to the run's folder."""
 
     def __init__(self, place: Location, process: int = 0) -> None:
         if isinstance(place, Path) and place.exists() and not place.is_dir():
@@ -36,6 +36,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
+        """Holds the run's lock during the block, or raises `LbmError` if another job has it."""
         with contextlib.ExitStack() as stack:
             try:
                 if self.bucket:
@@ -53,7 +54,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[None]:
-        """Keeps the local folder of a run in a bucket for this long, and clears what a killed job left in it."""
+        """Provides the local folder of a run in a bucket during the block, and clears what a killed job left in it."""
         if not self.bucket:
             yield
             return
@@ -64,25 +65,28 @@ class RunFolder:
         shutil.rmtree(self.local, ignore_errors=True)
 
     def has(self, name: str) -> bool:
+        """Returns whether the run has a file or a folder of this name."""
         parent, _, last = name.rpartition("/")
         listing = storage.list_folder(self.place / parent)
         return listing is not None and (last in listing.files or last in listing.folders)
 
     def saved_steps(self) -> list[int]:
+        """Returns the steps that have a complete checkpoint, in order."""
         names = filter(str.isdecimal, self._folders_in(CHECKPOINTS_FOLDER))
         return sorted(int(name) for name in names if self.has(f"{CHECKPOINTS_FOLDER}/{name}/{COMMIT_FILE}"))
 
     def remove_checkpoint(self, name: int | str) -> None:
+        """Removes a checkpoint, given its step or its folder's name."""
         _remove(self.place / f"{CHECKPOINTS_FOLDER}/{name}", COMMIT_FILE)
 
     def remove_policies(self, but: Collection[int] = ()) -> None:
-        """Removes the kept policies of all other steps."""
+        """Removes the kept policies of all steps except those in `but`."""
         for name in filter(str.isdecimal, self._folders_in(KEPT_FOLDER)):
             if int(name) not in but:
                 _remove(self.place / f"{KEPT_FOLDER}/{name}", MANIFEST_FILE)
 
     def remove_unfinished(self) -> None:
-        """What killed jobs left. Call it with the lock, before any process writes."""
+        """Removes what killed jobs left unfinished. Call it with the lock, before any process writes."""
         saved = self.saved_steps()
         for name in self._folders_in(CHECKPOINTS_FOLDER):
             if name.partition(_UNFINISHED)[0].isdecimal() and name not in map(str, saved):
@@ -113,7 +117,10 @@ class RunFolder:
         self._pushed = {path: stamp for path, stamp in (self._pushed | stamps).items() if path.exists()}
 
     def _remove_if_unused(self, folders: list[Path]) -> None:
-        """A command with a mistake leaves nothing behind. FileLock allows for its file being deleted."""
+        """Removes new `folders` that hold only the lock, so that a mistaken command leaves nothing behind.
+
+        FileLock allows for its file being deleted.
+        """
         with contextlib.suppress(OSError):
             if folders and [each.name for each in self.local.iterdir()] == [_LOCK_FILE]:
                 (self.local / _LOCK_FILE).unlink()
@@ -136,5 +143,5 @@ def _remove(folder: Location, mark: str) -> None:
 
 
 def _content(path: Path) -> Path | bytes:
-    """A log may grow during its upload."""
+    """Returns what to upload for a file: its path, or for a log its bytes, since a log may grow during the upload."""
     return path.read_bytes() if path.suffix == ".jsonl" or "tfevents" in path.name else path

@@ -44,12 +44,14 @@ MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
 SOURCE_MAY_CHANGE = {"dataset", "embodiment", "review", "checked", "expect"}  # Files may move, and notes do not train.
 _MAY_DIFFER_BETWEEN_HOSTS = {"workers", "mixture"}
 _HISTORY = {"id", "starts", "changes", "recipe"}
-_FIXED = re.compile(r"optimizer\.muon\b")  # Each rule has a state of its own kind.
-# Its checkpoints hold only a part of the model.
+_FIXED = re.compile(r"optimizer\.muon\b")  # AdamW and Muon have different optimizer states.
+# A fine-tune's checkpoints hold only a part of the model.
 _FIXED_IN_A_FINETUNE = re.compile(rf"{_FIXED.pattern}|(no )?(tuning|layout|model)\b")
 
 
 class Start(Schema):
+    """Records when, on what hardware and with which versions a job started or resumed the run."""
+
     step: int
     time: str
     processes: int
@@ -58,6 +60,7 @@ class Start(Schema):
 
 
 def describe_start(step: int) -> Start:
+    """Returns the record of this job's start at `step`."""
     return Start(
         step=step,
         time=datetime.datetime.now(datetime.UTC).isoformat(),
@@ -79,7 +82,7 @@ def _versions() -> dict[str, str]:
 
 
 def _source_digest() -> str:
-    """It also tells apart installed copies, and edits that were never committed."""
+    """Returns a digest of the package's source, which also tells apart installed copies and uncommitted edits."""
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))).hexdigest()[:16]
 
 
@@ -94,7 +97,7 @@ def _commit() -> str:
 
 
 class Change(Schema):
-    """One that the user allowed, and what the checkpoints up to its step were written with."""
+    """Records a change that the user allowed on a resume, and what the checkpoints up to its step were written with."""
 
     step: int
     differences: tuple[str, ...]
@@ -103,7 +106,7 @@ class Change(Schema):
 
 
 class RunRecord(Document, TrainConfig):
-    """The config, what its names stood for, and the run's history."""
+    """Holds a run's config, what the names in it resolved to, and the run's history."""
 
     sources: tuple[TrainedSource, ...]
     mappings: dict[str, SourceSpec]
@@ -146,7 +149,7 @@ def _implied_codec(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_record(run: RunFolder) -> RunRecord | None:
-    """None where a new run may start: in a new folder, or in one whose run never saved."""
+    """Returns the run's record, or None where a new run may start: in a new folder, or one whose run never saved."""
     if run.has(CONFIG_FILE):
         record = load_json(run.place / CONFIG_FILE, RunRecord)
         if run.saved_steps():
@@ -160,6 +163,7 @@ def read_record(run: RunFolder) -> RunRecord | None:
 
 
 def write_record(run: RunFolder, record: RunRecord) -> None:
+    """Writes the run's `config.json`, and uploads it if the run is in a bucket."""
     atomic.write_json(run.local / CONFIG_FILE, record.model_dump(mode="json"))
     run.push(CONFIG_FILE)
 
@@ -188,6 +192,7 @@ def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allo
 
 
 def check_same_job(first: RunRecord, own: RunRecord) -> None:
+    """Checks that this process has the same config, data and code as process 0, whose record is `first`."""
     found = _differences(first, own, dict.fromkeys(_MAY_DIFFER_BETWEEN_HOSTS, True), "here")
     versions = ({name: each.starts[-1].versions[name] for name in ("code", "jax")} for each in (first, own))
     if found := (*found, *compare(next(versions), next(versions), "versions", "here")):

@@ -19,6 +19,7 @@ _SMALLEST_SPLIT = 2**14  # Values. Gathering a smaller array costs more than kee
 
 
 def check_division(devices: int, fsdp: int, batch_size: int) -> None:
+    """Checks that `fsdp` divides the number of devices, and that this number divides the batch size."""
     if devices % fsdp:
         raise LbmError(f"fsdp ({fsdp}) must divide the number of devices ({devices}). Change --config.fsdp.")
     if batch_size % devices:
@@ -28,9 +29,10 @@ def check_division(devices: int, fsdp: int, batch_size: int) -> None:
 
 
 def make_mesh(fsdp: int, batch_size: int, devices: Sequence[Any] | None = None) -> Mesh:
-    """Every device takes a share of the batch. Each group of `fsdp` devices holds one copy of the state.
+    """Returns the (data, FSDP) mesh, in which every device takes a share of the batch.
 
-    A group lies within one slice if it can, so that only the sum of the gradients crosses the slower network.
+    Each group of `fsdp` devices holds one copy of the state. A group lies within one slice if it can, so that only the
+    sum of the gradients crosses the slower network.
     """
     devices = devices or jax.devices()
     check_division(len(devices), fsdp, batch_size)
@@ -47,22 +49,23 @@ def make_mesh(fsdp: int, batch_size: int, devices: Sequence[Any] | None = None) 
 
 
 def own_shards(mesh: Mesh, microbatches: int) -> list[int]:
-    """The runs of the batch that this process's devices compute."""
+    """Returns the indices of the batch's shards that this process's devices compute, one for each microbatch."""
     own = [place for place, device in enumerate(mesh.devices.flat) if device.process_index == jax.process_index()]
     return [place * microbatches + each for place in own for each in range(microbatches)]
 
 
 def count_microbatches(devices: int, batch_size: int, microbatch: int) -> int:
-    """The fewest equal microbatches of a device's share of the batch that each have at most `microbatch` samples."""
+    """Returns the fewest equal microbatches per device that have at most `microbatch` samples each. 0 is no limit."""
     share = batch_size // devices
     return share // next(rows for rows in range(min(microbatch or share, share), 0, -1) if not share % rows)
 
 
 def mean_over_devices(mesh: Mesh, function: Callable[..., T]) -> Callable[..., T]:
-    """Runs `function(whole, rows)` on each device: with all of `whole`, and that device's own rows of the batch.
+    """Wraps `function(whole, rows)` to run on each device, and averages its results.
 
-    The devices then talk only before and after it. Left to itself, the compiler moves activations between them, sums
-    gradients in every microbatch, and cannot always partition cuDNN's kernel.
+    Each device gets all of `whole`, and its own rows of the batch. The devices then communicate only before and after
+    it. Left to itself, the compiler moves activations between them, sums gradients in every microbatch, and cannot
+    always partition cuDNN's kernel.
     """
 
     def mean(whole: Any, rows: Any) -> T:
@@ -74,18 +77,18 @@ def mean_over_devices(mesh: Mesh, function: Callable[..., T]) -> Callable[..., T
 
 
 def by_device(mesh: Mesh, function: Callable[..., T]) -> Callable[..., T]:
-    """The same, for a function that gives a result for each of its rows."""
+    """Wraps `function(whole, rows)` as `mean_over_devices` does, but keeps its result for each row."""
     rows = PartitionSpec((DATA, FSDP))
     return jax.shard_map(function, mesh=mesh, in_specs=(PartitionSpec(), rows), out_specs=rows, check_vma=False)
 
 
 def batch_sharding(mesh: Mesh) -> NamedSharding:
-    """For every array of a batch: the first axis counts samples, or packs of images, as many for each device."""
+    """Returns the sharding of a batch's arrays: an even split of the first axis, of samples or of image packs."""
     return NamedSharding(mesh, PartitionSpec((DATA, FSDP)))
 
 
 def state_shardings(mesh: Mesh, shapes: Any) -> Any:
-    """Splits each large array along its longest axis that divides evenly, and copies the rest."""
+    """Returns FSDP shardings that split each large array along its longest divisible axis, and replicate the rest."""
 
     def place(array: jax.ShapeDtypeStruct) -> NamedSharding:
         axes = [axis for axis, length in enumerate(array.shape) if length % mesh.shape[FSDP] == 0]
@@ -97,7 +100,7 @@ def state_shardings(mesh: Mesh, shapes: Any) -> Any:
 
 
 def to_host(tree: T) -> T:
-    """Whole arrays, in every process. All of them must call it."""
+    """Gathers a tree's arrays into whole NumPy arrays on every process. All processes must call it."""
 
     def whole(array: jax.Array) -> np.ndarray:
         here = array.is_fully_addressable or array.is_fully_replicated
@@ -107,7 +110,7 @@ def to_host(tree: T) -> T:
 
 
 def from_host(tree: T, abstract: T) -> T:
-    """Every process gives the same whole arrays."""
+    """Puts a tree's arrays on the devices, sharded like `abstract`. Every process must give the same whole arrays."""
     return jax.tree.map(
         lambda array, like: jax.make_array_from_callback(like.shape, like.sharding, np.asarray(array).__getitem__),
         tree,

@@ -19,7 +19,7 @@ from lbm_jax.training.step import Hyperparameters, Trainer, TrainState
 def starting_state(
     trainer: Trainer, record: RunRecord, prepared: Prepared, checkpoints: Checkpoints, step: int
 ) -> tuple[TrainState, Weights]:
-    """Returns it with the frozen weights."""
+    """Returns the train state at `step`, new or restored, and the frozen weights."""
     if prepared.base:
         trained = prepared.starting_weights()
         fresh = jax.device_get(trainer.random_rows(record.seed))
@@ -65,7 +65,7 @@ def _carried_over(trainer: Trainer, record: RunRecord, stored: Stored, change: C
 
 
 def _unmasked(moments: Weights) -> Weights:
-    """With Muon, each rule has a placeholder for the weights of the other."""
+    """Drops the placeholders that Muon's and AdamW's states have for each other's weights."""
     return {path: each for path, each in moments.items() if not isinstance(each, optax.MaskedNode)}
 
 

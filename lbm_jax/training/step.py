@@ -23,12 +23,12 @@ from lbm_jax.training.parameters import ParameterRules, Rule
 
 Inputs = tuple[Batch, Text]
 Metrics = dict[str, Float[Array, ""]]
-# With the loss, and a mark at each place in the draw whose own loss is not finite.
+# The loss, a mark for each sample of the global batch whose own loss is not finite, and the gradients.
 _Gradients = tuple[tuple[Float[Array, ""], Float[Array, " batch"]], Weights]
 
 
 class TrainState(NamedTuple):
-    """What a checkpoint holds. A policy is made of `ema`."""
+    """Holds all that a checkpoint stores. A policy is made from `ema`."""
 
     step: Int[Array, ""]  # The number of steps so far.
     weights: Weights  # Only those that are trained.
@@ -37,28 +37,29 @@ class TrainState(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Of the whole batch, on every host."""
+    """Holds a train step's results for the whole batch, on every host."""
 
     metrics: Metrics
     applied: Bool[Array, ""]  # False if the loss or a gradient was not finite.
     source: Int[Array, " batch"]
     frame: Int[Array, " batch"]
-    non_finite: Bool[Array, " batch"]  # The sample's own loss.
+    non_finite: Bool[Array, " batch"]  # True where the sample's own loss is not finite.
 
 
 class Hyperparameters(NamedTuple):
-    """The keys of the config that are arguments of the compiled code, so that runs which differ in them share it."""
+    """Holds the config keys that are arguments of the compiled code, so that runs which differ in them share it."""
 
     seed: int
     learning_rate: float
 
     @classmethod
     def of(cls, config: TrainConfig) -> Self:
+        """Returns the config's seed and peak learning rate."""
         return cls(config.seed, config.optimizer.learning_rate)
 
 
 class Trainer:
-    """The train step: augmentation, the objective's loss, gradient accumulation, the optimizer and the EMA.
+    """Compiles the train step: augmentation, the loss, gradient accumulation, the optimizer and the EMA.
 
     `initial_state(weights)` returns a `TrainState`. `step(state, *place(batch, text))` returns the next one and an
     `Outcome`, and uses up the state that it is given. `tuning` has a fine-tune's parameter rules.
@@ -90,6 +91,7 @@ class Trainer:
         return jax.make_array_from_process_local_data(sharding.batch_sharding(self._mesh), (batch, text))
 
     def state_of(self, weights: Weights) -> TrainState:
+        """Returns the train state at step 0 for these trained weights."""
         optimizer = make_optimizer(self._config.optimizer, optax.constant_schedule(0), self.rules.decays)
         return TrainState(jnp.zeros((), jnp.int32), weights, weights, optimizer.init(weights))
 
@@ -97,7 +99,7 @@ class Trainer:
         return self.skeleton.initial_weights(jax.random.split(jax.random.key(seed))[0])
 
     def _random_rows(self, seed: int) -> Weights:
-        """The arrays that a new robot adds to."""
+        """Returns random values for the weights that a new robot adds rows to."""
         return {path: each for path, each in self._random_weights(seed).items() if transfer.has_rows(path)}
 
     def _initial_state(
@@ -146,7 +148,7 @@ class Trainer:
 
         @functools.partial(jax.value_and_grad, has_aux=True)
         def one_microbatch(weights: Weights, batch: Batch, text: Text) -> tuple[Array, Array]:
-            # The loss folds each sample's place into the same key, and no batch has this many.
+            # The loss folds each sample's index into the same key, and no index is this large.
             batch = augment(batch, jax.random.fold_in(key, 2**31 - 1), self._config.augment)
             network = self.skeleton.bind(self.rules.join(weights, frozen))
             losses = self.objective.compute_loss(network, batch, text, key)
@@ -161,7 +163,7 @@ class Trainer:
         return jax.lax.scan(add, ((jnp.zeros(()), none), optax.tree.zeros_like(weights)), microbatches)[0]
 
     def _held_out_loss(self, weights: Weights, batch: Batch, text: Text, number: int) -> Float[Array, ""]:
-        """With the same noise in every run, and none on the state."""
+        """Returns the loss of the held-out batch `number`, with the same noise in every run and no state noise."""
 
         def loss(whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> Array:
             return self.objective.compute_loss(self.skeleton.bind(whole[0]), *rows, whole[1], training=False).mean()
@@ -171,7 +173,7 @@ class Trainer:
     def _predict(
         self, weights: Weights, batch: Batch, text: Text, number: int
     ) -> tuple[Int[Array, " batch"], Float[Array, "batch time action"]]:
-        """Each sample's frame and encoded chunk, with the same noise in every run."""
+        """Returns each sample's frame and sampled, encoded action chunk, with the same noise in every run."""
 
         def chunks(whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> Array:
             weights, key = whole
@@ -186,5 +188,5 @@ class Trainer:
 
 
 def _skipped(state: TrainState) -> TrainState:
-    """The step still counts, so that the batches and the learning rate keep to their schedules."""
+    """Advances only the step counters, so that the batches and the learning rate keep to their schedules."""
     return jax.tree.map(lambda each: each + 1 if jnp.issubdtype(each.dtype, jnp.integer) else each, state)

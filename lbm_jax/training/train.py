@@ -49,18 +49,20 @@ from lbm_jax.training.starting_state import starting_state
 from lbm_jax.training.step import Inputs, Trainer, TrainState
 from lbm_jax.training.validation import validate
 
-_KEPT = 3  # Compiled code takes the devices' memory.
+_KEPT = 3  # The trainers that stay cached. Their compiled code takes device memory.
 
 _SHARING_SECONDS = 60  # NFS shows another host's file this late, by default.
 
 
 @dataclasses.dataclass
 class TrainerCache:
+    """Keeps the last few trainers, so that runs in one process can share compiled code."""
+
     widest: Sequence[Float[np.ndarray, " sources"]] = ()  # The probabilities that need most capacity for images.
     _kept: dict[str, Trainer] = dataclasses.field(default_factory=dict)
 
     def trainer(self, prepared: Prepared, config: TrainConfig, mesh: Mesh) -> Trainer:
-        """It may have been made for other `Hyperparameters`."""
+        """Returns a trainer for the run. A cached one may have been made for other `Hyperparameters`."""
         free: Any = dict.fromkeys(MAY_CHANGE - {"steps", "fsdp", "microbatch"} | {"seed"}, True)
         compiled = config.model_dump_json(exclude=free | {"optimizer": {"learning_rate"}})
         key = repr((compiled, prepared.manifest.architecture, prepared.rules))
@@ -182,7 +184,7 @@ def _run(
     steps: range,
     profile: bool,
 ) -> tuple[int, bool]:
-    """Returns the step that it reached, and whether SIGTERM has come."""
+    """Trains for `steps`, and returns the step that it reached and whether SIGTERM has come."""
     start = steps.start
     batches = prepared.batches
     checkpoints = Checkpoints(run)
@@ -234,7 +236,7 @@ def _run(
 
 @contextlib.contextmanager
 def _retryable(kind: type[BucketError]) -> Iterator[None]:
-    """Gives it the status after which a launcher tries again."""
+    """Turns errors of this `kind` into `JobError`, whose exit status makes a launcher try again."""
     try:
         yield
     except kind as error:

@@ -33,7 +33,7 @@ _SHORTEST_INTERVAL = 100  # A run that saves more often samples nothing, unless 
 
 Validations = dict[int, dict[str, float]]  # Lines of the metrics by step, without their null values.
 
-_OVERFIT = 1.1  # The held-out loss over its lowest.
+_OVERFIT = 1.1  # A held-out loss of this many times its lowest counts as overfitting.
 _WAITING_SHARE = 0.3
 _WAITING_SECONDS = 5  # Less is a hiccup, or the start of the loader's workers.
 
@@ -41,7 +41,10 @@ _WAITING_SECONDS = 5  # Less is a hiccup, or the start of the loader's workers.
 def validate(
     trainer: Trainer, weights: Weights, prepared: Prepared, config: TrainConfig, with_text: Callable[[Batch], Inputs]
 ) -> dict[str, float]:
-    """Measures each source, and the mixture with its last weights. Every process must call it."""
+    """Returns the held-out metrics of each source, and their mean by the mixture's final sampling weights.
+
+    Every process must call it.
+    """
     mixture = prepared.mixture
     places = [place for place, source in enumerate(mixture.sources) if source.frame_count("held_out")]
     if not (places and config.held_out_batches):
@@ -136,7 +139,10 @@ def read_validations(path: Path) -> Validations:
 
 
 def find_best(validations: Validations, record: RunRecord, kept: Collection[int]) -> Best | None:
-    """Chooses among the kept steps. One from before a change of the data or the model is only a last resort."""
+    """Returns the `kept` step with the best held-out measure, or None if none was measured.
+
+    A step from before a change of the data or the model is only a last resort.
+    """
     lines = {step: line for step, line in validations.items() if step in kept}
     lines = _since_the_last_change(lines, record) or lines
     if not lines:
@@ -147,7 +153,7 @@ def find_best(validations: Validations, record: RunRecord, kept: Collection[int]
 
 
 class Warnings:
-    """Says each of its warnings once in a job."""
+    """Warns of slow data loading and of overfitting, each at most once in a job."""
 
     def __init__(self, record: RunRecord, sources: Sequence[Source], start: int) -> None:
         self._record = record
@@ -159,7 +165,10 @@ class Warnings:
         self._said: set[str] = set()
 
     def check_waiting(self, step: int, values: Mapping[str, float]) -> None:
-        """Takes each line of the metrics. It judges every stretch in which the loop has waited `_WAITING_SECONDS`."""
+        """Warns if training waits too much for data. Call it with each line of the metrics.
+
+        It judges every interval in which the waits add up to `_WAITING_SECONDS`.
+        """
         if "data_wait" not in values:
             return
         seconds = (step - self._step) * self._record.batch_size / values["samples_per_second"]
@@ -176,6 +185,7 @@ class Warnings:
         self._waited = self._seconds = 0.0
 
     def check_overfitting(self, validations: Validations) -> None:
+        """Warns if the held-out loss has risen well above its lowest while the training loss fell."""
         lines = {
             step: line for step, line in _since_the_last_change(validations, self._record).items() if "loss" in line
         }

@@ -19,7 +19,10 @@ from lbm_jax.training.step import Trainer
 
 
 def dry_run(config: TrainConfig, tuning: Tuning, access: Access) -> dict[str, Any]:
-    """It opens the data as training would, and allocates no training state."""
+    """Returns a report of what a fine-tune would load, add, freeze and train, and of its memory.
+
+    It opens the data as training would, and allocates no training state.
+    """
     mesh = make_mesh(config.fsdp, config.batch_size)
     prepared = prepare(config, access, mesh, None, tuning)
     skeleton = prepared.manifest.skeleton()
@@ -49,7 +52,10 @@ def dry_run(config: TrainConfig, tuning: Tuning, access: Access) -> dict[str, An
 
 
 def _count(prepared: Prepared, path: str, size: int, trained: dict[str, int]) -> dict[str, int]:
-    """LoRA's factors count as new, under the matrix that they change."""
+    """Counts a weight's loaded, new, frozen and trained values.
+
+    LoRA's factors count as new, under the matrix that they change.
+    """
     image = prepared.manifest.image_encoder
     pretrained = size if image and image.spec.owns(path) and prepared.manifest.model.image.pretrained else 0
     loaded = min(size, np.size(prepared.base.weights.get(path, ()))) if prepared.base else pretrained
@@ -59,7 +65,7 @@ def _count(prepared: Prepared, path: str, size: int, trained: dict[str, int]) ->
 
 
 def _reused(layout: Layout, name: str, known: Layout | None) -> dict[str, list[str]]:
-    """For each of the robot's fields and cameras, the policy's robots whose weights it starts with."""
+    """Maps each of the robot's fields and cameras to the base policy's robots whose weights it starts with."""
     robots = known.embodiments if known else ()
     found = {}
     for part, slots in (("state", layout.state_slots), ("action", layout.action_slots)):

@@ -43,7 +43,10 @@ def open_request(
     scratch: bool = False,
     code: Code = (),
 ) -> tuple[TrainConfig, Tuning]:
-    """`choices` replace keys of the file's `finetune`, and `overrides` those of its `config`."""
+    """Returns the config and the `Tuning` that fine-tune the policy `base` on the file `robot`.
+
+    `choices` replace keys of the file's `finetune`, and `overrides` those of its `config`.
+    """
     if robot not in builtin.names("source") and os.path.isdir(robot):
         raise LbmError(f"{robot} is a folder. Draft its robot's file with `lbm init`, and name that.")
     path = builtin.find("source", robot)
@@ -85,7 +88,10 @@ def open_request(
 
 
 def foreseen_config(robot: Path, pretraining: TrainConfig, changes: Mapping[str, Any], where: Key) -> TrainConfig:
-    """That of a fine-tune from a policy which is yet to be trained. `changes` are the nested keys at `where`."""
+    """Returns the config of a fine-tune from a policy that is yet to be trained with `pretraining`.
+
+    `changes` are the nested keys at `where`.
+    """
     spec = load_yaml(robot, SourceSpec).finetune
     values = _recipe(pretraining.model, pretraining.mixture, spec.mode)
     _override_nested(values, spec.config, Key(robot, ("finetune", "config")))
@@ -104,7 +110,7 @@ def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:
     name, changes, rates = (
         ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.checkpoint else ("tiny", _SMALL, _SMALL_RATES)
     )
-    # A policy that has no history has not learned either form of one, so an added history gets today's.
+    # A policy that has no history has not learned either form of one, so an added history uses velocities.
     today = {"widen": True} | ({} if model.history else {"history_velocity": True})
     changes = changes | {"optimizer.learning_rate": rates[mode], "optimizer.final_factor": 0, "held_out_errors": True}
     return load_config(name, changes).model_dump() | {"mixture": mixture, "model": model.model_dump() | today}
@@ -126,7 +132,7 @@ def _override(values: dict[str, Any], key: str, value: Any, where: str) -> None:
 
 @contextlib.contextmanager
 def _naming(where: str, key: str) -> Iterator[None]:
-    """`where` has the key already."""
+    """Removes the repeated `key` from an error's message, since `where` names it already."""
     try:
         yield
     except LbmError as error:

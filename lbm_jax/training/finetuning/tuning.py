@@ -20,14 +20,17 @@ START_FOLDER = "starting_policy"  # A run's own copy, since the original may mov
 
 @dataclasses.dataclass(frozen=True)
 class Tuning:
+    """Describes a fine-tune: the robot's file, the base policy, and which weights are trained."""
+
     robot: Path
     spec: FinetuneSpec
     base: Bundle
-    address: str  # The base's.
+    address: str  # Where the base policy is.
     scratch: bool = False
 
     @property
     def start(self) -> Bundle | None:
+        """Returns the policy whose weights training starts from, or None when training from scratch."""
         return None if self.scratch else self.base
 
     @property
@@ -36,7 +39,10 @@ class Tuning:
         return manifest.tuning.pretrained_steps if manifest.tuning else manifest.step
 
     def mixture(self, config: TrainConfig) -> Node:
-        """The robot's source comes first. A pretraining mixture goes on with the weights that it ended with."""
+        """Returns the mixture to train on, with the robot's source first.
+
+        In co-training, the pretraining mixture keeps the sampling weights that it ended with.
+        """
         if not self.spec.co_train:
             return mixture_around(self.robot)
         try:
@@ -46,6 +52,7 @@ class Tuning:
         return mixture_around(self.robot, pretraining, self.spec.co_train)
 
     def describe(self, trained: Manifest) -> Manifest:
+        """Returns the manifest `trained`, with the fine-tune's origin and what it inherits from the base policy."""
         before = self.base.manifest
         spec = self.spec
         reference = TuningReference(

@@ -16,7 +16,10 @@ from lbm_jax.robot.layout import Layout
 
 @dataclasses.dataclass(frozen=True)
 class Outline:
-    """Where weights depend on the datasets' sizes, it assumes that the sources with most cameras take all."""
+    """Describes a mixture's layout, and how many cameras its samples have in each phase.
+
+    Where sampling weights depend on dataset sizes, it assumes that the sources with most cameras get every sample.
+    """
 
     layout: Layout
     phase_starts: tuple[int, ...]
@@ -24,6 +27,7 @@ class Outline:
 
     @classmethod
     def of(cls, name: str, drop: frozenset[str] = frozenset()) -> Self:
+        """Reads the outline of the mixture `name`, without the entries in `drop`."""
         tree = load_mixture(name).dropping(drop)
         specs = {path: load_yaml(path, SourceSpec) for path in tree.sources().values()}
         robots = [spec.load_embodiment(path) for path, spec in specs.items()]
@@ -37,16 +41,18 @@ class Outline:
         return max(1, self.at_least.shape[1] - 1)
 
     def mean_cameras(self, steps: int) -> float:
+        """Returns the mean number of cameras per sample, over a run of so many steps."""
         return float(phase_shares(self.phase_starts, steps) @ self.at_least[:, 1:].sum(axis=1))
 
     def image_capacity(self, size: int, shards: int) -> int:
+        """Returns the image capacity that each shard of a batch of `size` needs, in the most demanding phase."""
         exactly = -np.diff(self.at_least, append=0)
         counts = np.arange(self.at_least.shape[1])
         return max(mixture.image_capacity(phase, counts, size, shards) for phase in exactly)
 
 
 def _at_least(node: Node, cameras: Mapping[str, int], step: int) -> Float[np.ndarray, " counts"]:
-    """All zero if it has nothing to draw at this step."""
+    """Returns the share of a node's samples with at least 0, 1, 2, ... cameras, or zeros if it draws none at `step`."""
     if not node.entries:
         return (np.arange(max(cameras.values()) + 1) <= cameras[node.path.stem]).astype(float)
     inner = np.array([_at_least(each, cameras, step) for _, each in node.entries])

@@ -39,7 +39,10 @@ _WITHOUT_A_TPU = {
 
 
 def peak_bytes(jaxpr: Any) -> int:
-    """With its results and without its arguments. It knows nothing of fusion, padding or a compiler's own order."""
+    """Estimates a jaxpr's peak memory, counting its results but not its arguments.
+
+    It knows nothing of fusion, padding or a compiler's own order.
+    """
     last_use = {id(each): place for place, step in enumerate(jaxpr.eqns) for each in step.invars}
     last_use |= {id(each): len(jaxpr.eqns) for each in jaxpr.outvars}
     live: dict[int, int] = {}
@@ -61,12 +64,15 @@ def _bytes(variable: Any) -> int:
 
 
 class Memory(NamedTuple):
-    peak: int  # With the next batch, which waits on the chip.
+    """Holds a train step's peak bytes on one chip, whether they fit, and how they were found."""
+
+    peak: int  # It includes the next batch, which waits on the chip.
     fits: bool
     method: Literal["compiled", "estimated"]
 
 
 def find_memory(work: Workload, target: Target) -> Memory:
+    """Returns a train step's memory on the target: from the TPU compiler where possible, and otherwise estimated."""
     rough = estimate(work, target.bytes_per_chip)
     if target.chip.platform == "gpu" or rough.peak > _HOPELESS * target.bytes_per_chip:
         return rough
@@ -81,6 +87,7 @@ def find_memory(work: Workload, target: Target) -> Memory:
 
 
 def estimate(work: Workload, limit: int) -> Memory:
+    """Estimates a train step's memory by tracing it. `limit` is one chip's memory in bytes."""
     peak = traced_peak(work.skeleton, work.config, work.chips, work.inputs(work.microbatches))
     return Memory(peak, peak <= limit, "estimated")
 
@@ -88,7 +95,10 @@ def estimate(work: Workload, limit: int) -> Memory:
 def traced_peak(
     skeleton: Skeleton[Network], config: TrainConfig, chips: int, inputs: Inputs, tuning: Sequence[Rule] = ()
 ) -> int:
-    """The state, two batches, and the most that computing the gradients holds at once. `inputs` are one chip's."""
+    """Estimates one chip's peak bytes: the state, two batches, and the most that the gradients need at once.
+
+    `inputs` are one chip's share of a batch.
+    """
     share = config.batch_size // chips
     alone = sharding.make_mesh(1, share, jax.local_devices()[:1])
     trainer = Trainer(skeleton, config.model_copy(update={"batch_size": share}), alone, tuning)
@@ -99,7 +109,10 @@ def traced_peak(
 
 
 def compile_for(work: Workload, devices: Sequence[Any], limit: int) -> Memory | None:
-    """None if the compiler ran out of memory, and did not say by how much."""
+    """Compiles the train step for `devices`, and returns its memory against `limit` bytes per chip.
+
+    It returns None if the compiler ran out of memory and did not say by how much.
+    """
     mesh = sharding.make_mesh(work.config.fsdp, work.config.batch_size, devices)
     trainer = Trainer(work.skeleton, work.config, mesh)
     inputs = work.inputs(work.chips * work.microbatches, sharding.batch_sharding(mesh))
@@ -118,6 +131,7 @@ def compile_for(work: Workload, devices: Sequence[Any], limit: int) -> Memory | 
 
 
 def plan(config: TrainConfig, target: Target, utilisation: float, drop: frozenset[str] = frozenset()) -> dict[str, Any]:
+    """Returns a run's memory and time on `target`, at a given FLOP `utilisation` and without the entries in `drop`."""
     with assuming(target.chip.platform):
         work = Workload.of(config, target.chips, drop)
         memory = find_memory(work, target)

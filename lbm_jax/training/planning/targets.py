@@ -15,8 +15,8 @@ class Chip(NamedTuple):
     platform: Literal["tpu", "gpu"]
     kind: str  # As JAX names the device.
     gibibytes: float
-    axes: int = 0  # Of a TPU's network.
-    most: int = MAX_CHIPS  # In one slice.
+    axes: int = 0  # The dimensions of a TPU's interconnect.
+    most: int = MAX_CHIPS  # The most chips in one slice.
 
 
 _CHIPS = {
@@ -33,12 +33,15 @@ _GPU_SHARE = 0.75  # What JAX takes of a GPU's memory by default.
 
 @dataclasses.dataclass(frozen=True)
 class Target:
+    """Describes the hardware to plan for: a family of chips, and how many there are."""
+
     family: str
     per_slice: int  # Chips.
     slices: int = 1
 
     @classmethod
     def parse(cls, name: str, slices: int = 1) -> Self:
+        """Parses a name such as `v5e-256` or `h100-8`."""
         found = re.fullmatch(r"([a-z\d]+)-([1-9]\d{0,5})", name.lower().replace("v5litepod", "v5e"), re.ASCII)
         if not found or found[1] not in _CHIPS:
             raise LbmError(f"--target: '{name}' is unknown. Give KIND-COUNT, such as v5e-256, of: {', '.join(_CHIPS)}.")
@@ -70,11 +73,12 @@ class Target:
         return int(self.chip.gibibytes * 2**30 * (_GPU_SHARE if self.chip.platform == "gpu" else 1))
 
     def seconds(self, flops: float, utilisation: float) -> float:
+        """Returns the time that all the chips take for `flops`, at the share `utilisation` of their peak rate."""
         return flops / (utilisation * self.chips * PEAKS[self.chip.kind])
 
     @property
     def topology(self) -> str:
-        """The squarest shape, such as v5p:4x4x8. The smallest of three axes is written 2x2x1."""
+        """Returns a TPU slice's squarest topology, such as v5p:4x4x8. The smallest of three axes is written 2x2x1."""
         doublings = self.per_slice.bit_length() - 1
         axes = self.chip.axes
         sides = [2 ** ((doublings + axis) // axes) for axis in range(axes)]

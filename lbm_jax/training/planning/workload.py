@@ -22,7 +22,7 @@ from lbm_jax.training.planning.outline import Outline
 from lbm_jax.training.sharding import check_division, count_microbatches
 from lbm_jax.training.step import Inputs
 
-# Those of the built-in configs, so that they need no download.
+# The sizes of the built-in configs' encoders, so that they need no download.
 _SIGLIP = "google/siglip-base-patch16-224"
 TEXT_FEATURES = {"google-t5/t5-small": 512, _SIGLIP: 768}
 VITS = {
@@ -35,12 +35,14 @@ VITS = {
 
 
 def text_features(config: TextConfig) -> int:
+    """Returns the width of the text encoder's features, without downloading it."""
     if config.encoder in TEXT_FEATURES:
         return TEXT_FEATURES[config.encoder]
     return TextEncoder(hub.locate(config.encoder, download=False), config.max_tokens).features
 
 
 def image_encoder(config: ImageConfig) -> ImageEncoder:
+    """Returns the description of the config's image encoder, without downloading it."""
     if not config.checkpoint:
         return choice.configured_encoder(config)
     if config.encoder not in VITS:
@@ -51,6 +53,8 @@ def image_encoder(config: ImageConfig) -> ImageEncoder:
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
+    """Describes the shapes of a run's model and batches on a number of chips."""
+
     config: TrainConfig
     outline: Outline
     skeleton: Skeleton[Network]
@@ -60,6 +64,7 @@ class Workload:
 
     @classmethod
     def of(cls, config: TrainConfig, chips: int, drop: frozenset[str] = frozenset()) -> Self:
+        """Builds a config's workload on so many chips, without the mixture's entries in `drop`."""
         check_division(chips, config.fsdp, config.batch_size)
         outline = Outline.of(config.mixture, drop)
         model = config.model.spanning(outline.layout.width("action"))
@@ -72,15 +77,17 @@ class Workload:
 
     @property
     def samples_per_pass(self) -> int:
+        """Returns the number of samples in one microbatch."""
         return self.config.batch_size // self.chips // self.microbatches
 
     @property
     def images_per_pass(self) -> int:
+        """Returns the image capacity of one microbatch, including its history."""
         capacity = self.outline.image_capacity(self.config.batch_size, self.chips * self.microbatches)
         return self.config.model.codec_settings.image_frames * capacity
 
     def inputs(self, shards: int, sharding: Any = None) -> Inputs:
-        """Of so many microbatches, with instructions of the greatest length."""
+        """Returns the abstract inputs of `shards` microbatches, with instructions of the greatest length."""
         model = self.config.model
         layout = self.outline.layout
         rows = shards * self.samples_per_pass
@@ -117,15 +124,17 @@ class Workload:
         return Batch(Observation(body, images), number, actions, steps, number, number, number), text
 
     def batch_bytes(self) -> int:
-        """One chip's share."""
+        """Returns the bytes of one chip's share of a batch."""
         return count_bytes(self.inputs(self.microbatches))
 
     def images_per_step(self) -> float:
+        """Returns the mean number of real images in a batch, after history dropout."""
         earlier = self.config.model.codec_settings.image_frames - 1
         frames = 1 + earlier * (1 - self.config.flow.history_dropout)
         return self.config.batch_size * frames * self.outline.mean_cameras(self.config.steps)
 
     def flops_per_step(self) -> float:
+        """Returns the mean FLOPs of a train step, with instructions of the greatest length."""
         config = self.config
         size = self.config.batch_size
         flops = self.skeleton.module.multiply_adds(config.flow.draws)
@@ -136,4 +145,5 @@ class Workload:
 
 
 def count_bytes(tree: Any) -> int:
+    """Counts the bytes of all the arrays in a tree, which may be abstract."""
     return sum(math.prod(each.shape) * each.dtype.itemsize for each in jax.tree.leaves(tree))
