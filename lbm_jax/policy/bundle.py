@@ -38,6 +38,8 @@ Code = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 class TextEncoderReference(Schema):
+    """Identifies the frozen text encoder that a policy was trained with."""
+
     name: str
     revision: str
     features: int
@@ -45,6 +47,8 @@ class TextEncoderReference(Schema):
 
 
 class TrainedSource(Schema):
+    """Records one source of the mixture that a policy was trained on."""
+
     name: str
     embodiment: str
     probability: float  # At the first step.
@@ -53,20 +57,23 @@ class TrainedSource(Schema):
     frames: int
     cameras: tuple[str, ...]
     simulated: Recording | None
-    camera_sets: tuple[tuple[str, ...], ...] = ()  # Those that its frames have, unless every frame has all `cameras`.
+    camera_sets: tuple[
+        tuple[str, ...], ...
+    ] = ()  # The sets that its frames have, unless every frame has all `cameras`.
     placeholders: tuple[str, ...] = ()  # The cameras whose all-black images training took for absent.
-    source_keys: dict[str, Any] = pydantic.Field({})  # Those whose defaults may change, such as `held_out`.
+    source_keys: dict[str, Any] = pydantic.Field({})  # Keys whose defaults may change, such as `held_out`.
 
     def probability_at(self, step: int) -> float:
+        """Returns the source's sampling probability at a training step."""
         phases = {0: self.probability} | self.schedule
         return phases[max(start for start in phases if start <= step)]
 
 
 class TuningReference(Schema):
-    """How a policy was made from another."""
+    """Records how a policy was fine-tuned from another."""
 
-    base: str  # Where that one was.
-    base_digest: str  # Of its weights and statistics. Empty if only its architecture was used.
+    base: str  # Where the base policy was.
+    base_digest: str  # A digest of its weights and statistics. Empty if only its architecture was used.
     robot: str  # The robot's file.
     mode: str
     freeze: tuple[str, ...]
@@ -75,7 +82,7 @@ class TuningReference(Schema):
 
 
 class Manifest(Document):
-    """A policy's `policy.json`."""
+    """Holds a policy's `policy.json`: its model, its robots, and how it was trained."""
 
     format_version: int = 2
     model: ModelConfig
@@ -89,9 +96,9 @@ class Manifest(Document):
     step: pydantic.NonNegativeInt
     tuning: TuningReference | None = None
     inherited: tuple[TrainedSource, ...] = ()  # The sources of the policies that it was fine-tuned from.
-    base_embodiments: tuple[str, ...] | None = None  # What `tuning.base` drove. The first release did not record it.
+    base_embodiments: tuple[str, ...] | None = None  # The robots that `tuning.base` drove. Older policies lack it.
     bars: dict[str, dict[str, Bars]] = pydantic.Field({})  # By embodiment and camera, where training had any.
-    envelopes: dict[str, Envelope] = pydantic.Field({})  # By embodiment. The first release did not record them.
+    envelopes: dict[str, Envelope] = pydantic.Field({})  # By embodiment. Older policies lack them.
 
     @property
     def embodiments(self) -> list[str]:
@@ -124,7 +131,7 @@ class Manifest(Document):
         return upgrade_part(stored, str(info.field_name))
 
     def sources_of(self, embodiment: str) -> list[TrainedSource]:
-        """Those of the last training that drew the robot, or else all that name it."""
+        """Returns the robot's sources in the last training that sampled it, or else all that name it."""
         own, earlier = (
             [each for each in group if each.embodiment == embodiment] for group in (self.sources, self.inherited)
         )
@@ -135,7 +142,7 @@ class Manifest(Document):
 
     @property
     def architecture(self) -> str:
-        """Equal for networks that differ only in their weights."""
+        """Returns a key that is equal for networks that differ only in their weights."""
         parts: Any = {"model": True, "layout": True, "image_encoder": True, "text_encoder": {"features"}}
         return self.model_dump_json(include=parts)
 
@@ -160,12 +167,15 @@ def _last_trained(inherited: tuple[TrainedSource, ...]) -> set[str]:
 
 @dataclasses.dataclass(frozen=True)
 class Bundle:
+    """Holds a policy folder's contents in memory."""
+
     manifest: Manifest
     codec: Codec
     weights: Weights
     text_folder: Path | None = None  # Where the manifest's contained encoder is.
 
     def text_encoder(self) -> TextEncoder:
+        """Returns the policy's text encoder, from its own copy if it has one."""
         name = self.manifest.text_encoder.name
         revision = self.manifest.text_encoder.revision
         folder = self.text_folder
@@ -174,7 +184,10 @@ class Bundle:
 
 
 def save_bundle(folder: Path, bundle: Bundle) -> None:
-    """From save to save only the weights and the step change, so one that is cut short still leaves a whole policy."""
+    """Writes a policy folder, each file atomically.
+
+    From save to save only the weights and the step change, so one that is cut short still leaves a whole policy.
+    """
     if bundle.text_folder and hub.digest(folder / TEXT_FOLDER, "text") != bundle.manifest.text_encoder.contained:
         for name in hub.files(bundle.text_folder, "text"):
             with atomic.replacing(folder / TEXT_FOLDER / name) as scratch:
@@ -229,6 +242,7 @@ def _passed(name: str, code: Code, folder: Path) -> str:
 
 
 def no_policy(place: object) -> LbmError:
+    """Returns the error for a `place` that holds no policy."""
     return LbmError(f"{place} has no {MANIFEST_FILE}. Name a policy folder, a run that has saved, or hf://OWNER/NAME.")
 
 

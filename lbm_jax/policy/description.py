@@ -14,6 +14,7 @@ from lbm_jax.robot.envelope import Envelope, Range, accepted_range, default_limi
 def describe(
     manifest: Manifest, codec: Codec, robot: Embodiment, camera_sets: Sequence[Sequence[str]]
 ) -> dict[str, Any]:
+    """Returns the robot's rate, fields, limits, cameras and action chunk length, as plain values."""
     recordings = (source.simulated for source in manifest.sources_of(robot.name))
     simulated = dict.fromkeys((each.embodiment, each.task) for each in recordings if each)
     return {
@@ -52,7 +53,7 @@ def describe_actions(robot: Embodiment, envelope: Envelope | None) -> list[dict[
 
 
 def _normalised_ranges(codec: Codec, robot: Embodiment) -> dict[str, Range]:
-    """A policy that was saved without an envelope still has its states' usual ranges in its statistics."""
+    """Returns the states' usual ranges from the statistics, for a policy that was saved without an envelope."""
     scaling = codec.statistics[robot.name].state
     ranges = {}
     start = 0

@@ -26,7 +26,7 @@ _FILES = MANIFEST_FILE, bundle.WEIGHTS_FILE, bundle.STATISTICS_FILE
 
 
 class Best(Document):
-    """A run's best step so far, and the held-out measure that chose it."""
+    """Records a run's best step so far, and the held-out measure that chose it."""
 
     step: int
     measure: str
@@ -78,11 +78,12 @@ def kept_steps(run: Location) -> list[int]:
 
 
 def read_best(run: Location) -> Best | None:
+    """Returns the run's best step, or None if it has recorded none."""
     return load_json(run / KEPT_FOLDER / BEST_FILE, Best) if storage.has_file(run / KEPT_FOLDER, BEST_FILE) else None
 
 
 def address(run: str) -> str:
-    """The same from any working directory."""
+    """Returns a form of a run's path or URL that is the same from any working directory."""
     return run if "://" in run else os.path.abspath(os.path.expanduser(run))
 
 
@@ -112,7 +113,7 @@ def _from_hub(text: str) -> Path:
 
 
 def load_robot(file: str, wanted: str | None) -> Embodiment:
-    """From an embodiment, or a source that has one."""
+    """Loads the embodiment in an embodiment's or a source's file, and checks that its name is `wanted`, if given."""
     path = builtin.find("embodiment", file)
     robot = (
         load_yaml(path, SourceSpec).load_embodiment(path) if has_key(path, "dataset") else load_yaml(path, Embodiment)
@@ -123,6 +124,10 @@ def load_robot(file: str, wanted: str | None) -> Embodiment:
 
 
 def with_robot(bundle: Bundle, robot: Embodiment, file: str | None) -> Bundle:
+    """Returns the bundle with `robot`, read from `file`, in place of its own embodiment of that name.
+
+    The two may differ only in what training does not depend on, such as limits.
+    """
     layout = bundle.manifest.layout
     if robot.name not in layout.names or not robot.is_same(layout.embodiment(robot.name)):
         raise LbmError(

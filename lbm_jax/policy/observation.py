@@ -15,7 +15,7 @@ MAX_PROMPT_CHARACTERS = 10_000
 
 
 def read_frames(observation: Mapping[str, Any], history: int) -> dict[str, Mapping[str, Any]]:
-    """The observation and as many earlier ones as the policy takes, each under its name in messages."""
+    """Returns the observation and as many earlier ones as the policy takes, keyed by their names in error messages."""
     earlier = observation.get("history") if history and isinstance(observation, Mapping) else None
     if not isinstance(earlier, Sequence | None):
         raise LbmError("observation['history'] must be a list of earlier observations, the latest first.")
@@ -24,6 +24,7 @@ def read_frames(observation: Mapping[str, Any], history: int) -> dict[str, Mappi
 
 
 def read_state(name: str, observation: Mapping[str, Any], embodiment: Embodiment) -> Float[np.ndarray, " state"]:
+    """Checks an observation's state, and returns it as one vector. `name` is what errors call the observation."""
     given = _part(name, observation, "state")
     parts = [np.zeros(0, np.float32)]
     for field in embodiment.state:
@@ -40,7 +41,7 @@ def read_state(name: str, observation: Mapping[str, Any], embodiment: Embodiment
 def read_images(
     name: str, observation: Mapping[str, Any], embodiment: Embodiment, camera_sets: Sequence[Sequence[str]]
 ) -> dict[str, RgbImage]:
-    """The largest set of cameras that the policy was trained with and that is all there. Others are ignored."""
+    """Checks and returns the images of the largest of `camera_sets` that is all there. Other cameras are ignored."""
     given = _part(name, observation, "images")
     for camera in given:
         if camera not in embodiment.cameras:
@@ -71,6 +72,7 @@ def without_placeholders(images: Mapping[str, RgbImage], optional: Collection[st
 
 
 def read_prompt(observation: Mapping[str, Any]) -> str:
+    """Checks an observation's instruction, and returns it without surrounding whitespace."""
     prompt = observation.get("prompt")
     if not isinstance(prompt, str) or len(prompt) > MAX_PROMPT_CHARACTERS:
         raise LbmError(f"observation['prompt'] must be text of at most {MAX_PROMPT_CHARACTERS} characters; '' is none.")
@@ -78,6 +80,7 @@ def read_prompt(observation: Mapping[str, Any]) -> str:
 
 
 def read_prefix(prefix: Any, embodiment: Embodiment, steps: int) -> Float[np.ndarray, "committed action"]:
+    """Checks and returns the committed actions of real-time chunking, of which there may be at most `steps`."""
     values = _numbers("prefix", [] if prefix is None else prefix)
     if not values.size:
         return np.zeros((0, embodiment.action_size), np.float32)

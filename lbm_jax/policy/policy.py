@@ -30,11 +30,14 @@ MAX_EULER_STEPS = 1000
 
 
 class Parts:
+    """Caches the latest text encoder and compiled sampler, so that successive policies can share them."""
+
     def __init__(self) -> None:
         self._embedders: dict[str, Callable[[str], TextTable]] = {}
         self._samplers: dict[str, Sampler] = {}
 
     def embedder(self, bundle: Bundle) -> Callable[[str], TextTable]:
+        """Returns a function that embeds a prompt with the bundle's text encoder, and remembers recent prompts."""
         key = f"{bundle.manifest.text_encoder} {bundle.manifest.model.text}"
         if key not in self._embedders:
             embed = functools.partial(TextTable.of_one, bundle.text_encoder())
@@ -42,6 +45,7 @@ class Parts:
         return self._embedders[key]
 
     def sampler(self, bundle: Bundle, euler_steps: int | None) -> Sampler:
+        """Returns a sampler with the bundle's weights, reusing the compiled code if the architecture is the same."""
         manifest = bundle.manifest
         key = f"{bundle.manifest.architecture} {euler_steps}"
         if key in self._samplers:
@@ -52,21 +56,21 @@ class Parts:
 
 
 class _Row(NamedTuple):
-    """One observation, as a batch of one."""
+    """Holds one checked observation, as a batch of one."""
 
-    inputs: tuple[Proprioception, Text, np.ndarray, np.ndarray]  # The sampler's, but for the images.
+    inputs: tuple[Proprioception, Text, np.ndarray, np.ndarray]  # The sampler's inputs, except the images.
     state: Float[np.ndarray, "1 state"]
     images: list[dict[str, np.ndarray]]  # By frame.
     prefix: Float[np.ndarray, "committed action"]
 
 
 class Policy:
-    """Get one from `Policy.load`."""
+    """Maps a robot's observations to action chunks. Get one from `Policy.load`."""
 
     def __init__(
         self, bundle: Bundle, euler_steps: int | None = None, parts: Parts | None = None, *, any_robot: bool = False
     ) -> None:
-        """`any_robot` also admits those that the policy does not drive, so that a sweep can score a weight of 0."""
+        """Wraps a bundle. `any_robot` admits robots that it does not drive, so a sweep can score a weight of 0."""
         if euler_steps is not None and not (isinstance(euler_steps, int) and 0 < euler_steps <= MAX_EULER_STEPS):
             raise LbmError(f"The Euler steps are {euler_steps!r}. Give a whole number from 1 to {MAX_EULER_STEPS}.")
         with contextlib.suppress(LbmError):  # Inference needs no cache.
@@ -101,27 +105,27 @@ class Policy:
         return cls(bundle, euler_steps)
 
     def accepting_any_state(self) -> Self:
-        """A copy that refuses no state for its range. It is for recorded frames, whose actions move no robot."""
+        """Returns a copy that refuses no state for its range, for recorded frames whose actions move no robot."""
         lenient = copy.copy(self)
         lenient._accepted = {name: [] for name in self._accepted}
         return lenient
 
     @property
     def embodiments(self) -> list[str]:
-        """The robots that it drives. A fine-tune that changes shared weights loses those that it does not train."""
+        """Lists the robots that it drives. A fine-tune of shared weights loses those that it does not train."""
         return list(self._embodiments)
 
     def history_steps(self, embodiment: str | None = None) -> list[int]:
-        """How many of the robot's steps each entry of `observation["history"]` lies back. Empty if it takes none."""
+        """Returns how many robot steps in the past each entry of `observation["history"]` lies, or [] for none."""
         return self._codec.history_steps(self._embodiment(embodiment).name)
 
     def describe(self, embodiment: str | None = None) -> dict[str, Any]:
-        """The robot's rate, cameras, and state and action fields, as plain values."""
+        """Returns the robot's rate, cameras, and state and action fields, as plain values."""
         spec = self._embodiment(embodiment)
         return describe(self._manifest, self._codec, spec, self._camera_sets(spec))
 
     def example_observation(self, embodiment: str | None = None) -> dict[str, Any]:
-        """A valid observation, to show the keys, shapes and types. Real images may have any size."""
+        """Returns a valid observation, to show the keys, shapes and types. Real images may have any size."""
         spec = self._embodiment(embodiment)
         size = self._codec.settings.image_size
         centre = self._codec.statistics[spec.name].state.centre
@@ -145,9 +149,10 @@ class Policy:
         *,
         prefix: Float[np.ndarray, "committed action"] | None = None,
     ) -> dict[str, Float[np.ndarray, "steps action"]]:
-        """The chunk that starts now, under the key `actions`. The same arguments give the same chunk.
+        """Returns the action chunk that starts now, under the key `actions`. The same arguments give the same chunk.
 
-        `prefix` holds actions that the robot is already committed to. The chunk begins with them and goes on from them.
+        `prefix` holds the actions that the robot is already committed to, for real-time chunking. The chunk begins with
+        them and goes on from them.
         """
         return {"actions": self.infer_batch([observation], embodiment, [seed], prefixes=[prefix])["actions"][0]}
 
@@ -159,7 +164,7 @@ class Policy:
         *,
         prefixes: Sequence[Float[np.ndarray, "committed action"] | None] | None = None,
     ) -> dict[str, Float[np.ndarray, "batch steps action"]]:
-        """`infer` for several observations of one robot at once. Each new size of batch is compiled."""
+        """Runs `infer` on several observations of one robot at once. Each new batch size is compiled."""
         spec = self._embodiment(embodiment)
         codec = self._codec
         count = len(observations)
