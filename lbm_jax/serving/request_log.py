@@ -21,7 +21,7 @@ _WAITING_EPISODES = 16
 
 
 class RequestLog:
-    """It writes in a thread of its own. A failure or a slow disk costs log entries, and delays no robot."""
+    """Records requests in a background thread. A failure or a slow disk costs log entries, and delays no robot."""
 
     def __init__(self, folder: Path, robot: Embodiment, settings: CodecSettings) -> None:
         self._folder = folder
@@ -33,10 +33,12 @@ class RequestLog:
             pass
 
     def close(self) -> None:
+        """Waits until the pending episodes are written."""
         self._thread.shutdown()
 
     @contextlib.contextmanager
     def connection(self) -> Iterator[Callable[[Mapping[str, Any], np.ndarray, Mapping[str, float]], None]]:
+        """Yields a function that records one connection's requests: each observation, action chunk and figures."""
         steps: list[dict[str, Any]] = []
         began = time.time()
 

@@ -37,6 +37,7 @@ class Settings:
 
 
 def listen(settings: Settings) -> socket.socket:
+    """Opens the listening socket. It refuses an address that others can reach, unless it has a key or `open_to_all`."""
     try:
         family, *_, address = socket.getaddrinfo(settings.host or "0.0.0.0", settings.port, type=socket.SOCK_STREAM)[0]
         if not (ipaddress.ip_address(address[0]).is_loopback or settings.api_key or settings.open_to_all):
@@ -50,7 +51,7 @@ def listen(settings: Settings) -> socket.socket:
 
 
 class Server:
-    """`log` gives each client's connection a function that records its requests."""
+    """Serves one `Service` to many clients. `log` gives each connection a function that records its requests."""
 
     def __init__(
         self,
@@ -68,7 +69,10 @@ class Server:
         self._clients = 0
 
     async def run(self, listener: socket.socket, on_ready: Callable[[], None], stop: asyncio.Event) -> None:
-        """Clients that come while it compiles wait for their first message."""
+        """Warms the policy up, calls `on_ready`, and serves until `stop` is set.
+
+        Clients that connect while it compiles wait for their first message.
+        """
         with self._thread:
             async with serve(
                 self._attend,
@@ -113,7 +117,7 @@ class Server:
             self._clients -= 1
 
     async def _answer(self, message: bytes | str, record: Record | None) -> bytes | str:
-        """Text is a refusal. The connection stays open."""
+        """Returns the packed answer to a request, or text for a refusal. The connection stays open either way."""
         if isinstance(message, str):
             return "The message is text. Send msgpack in a binary frame."
         if self._queued >= self._settings.max_queue:

@@ -21,7 +21,10 @@ Record = Callable[[Mapping[str, Any], np.ndarray, Mapping[str, float]], None]
 
 
 def adapt(message: Mapping[str, Any], robot: Embodiment, prompt: str | None = None) -> dict[str, Any]:
-    """A key that the message lacks is looked for in the policy's own place. `prompt` is for one that has none."""
+    """Converts a client's message to a policy's observation, through the robot's `client` keys.
+
+    Where the message lacks such a key, the policy's own key is tried. `prompt` is for a message that has none.
+    """
     keys = robot.client or ClientKeys()
     own = message.get("images", {})
     images = (
@@ -55,7 +58,7 @@ def _state(message: Mapping[str, Any], robot: Embodiment, keys: ClientKeys) -> A
 
 
 def _find(message: Any, key: str) -> Any:
-    """`a/b` is that key, or `b` within `a`."""
+    """Returns the value of `key` in a message, or None. `a/b` is that very key, or else `b` within `a`."""
     if not isinstance(message, dict):
         return None
     outer, slash, inner = key.partition("/")
@@ -68,7 +71,10 @@ def _channels_last(image: Any) -> Any:
 
 
 class Service:
-    """`robot_file` may have other limits and client keys than the policy was trained with."""
+    """Answers requests for one robot of a policy.
+
+    `robot_file` may have other limits and client keys than the policy was trained with.
+    """
 
     def __init__(
         self,
@@ -101,6 +107,7 @@ class Service:
         self._policy.infer(observation, self.robot.name)
 
     def answer(self, content: bytes, record: Record | None = None) -> bytes:
+        """Returns the packed action chunk for a packed request, within the robot's limits unless it asks for `raw`."""
         message = wire.unpack(content)
         if not isinstance(message, dict):
             raise LbmError("The message is no map. Send one with the keys images, state and prompt.")
