@@ -12,7 +12,10 @@ from lbm_jax.runtime.devices import cpu_flags
 
 
 def keep_compiled_code() -> None:
-    """A folder that the user gave JAX stays in force. Code for one CPU can crash another, so each has its own."""
+    """Turns on JAX's persistent compilation cache, unless the user has given JAX a folder already.
+
+    Code for one CPU can crash another, so each kind of CPU has its own folder.
+    """
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = cache.place("compiled", cpu_flags()).resolve()
         with contextlib.suppress(OSError):  # The folder may be new, read-only, or under another process's check.
@@ -21,7 +24,7 @@ def keep_compiled_code() -> None:
 
 
 def _remove_damaged(folder: Path) -> None:
-    """Checks the files that changed since the last check. JAX neither syncs its files nor replaces a damaged one."""
+    """Removes damaged files among those changed since the last check. JAX neither syncs nor replaces them."""
     checked = folder / ".checked"
     since = checked.stat().st_mtime_ns if checked.exists() else 0
     started = folder / ".checking"

@@ -19,7 +19,10 @@ _LARGE_IMAGES = 96  # Pixels a side.
 
 
 class OutputFirst(NamedTuple):
-    """A kernel for few rows. XLA streams a matmul's left side and repacks its right one, so the kernel goes left."""
+    """Holds a transposed kernel, for a matmul with few rows.
+
+    XLA streams a matmul's left side and repacks its right one, so the kernel goes left.
+    """
 
     matrix: Float[Array, "outputs inputs"]
 
@@ -67,9 +70,10 @@ def matmul_by_image(
 def _bfloat16_matmul(
     rows: BFloat16[Array, "rows inputs"], kernel: Float[Array, "inputs outputs"]
 ) -> Float32[Array, "rows outputs"]:
-    """XLA uses a CPU's bfloat16 instructions only for a float32 result, and a left side that is not transposed.
+    """Computes a bfloat16 matmul whose gradients also use the CPU's bfloat16 instructions.
 
-    JAX's own gradient of this matmul would have neither.
+    XLA uses them only for a float32 result, and a left side that is not transposed. JAX's own gradient of this matmul
+    would have neither.
     """
     return _matmul("ri,io->ro", rows, kernel)
 

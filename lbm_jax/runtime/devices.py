@@ -29,7 +29,7 @@ _assumed = contextvars.ContextVar("platform", default="")
 
 @contextlib.contextmanager
 def assuming(name: str) -> Iterator[None]:
-    """Models that are built within are built as on a TPU or a recent GPU, which this machine need not have."""
+    """Builds the models within the block as on the platform `name`, a TPU or a recent GPU, which need not be there."""
     token = _assumed.set(name)
     try:
         yield
@@ -38,11 +38,15 @@ def assuming(name: str) -> Iterator[None]:
 
 
 def platform() -> str:
+    """Returns the platform that models are built for: the assumed one, or else JAX's default backend."""
     return _assumed.get() or jax.default_backend()
 
 
 def compute_dtype(choice: str) -> str:
-    """`auto` is bfloat16 where the device has instructions for it. Elsewhere it would only add conversions."""
+    """Resolves `auto` to bfloat16 where the device has instructions for it, and otherwise to float32.
+
+    Without those instructions, bfloat16 would only add conversions.
+    """
     if choice != "auto":
         return choice
     native = _assumed.get() or platform() == "tpu" or is_ampere_or_later() or "avx512_bf16" in cpu_flags()
@@ -50,13 +54,14 @@ def compute_dtype(choice: str) -> str:
 
 
 def is_ampere_or_later() -> bool:
+    """Returns whether the device is an NVIDIA GPU of compute capability 8 or more."""
     device = jax.local_devices()[0]
     return "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
 
 
 @functools.cache
 def cpu_flags() -> tuple[str, ...]:
-    """Empty where the model does not run on the CPU, or the system does not say."""
+    """Returns the CPU's feature flags, or none if the model does not run on the CPU or the system does not say."""
     info = Path("/proc/cpuinfo")
     if jax.default_backend() != "cpu" or not info.exists():
         return ()
@@ -66,7 +71,7 @@ def cpu_flags() -> tuple[str, ...]:
 
 @functools.cache
 def peak_flops(dtype: str) -> float:
-    """Of one device. Where its maker's figure is not known, the rate of its fastest large matmul."""
+    """Returns one device's peak FLOP/s: its maker's figure if known, or else the best rate of a timed large matmul."""
     device = jax.local_devices()[0]
     for name, peak in PEAKS.items():
         if name in device.device_kind:

@@ -37,7 +37,10 @@ _STARTING_SECONDS = 1800  # The least that restoring, compiling and the first st
 
 @contextlib.contextmanager
 def joined(coordinator: str | None, processes: int | None, process: int | None) -> Iterator[None]:
-    """An exception in any process ends all of them, with its message and its exit status."""
+    """Joins the job's other processes during the block, if there is a `coordinator`.
+
+    An exception in any process ends all of them, with its message and its exit status.
+    """
     if not coordinator:
         yield
         return
@@ -62,12 +65,12 @@ def joined(coordinator: str | None, processes: int | None, process: int | None) 
 
 
 def is_process_0() -> bool:
-    """Process 0 writes all of the run but the others' parts of a checkpoint."""
+    """Returns whether this is process 0, which writes all of the run but the others' parts of a checkpoint."""
     return jax.process_index() == 0
 
 
 def broadcast(compute: Callable[[], str]) -> str:
-    """Only process 0 computes it. Every process must make the same calls in the same order."""
+    """Runs `compute` on process 0, and returns its result on all. All must make the same calls in the same order."""
     if not (store := _store()):
         return compute()
     key = f"lbm/message/{next(_messages)}"
@@ -78,7 +81,7 @@ def broadcast(compute: Callable[[], str]) -> str:
 
 @contextlib.contextmanager
 def process_0_first() -> Iterator[None]:
-    """The others enter once process 0 has left, and so find its results in the cache."""
+    """Runs the block on process 0 first, and then on the others, which so find its results in the cache."""
     if not is_process_0():
         broadcast(str)
     yield
@@ -87,7 +90,7 @@ def process_0_first() -> Iterator[None]:
 
 
 def wait_for_all(name: str) -> None:
-    """Any thread may call it, with a name of its own."""
+    """Waits until every process reaches the barrier `name`. Any thread may call it, with a name of its own."""
     if store := _store():
         _barriers[name] += 1
         store.wait_at_barrier(f"lbm/{name}/{_barriers[name]}", _FOREVER_MS)
@@ -95,9 +98,10 @@ def wait_for_all(name: str) -> None:
 
 @contextlib.contextmanager
 def watching_for_sigterm() -> Iterator[Callable[[], bool]]:
-    """Yields a test that all must ask equally often. It turns true everywhere at once, whoever got the signal.
+    """Yields a function that tells whether SIGTERM has come. All processes must call it equally often.
 
-    It stays true, and may be asked once more after the block.
+    It turns true on all of them at once, whichever got the signal. It stays true, and may be called once more after the
+    block.
     """
     received: list[int] = []
     if _store():
@@ -110,7 +114,7 @@ def watching_for_sigterm() -> Iterator[Callable[[], bool]]:
         if not global_state.preemption_sync_manager:
             jax.config.update("jax_enable_preemption_service", True)
             global_state.initialize_preemption_sync_manager()
-            ask()  # The agreed question is the one after the last, and JAX stops only at exactly that one.
+            ask()  # The agreed sync point is the call after the last one, and JAX stops only at exactly that call.
         yield ask
         return
     with contextlib.ExitStack() as stack:
@@ -191,7 +195,7 @@ def _exit(status: int, message: str, linger: float = 0) -> NoReturn:
 
 @contextlib.contextmanager
 def watchdog(seconds: int) -> Iterator[Callable[[int], None]]:
-    """Yields the function to call after each step. 0 seconds is no limit."""
+    """Aborts the job if no step ends for `seconds`, or never for 0. Yields the function to call after each step."""
     last: int | None = None
     finished = threading.Event()
 
