@@ -39,7 +39,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def new_folder(out: Path) -> Path:
-    """Where `creating_folder` can put the folder that `--out` names."""
+    """Checks that `creating_folder` can put a folder at `--out`, and returns its resolved path."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise LbmError(f"--out: {out} is already there, and not empty. Name a new folder.")
     if out.resolve() == Path.cwd():
@@ -109,9 +109,11 @@ def _sync(path: Path) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Writes a file atomically."""
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Writes a value as indented JSON, atomically."""
     write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())

@@ -18,7 +18,7 @@ from lbm_jax.errors import BucketError, BucketOutage
 from lbm_jax.io import atomic
 
 SCHEMES = ("gs", "s3")
-IN_FLIGHT = 256  # Requests of one process. An image is one small read, so only their number hides the latency.
+IN_FLIGHT = 256  # Concurrent requests per process. An image is one small read, so only concurrency hides the latency.
 
 _STREAM_BUFFER = 16 * 2**20
 _FILES_AT_ONCE = 8
@@ -40,7 +40,7 @@ _CREDENTIALS = {
 
 @dataclasses.dataclass(frozen=True, order=True)
 class BucketPath:
-    """Joins and prints like a `Path`."""
+    """Names an object or a folder in a bucket. It joins and prints like a `Path`."""
 
     scheme: str
     bucket: str
@@ -58,7 +58,7 @@ class BucketPath:
 
 
 def list_folder(folder: BucketPath) -> tuple[dict[str, tuple[int, str]], list[str]]:
-    """Each object's size and ETag by name, and the names of the subfolders."""
+    """Returns each object's size and ETag by name, and the names of the subfolders."""
     listed = _request(folder, lambda store: store.list_with_delimiter(folder.key or None))
     files = {
         each["path"].rpartition("/")[2]: (each["size"], each["e_tag"] or str(each["last_modified"]))
@@ -68,10 +68,12 @@ def list_folder(folder: BucketPath) -> tuple[dict[str, tuple[int, str]], list[st
 
 
 def read_range(path: BucketPath, offset: int, length: int) -> bytes:
+    """Returns `length` bytes of an object, from `offset` on."""
     return bytes(_request(path, lambda store: store.get_range(path.key, start=offset, length=length)))
 
 
 def read_ranges(ranges: Sequence[tuple[BucketPath, int, int]]) -> list[bytes]:
+    """Reads many (path, offset, length) ranges concurrently, and returns them in order."""
     return list(_threads().map(lambda each: read_range(*each), ranges))
 
 
@@ -81,7 +83,7 @@ def open_stream(path: BucketPath) -> BinaryIO:
 
 
 def read_versioned(path: BucketPath) -> tuple[bytes, Any] | None:
-    """A small object's content, and its version for `replace`."""
+    """Returns a small object's content and its version for `replace`, or None if it is absent."""
 
     def get(store: Any) -> tuple[bytes, Any]:
         response = store.get(path.key)
@@ -95,7 +97,7 @@ def read_versioned(path: BucketPath) -> tuple[bytes, Any] | None:
 
 
 def replace(path: BucketPath, content: bytes, version: Any) -> None:
-    """Does nothing unless the object still has that version, or for None is still absent."""
+    """Writes an object only if it still has that `version`, or for None is still absent. Otherwise it does nothing."""
     from obstore import exceptions
 
     def put(store: Any) -> None:
@@ -106,10 +108,13 @@ def replace(path: BucketPath, content: bytes, version: Any) -> None:
 
 
 def upload(files: Mapping[BucketPath, Path | bytes]) -> None:
+    """Uploads a local file or bytes to each path, several at once."""
     _each(lambda path: _request(path, lambda store: store.put(path.key, files[path]), "write"), files)
 
 
 def download(files: Mapping[BucketPath, Path]) -> None:
+    """Downloads each object to its local path atomically, several at once."""
+
     def copy(path: BucketPath) -> None:
         with open_stream(path) as stream, atomic.replacing(files[path]) as scratch, scratch.open("wb") as file:
             shutil.copyfileobj(stream, file, _STREAM_BUFFER)
@@ -118,12 +123,14 @@ def download(files: Mapping[BucketPath, Path]) -> None:
 
 
 def walk(folder: BucketPath) -> list[str]:
-    """The objects at any depth, by their paths from the folder."""
+    """Returns the objects at any depth in a folder, by their paths relative to it."""
     objects = _request(folder, lambda store: store.list(folder.key).collect())
     return [each["path"].removeprefix(f"{folder.key}/") for each in objects]
 
 
 def delete(paths: Iterable[BucketPath]) -> None:
+    """Deletes objects, and ignores those that are already gone."""
+
     def one(path: BucketPath) -> None:
         with contextlib.suppress(FileNotFoundError):
             _request(path, lambda store: store.delete(path.key), "delete")
@@ -169,7 +176,7 @@ def _threads() -> concurrent.futures.ThreadPoolExecutor:
 
 @functools.cache
 def _store(scheme: str, bucket: str) -> Any:
-    """Takes credentials and endpoints from the environment."""
+    """Returns the bucket's client, which takes credentials and endpoints from the environment."""
     from obstore import store
 
     # Plain HTTP is only ever used with an endpoint that the user set to it.
@@ -181,7 +188,7 @@ def _store(scheme: str, bucket: str) -> Any:
 
 
 def _request(path: BucketPath, send: Callable[[Any], Any], verb: str = "read", attempts: int = 10) -> Any:
-    """Turns the client's errors, which run to many lines, into those of a file."""
+    """Calls `send` with the bucket's client, and turns its errors, which run to many lines, into short ones."""
     from obstore import exceptions
 
     try:

@@ -23,18 +23,22 @@ _PLACES: dict[Kind, tuple[str, str]] = {
 
 
 def names(kind: Kind) -> list[str]:
+    """Returns the built-in names of a kind, sorted."""
     folder, suffix = _PLACES[kind]
     return sorted(path.stem for path in (_ROOT / folder).glob(f"*{suffix}"))
 
 
 def reference(kind: Kind, path: Path) -> str:
-    """What `find` turns into this file again, from anywhere."""
+    """Returns the built-in name or the absolute path that `find` turns into this file from any directory."""
     is_built_in = path.stem in names(kind) and find(kind, path.stem) == path.resolve()
     return path.stem if is_built_in else str(path.absolute())
 
 
 def find(kind: Kind, name: str, *, named_in: Path | None = None) -> Path:
-    """A relative path starts at the folder of the file that names it, or else at the working directory."""
+    """Returns the file of a built-in name or a path.
+
+    A relative path starts at the folder of the file `named_in`, or else at the working directory.
+    """
     folder, suffix = _PLACES[kind]
     if name in names(kind):
         return _ROOT / folder / f"{name}{suffix}"

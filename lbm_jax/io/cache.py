@@ -66,7 +66,7 @@ def is_intact(folder: Path, names: Collection[str] | None = None) -> bool:
 
 
 def _stamp(path: Path) -> list[int]:
-    """A program can restore a file's time of modification, but not that of its last change."""
+    """Returns a file's size, mtime and ctime. A program can restore the mtime, but not the ctime."""
     stat = path.stat()
     return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
@@ -80,10 +80,11 @@ def _checksum(path: Path) -> int:
 
 
 class _Lost(Exception):
-    """The bucket's copy of an entry is damaged, and only its key's owner can build it again."""
+    """Signals that the bucket's copy of an entry is damaged, and that only its key's owner can build it again."""
 
 
 def root() -> Path:
+    """Returns the cache's local folder."""
     if isinstance(configured := _configured(), Path):
         return configured
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lbm_jax"
@@ -92,6 +93,7 @@ def root() -> Path:
 
 
 def digest(key: Any) -> str:
+    """Returns a short hash of a key that JSON can hold."""
     return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -112,11 +114,12 @@ def has(kind: str, key: Any) -> bool:
 
 
 def place(kind: str, key: Any) -> Path:
+    """Returns the path of an entry's folder, whether or not it exists."""
     return root() / kind / digest(key)
 
 
 def try_entry(kind: str, key: Any, build: Callable[[Path], None]) -> None:
-    """Like `entry`, but does not wait for another process that is building it."""
+    """Builds an entry as `entry` does, but does not wait for another process that is building it."""
     with contextlib.suppress(filelock.Timeout):
         _fill(place(kind, key), build, timeout=0)
 
@@ -134,7 +137,7 @@ def entries(store: Path) -> list[Path]:
 
 
 def verify(path: Path, names: Collection[str] | None = None) -> bool:
-    """Checks an entry, or those of its files, and removes it if it is damaged."""
+    """Returns whether an entry, or its files in `names`, is intact. A damaged entry is removed."""
     if is_intact(path, names):
         return True
     with _lock(path):
@@ -156,7 +159,10 @@ def _lock(path: Path, timeout: float = -1) -> filelock.BaseFileLock:
 
 
 def _fill(path: Path, build: Callable[[Path], None], *, timeout: float = -1, shared: bool = True) -> None:
-    """The lock spares the others the work, and ends with its process. The rename is what keeps an entry whole."""
+    """Fetches or builds an entry under its lock, unless it is intact.
+
+    The lock spares the others the work, and ends with its process. The rename is what keeps an entry whole.
+    """
     # With a folder of its own, finding what a killed build left needs no list of all the other entries.
     within = path.with_name(f".{path.name}.build")
     remote = _in_bucket(path, _ARCHIVE) if shared else None
@@ -176,11 +182,11 @@ def _fill(path: Path, build: Callable[[Path], None], *, timeout: float = -1, sha
 
 
 def _keep_if_intact(path: Path) -> bool:
-    """Call it with the entry's lock."""
+    """Returns whether an entry is intact, and removes it if not. Call it with the entry's lock."""
     if is_intact(path):
         return True
     if path.exists():
-        if (path / CHECKSUMS_FILE).exists():  # The first release wrote none.
+        if (path / CHECKSUMS_FILE).exists():  # An entry in the older format has no checksums.
             notice(f"The cache entry {path} is damaged, and will be made again.")
         shutil.rmtree(path)
     return False
@@ -200,7 +206,7 @@ def _in_bucket(path: Path, suffix: str = "") -> BucketPath | None:
 
 
 def _fetch(remote: BucketPath, folder: Path) -> bool:
-    """Leaves the folder empty unless the bucket has the entry undamaged."""
+    """Unpacks the bucket's copy of an entry, and returns whether it is intact. If not, the folder is left empty."""
     try:
         stream = buckets.open_stream(remote)
     except FileNotFoundError:

@@ -7,6 +7,7 @@ _SHOWN = 12
 
 
 def compare(old: Any, new: Any, key: str = "", where: str = "now") -> Iterator[str]:
+    """Yields a phrase for each difference between two JSON values. `key` is their path, and `where` labels `new`."""
     if _are_named(old) and _are_named(new):
         old, new = ({each["name"]: each for each in items} for items in (old, new))
         if (order := [name for name in old if name in new]) != (other := [name for name in new if name in old]):
@@ -33,5 +34,6 @@ def _short(value: Any) -> str:
 
 
 def listed(differences: tuple[str, ...]) -> str:
+    """Joins the first few differences for a message, one on each line, and counts the rest."""
     more = [f"and {len(differences) - _SHOWN} more"] * (len(differences) > _SHOWN)
     return ",\n  ".join([*differences[:_SHOWN], *more]) + "."

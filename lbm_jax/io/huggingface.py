@@ -9,7 +9,10 @@ from lbm_jax.errors import LbmError
 
 
 def is_repository_name(name: str) -> bool:
-    """Call it before any other use of the hub's library, which reads its settings when it is first imported."""
+    """Returns whether `name` is a valid name for a hub repository, and turns the hub's telemetry off by default.
+
+    Call it before any other use of the hub's library, which reads its settings when it is first imported.
+    """
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors, utils
 

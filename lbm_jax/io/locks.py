@@ -22,12 +22,15 @@ EXPIRY_SECONDS = 30.0
 
 
 class Held(Exception):
-    """A living process has the lease."""
+    """Signals that a living process holds the lease."""
 
 
 @contextlib.contextmanager
 def leased(path: BucketPath, *, wait: bool = False) -> Iterator[Callable[[], bool]]:
-    """Yields a test of whether it is still ours. A process that was frozen or cut off for too long has lost it."""
+    """Holds the lease at `path`, and yields a function that tells whether this process still has it.
+
+    A process that was frozen or cut off for too long has lost it. Without `wait`, a living holder raises `Held`.
+    """
     token = f"{socket.gethostname()} {uuid.uuid4().hex}\n".encode()
 
     def write(version: Any) -> None:

@@ -23,7 +23,7 @@ _FILE_MODULE = "lbm_user_"  # Starts the name of a module that was run from its 
 
 
 class Picklable:
-    """A base for users' classes whose objects go to this job's workers, where their file has yet to be run."""
+    """Lets objects of a user's class be pickled for this job's workers, where their file has yet to be run."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         module = sys.modules[type(self).__module__]

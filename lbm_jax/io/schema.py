@@ -22,7 +22,7 @@ YES_OR_NO = pydantic.BeforeValidator(yaml_text.with_booleans)
 
 
 class Schema(pydantic.BaseModel):
-    """An immutable part of a file. Unknown keys are errors, and a key left empty takes its default."""
+    """Validates an immutable part of a file. Unknown keys are errors, and a key left empty takes its default."""
 
     model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
     misplaced: ClassVar[dict[str, str]] = {}  # The remedy for each key that belongs elsewhere.
@@ -40,7 +40,7 @@ class Schema(pydantic.BaseModel):
 
 
 class Document(Schema):
-    """A whole file in one of this project's formats."""
+    """Validates a whole file in one of this project's formats, and refuses a newer `format_version`."""
 
     format_version: int = 1
 
@@ -56,7 +56,7 @@ class Document(Schema):
 
 
 class KeyProblem(ValueError):
-    """For a check across several keys, to name the one at fault. An item of a list is named by its `name`."""
+    """Names the key at fault in a check across several keys. An item of a list is named by its `name`."""
 
     def __init__(self, *keys: str, problem: str) -> None:
         super().__init__(problem)
@@ -65,7 +65,7 @@ class KeyProblem(ValueError):
 
 @dataclasses.dataclass(frozen=True)
 class Key:
-    """A place in a YAML file. It prints as the start of a message, and only then looks for its line."""
+    """Names a place in a YAML file. It prints as the start of a message, and only then looks for its line."""
 
     path: Path
     keys: tuple[str | int, ...] = ()
@@ -82,6 +82,7 @@ S = TypeVar("S", bound=Schema)
 
 
 def load_yaml(path: Path, schema: type[S]) -> S:
+    """Reads a YAML file into `schema`. An error names the line and the key."""
     data, tree = _parse_yaml(path)
     if tree is None:
         raise LbmError(f"{path} is empty. It needs the keys: {', '.join(_required(schema))}.")
@@ -89,6 +90,7 @@ def load_yaml(path: Path, schema: type[S]) -> S:
 
 
 def has_key(path: Path, key: str) -> bool:
+    """Returns whether a YAML file has this top-level key."""
     data, _ = _parse_yaml(path)
     return isinstance(data, dict) and key in data
 
@@ -98,6 +100,7 @@ def _parse_yaml(path: Path) -> tuple[Any, yaml_text.Node | None]:
 
 
 def read_json(path: Location) -> Any:
+    """Returns a JSON file's values, without a schema."""
     content = _read(path, MAX_JSON_BYTES)
     try:
         return json.loads(content)
@@ -106,10 +109,12 @@ def read_json(path: Location) -> Any:
 
 
 def load_json(path: Location, schema: type[S]) -> S:
+    """Reads a JSON file into `schema`."""
     return validate(path, schema, read_json(path))
 
 
 def read_lines(path: Path) -> list[str]:
+    """Returns the lines of a UTF-8 or UTF-16 text file."""
     content = _read(path, MAX_JSON_BYTES)
     try:
         return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").splitlines()
@@ -118,13 +123,13 @@ def read_lines(path: Path) -> list[str]:
 
 
 def line_of(path: Path, keys: Sequence[str | int]) -> int | None:
-    """The line of a key in a valid YAML file, or of the nearest key above it. None if not even the first is there."""
+    """Returns the line of a nested key in a YAML file, or of its nearest parent, or None if it has not even that."""
     data, tree = _parse_yaml(path)
     return yaml_text.line_in(tree, keys) if tree and keys[0] in data else None
 
 
 def on_one_line(value: Any) -> str:
-    """Writes a value as YAML that reads back the same."""
+    """Returns a value as one line of YAML that reads back the same."""
     return yaml_text.dump_line(value)
 
 
@@ -146,7 +151,7 @@ def _required(schema: type[Schema]) -> list[str]:
 
 
 def validate(path: Location | str, schema: type[S], data: Any, tree: yaml_text.Node | None = None) -> S:
-    """`path` is what an error calls the data, and `tree` gives it a line number."""
+    """Returns `data` as a checked `schema`. `path` is what an error calls the data, and `tree` gives it a line."""
     if not isinstance(data, dict):
         raise LbmError(f"{path} must be a mapping with the keys: {', '.join(_required(schema))}.")
     try:

@@ -20,7 +20,7 @@ def local_path(text: str | os.PathLike[str], where: str = "") -> Path:
 
 
 def location(text: str | os.PathLike[str], where: str = "") -> Location:
-    """A local path, or the address of a folder in a bucket."""
+    """Parses a local path, or the address of a folder in a bucket. `where` starts the error's message."""
     scheme, is_url, rest = os.fspath(text).partition("://")
     if not is_url:
         return local_path(text)
@@ -31,7 +31,7 @@ def location(text: str | os.PathLike[str], where: str = "") -> Location:
 
 
 class Stamp(NamedTuple):
-    """Changes whenever a file does."""
+    """Identifies a version of a file: it changes whenever the file does."""
 
     size: int
     version: str
@@ -43,7 +43,7 @@ class Listing(NamedTuple):
 
 
 def list_folder(folder: Location) -> Listing | None:
-    """None if there is no such folder."""
+    """Returns a folder's files and subfolders, or None if there is no such folder."""
     if isinstance(folder, BucketPath):
         files, folders = buckets.list_folder(folder)
         return Listing({name: Stamp(*files[name]) for name in files}, folders) if files or folders else None
@@ -57,18 +57,22 @@ def list_folder(folder: Location) -> Listing | None:
 
 
 def has_file(folder: Location, name: str) -> bool:
+    """Returns whether a folder has a file of this name."""
     return name in buckets.list_folder(folder)[0] if isinstance(folder, BucketPath) else (folder / name).is_file()
 
 
 def absolute(path: Location) -> Location:
+    """Resolves a local path, and returns a bucket's path unchanged."""
     return path.resolve() if isinstance(path, Path) else path
 
 
 def open_stream(path: Location) -> BinaryIO:
+    """Opens a file for reading bytes."""
     return path.open("rb") if isinstance(path, Path) else buckets.open_stream(path)
 
 
 def read_range(path: Location, offset: int, length: int) -> bytes:
+    """Returns `length` bytes of a file, from `offset` on."""
     if isinstance(path, BucketPath):
         return buckets.read_range(path, offset, length)
     descriptor = os.open(path, os.O_RDONLY)
@@ -79,7 +83,7 @@ def read_range(path: Location, offset: int, length: int) -> bytes:
 
 
 def read_ranges(ranges: Sequence[tuple[Location, int, int]]) -> list[bytes]:
-    """Takes (path, offset, length). Those in buckets are all requested at once."""
+    """Reads many (path, offset, length) ranges, in order. Those in buckets are all requested at once."""
     remote = iter(
         buckets.read_ranges([(path, start, size) for path, start, size in ranges if isinstance(path, BucketPath)])
     )

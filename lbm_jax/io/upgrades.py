@@ -47,7 +47,7 @@ _BLOCK_LAYER = re.compile(r"^((?:dit/blocks|vit/transformer/layers)/)(\w+)")
 
 
 def upgrade_path(path: str) -> str:
-    """Returns today's path of a stored weight."""
+    """Returns the current path of a stored weight."""
     return _BLOCK_LAYER.sub(lambda found: found[1] + _RENAMED_LAYERS.get(found[2], found[2]), path)
 
 
@@ -68,7 +68,10 @@ def upgrade_part(stored: Any, part: str) -> Any:
 
 
 def _upgrade(stored: Any, prefix: str, skipping: tuple[str, ...] = ()) -> Any:
-    """Anything but plain JSON is left as it is, for the schema to accept or refuse."""
+    """Adds the missing keys under `prefix`, and drops the removed ones.
+
+    Anything but plain JSON is left as it is, for the schema to accept or refuse.
+    """
     if not isinstance(stored, dict):
         return stored
     upgraded = copy.copy(stored)

@@ -15,7 +15,7 @@ from lbm_jax.errors import LbmError
 MAX_DEPTH = 20
 MAX_VALUES = 50_000  # Counted with aliases expanded.
 
-Node = Any  # The library's. Its `id` is "scalar", "sequence" or "mapping".
+Node = Any  # A node of ruamel.yaml. Its `id` is "scalar", "sequence" or "mapping".
 
 _TAG = "tag:yaml.org,2002:"
 _ANSWERS = {
@@ -27,7 +27,7 @@ _NEEDS_NO_QUOTES = re.compile(r"[\w./][\w./ ()-]*")
 
 
 class _Spelled:
-    """A number that prints as it was typed, so that a key for text gets `007` or `1.10` whole."""
+    """Makes a number print as it was typed, so that a key for text gets `007` or `1.10` whole."""
 
     spelling: str
 
@@ -44,7 +44,7 @@ class _Float(_Spelled, float):
 
 
 class _Answer(str):
-    """`yes`, `no`, `on` or `off` without quotes. It is text, but for `with_booleans`."""
+    """Marks `yes`, `no`, `on` or `off` without quotes. It stays text, except in `with_booleans`."""
 
 
 def parse(content: bytes, where: object) -> tuple[Any, Node | None]:
@@ -93,7 +93,7 @@ def with_booleans(value: Any) -> Any:
 
 
 def dump_line(value: Any) -> str:
-    """Writes it as an item of a list, so that a scalar gets no document marker."""
+    """Returns a value as one line of YAML. It is dumped as a list item, so that a scalar gets no document marker."""
     from ruamel.yaml import YAML
 
     yaml = YAML(typ="safe", pure=True)
