@@ -28,8 +28,8 @@ MAX_SPEED = 10.0
 MAX_DELAY = 2.0  # Seconds.
 SMOOTHING_SECONDS = 0.06
 
-_LEAD = 2  # Steps. They give the smoothing a position and a velocity to go on from.
-_MARGIN = 1.2  # On the longest recent latency.
+_LEAD = 2  # The past actions kept before a chunk. They give the smoothing a position and a velocity to go on from.
+_MARGIN = 1.2  # A safety factor on the longest recent latency.
 _REMEMBERED_LATENCIES = 8
 _RETRY_SECONDS = 0.25
 _log = logging.getLogger("lbm_jax")
@@ -38,7 +38,7 @@ _log = logging.getLogger("lbm_jax")
 @dataclasses.dataclass
 class _Plan:
     path: Float[np.ndarray, "steps action"]  # The `_LEAD` actions before an observation, and then its chunk.
-    observed: float  # On the clock.
+    observed: float  # The time of that observation.
     done: int = 0  # The robot's steps since that observation.
 
 
@@ -50,11 +50,11 @@ class _Request:
     prefix_steps: int
     committed: int  # The robot's steps that the prefix covers.
     done: int = 0
-    waited: int = 0  # Steps, with those of holding still.
+    waited: int = 0  # The steps since the request, including those of holding still.
 
 
 class ChunkExecutor:
-    """Call `step` at the robot's rate. `policy` is a `Policy` or a `RemotePolicy`.
+    """Runs a `Policy` or a `RemotePolicy` with real-time chunking. Call `step` at the robot's rate.
 
     Each request commits the robot to the actions that it will do meanwhile, and the new chunk goes on from them.
     `speed` is a factor on the demonstrations' pace. `latency` is a first guess of a request's seconds. A chunk that is
@@ -97,9 +97,9 @@ class ChunkExecutor:
         return self._robot.rate_hz
 
     def reset(self) -> None:
-        """Call it when the robot has been moved by other means, as between episodes."""
+        """Forgets the chunk and the history. Call it when the robot was moved by other means, as between episodes."""
         self.holding: str | None = None  # Why the last step held still.
-        self.limited: list[str] = []  # The fields that the limits changed in it.
+        self.limited: list[str] = []  # The fields that the limits changed in the last step.
         self._pace = Pace(self._robot, self._speed)
         self._plan: _Plan | None = None
         self._request: _Request | None = None
@@ -111,7 +111,10 @@ class ChunkExecutor:
         self._requests = 0
 
     def step(self, observation: Mapping[str, Any]) -> Float[np.ndarray, " action"]:
-        """The first call waits for a chunk, and raises if it gets none. Later ones hold still in that case."""
+        """Returns the action to send now, and requests the next action chunk when it is due.
+
+        The first call waits for a chunk, and raises if it gets none. Later ones hold still in that case.
+        """
         measured = observation.get("state", {})
         state = self._pace.recorded(measured)
 
@@ -137,13 +140,13 @@ class ChunkExecutor:
         return self._last.copy()
 
     def upcoming(self, steps: int) -> Float[np.ndarray, "steps action"]:
-        """At most so many of the actions that are planned after the last one, before the limits."""
+        """Returns up to `steps` of the actions that are planned after the last one, before the limits apply."""
         if not (plan := self._plan) or self.holding or (steps := min(steps, self._left())) < 1:
             return np.zeros((0, self._robot.width), np.float32)
         return retime(self._robot, plan.path, self._speed, _LEAD + plan.done * self._speed, steps)
 
     def _start(self, observation: Mapping[str, Any]) -> Float[np.ndarray, " action"]:
-        """Returns what stands in for the last command."""
+        """Waits for the first action chunk, and returns what stands in for the last command."""
         observed = self._now()
         chunk = self._checked(self._infer(observation, None, self._seed))
         rest = safety.resting(self._robot, observation["state"], chunk[0])
@@ -154,7 +157,7 @@ class ChunkExecutor:
         return time.monotonic()
 
     def _submit(self, work: Callable[[], Any]) -> Future[Any]:
-        """In a daemon thread, so that a hung policy cannot keep the program from ending."""
+        """Runs `work` in a daemon thread, so that a hung policy cannot keep the program from ending."""
         answer: Future[Any] = Future()
 
         def run() -> None:
@@ -179,7 +182,7 @@ class ChunkExecutor:
         return longest and math.ceil(_MARGIN * longest)
 
     def _is_time_to_ask(self) -> bool:
-        """So that the answer comes when half of the chunk is done."""
+        """Returns whether a request is due, so that its answer comes when half of the chunk is done."""
         return not self._plan or self._left() - self._expected_steps() <= self._robot.chunk_steps / self._speed / 2
 
     def _ask(self, sent: dict[str, Any], last: Float[np.ndarray, " action"]) -> None:
@@ -203,7 +206,7 @@ class ChunkExecutor:
     def _as_limited(
         self, prefix: Float[np.ndarray, "steps action"], last: Float[np.ndarray, " action"]
     ) -> Float[np.ndarray, "steps action"]:
-        """What the robot will really do."""
+        """Returns the prefix after the limits, which is what the robot will really do."""
         if not any(part.limits or part.default_limits for part in self._robot.parts):
             return prefix
         done = [last]
@@ -249,7 +252,10 @@ class ChunkExecutor:
             self._problem = f"the chunk is stale, {delay:.1f} s behind its observation. See max_delay"
 
     def _advance(self) -> Float[np.ndarray, " action"] | None:
-        """While it waits, the robot does the committed actions and no more, so even a late chunk fits."""
+        """Returns the next planned action, or None if the robot must hold still.
+
+        While a request is pending, the robot does the committed actions and no more, so even a late chunk fits.
+        """
         plan = self._plan
         request = self._request
         if request:

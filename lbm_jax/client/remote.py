@@ -28,10 +28,10 @@ _CLOSE_SECONDS = 0.1
 
 
 class RemotePolicy:
-    """It has `describe` and `infer`, as `Policy` does. After a failure, the next call connects again.
+    """Calls a policy server, with `Policy`'s `describe` and `infer`. After a failure, the next call reconnects.
 
-    `address` is `ws://HOST:PORT` or `wss://...`. `api_key` defaults to LBM_API_KEY. `timeout` is the seconds that
-    a whole call may take: connecting, sending and receiving.
+    `address` is `ws://HOST:PORT` or `wss://...`. `api_key` defaults to LBM_API_KEY. `timeout` is the seconds that a
+    whole call may take: connecting, sending and receiving.
     """
 
     def __init__(self, address: str, *, api_key: str | None = None, timeout: float = 10.0) -> None:
@@ -47,6 +47,7 @@ class RemotePolicy:
             self._connect(time.monotonic() + timeout)
 
     def describe(self, embodiment: str | None = None) -> dict[str, Any]:
+        """Returns the server's description of its robot, which must be `embodiment` if that is given."""
         if embodiment not in (None, served := self._description["embodiment"]):
             raise LbmError(f"{self._address} serves '{served}', not '{embodiment}'. Start it with that --embodiment.")
         return self._description
@@ -59,6 +60,7 @@ class RemotePolicy:
         *,
         prefix: Float[np.ndarray, "committed action"] | None = None,
     ) -> dict[str, Any]:
+        """Returns the server's action chunk under the key `actions`, as `Policy.infer` does, with no limits applied."""
         deadline = time.monotonic() + self._timeout
         self.describe(embodiment)
         # The chunk is `Policy.infer`'s own. The executor limits it, once it is at the robot's pace.
@@ -81,6 +83,7 @@ class RemotePolicy:
         return result | {"actions": np.array(result["actions"])}
 
     def close(self) -> None:
+        """Closes the connection. A later `infer` opens a new one."""
         connection = self._connection
         self._connection = None
         if connection:  # Closing sends a frame, and waits for any send that another thread has under way.
@@ -115,7 +118,10 @@ class RemotePolicy:
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
-        """The connection goes with any failure: an answer that came late would be taken for the next one."""
+        """Turns network failures into `LbmError`.
+
+        Any failure closes the connection, since an answer that came late would be taken for the next one.
+        """
         try:
             yield
         except BaseException as error:

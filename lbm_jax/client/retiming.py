@@ -26,7 +26,10 @@ _STEADY_SECONDS = 0.5  # A force that lasts this long counts as a load, and not 
 def retime(
     robot: Robot, chunk: Float[np.ndarray, "steps action"], speed: float, start: float = 0, count: int | None = None
 ) -> Float[np.ndarray, "count action"]:
-    """Actions that each cover `speed` steps, from the time `start`: `count` of them, or as many as reach the end."""
+    """Resamples an action chunk into actions that each cover `speed` of its steps, from the time `start`.
+
+    It returns `count` of them, or as many as reach the chunk's end.
+    """
     count = math.ceil((len(chunk) - start) / speed - 1e-9) if count is None else count
     edges = np.minimum(np.round(start + speed * np.arange(count + 1), 9), len(chunk))
     if speed == 1 and start % 1 == 0 and start + count <= len(chunk):
@@ -67,7 +70,7 @@ def _compose(
     steps: Float[np.ndarray, "steps size"],
     edges: Float[np.ndarray, " edges"],
 ) -> Float[np.ndarray, "count size"]:
-    """Follows the steps to a path of poses, and takes the steps between other points of that."""
+    """Retimes delta poses: composes them into a path of poses, and returns the deltas between its poses at `edges`."""
     positions = [np.zeros(3)]
     turns = [np.eye(3)]
     for move, turn in zip(steps[:, :3], geometry.to_matrix(steps[:, 3:], rotation), strict=True):
@@ -87,7 +90,10 @@ def _compose(
 def _events(
     values: Float[np.ndarray, "steps size"], edges: Float[np.ndarray, " edges"]
 ) -> Float[np.ndarray, "count size"]:
-    """Only commands that were given: of those in each stretch, the farthest from the one before, so none is lost."""
+    """Retimes discrete commands, using only values that were given.
+
+    Of those in each interval it takes the farthest from the one before, so that none is lost.
+    """
     chosen = []
     for first, end in itertools.pairwise(np.floor(edges).astype(int)):
         last = values[max(first - 1, 0)]
@@ -97,13 +103,18 @@ def _events(
 
 
 class Pace:
+    """Rescales the state of a robot that runs at another speed to what it would be at the demonstrations' pace."""
+
     def __init__(self, robot: Robot, speed: float) -> None:
         self._robot = robot
         self._speed = speed
         self._loads: dict[str, Float[np.ndarray, " size"]] = {}
 
     def recorded(self, state: Any) -> Any:
-        """Call it at every step. Velocities grow with the speed, and inertial forces with its square."""
+        """Returns the state as at the demonstrations' pace. Call it at every step.
+
+        Velocities grow with the speed, and inertial forces with its square.
+        """
         if self._speed == 1 or not isinstance(state, Mapping):
             return state
         seen = dict(state)
@@ -115,14 +126,14 @@ class Pace:
             else:
                 load = self._loads.setdefault(name, values.copy())
                 load += (values - load) * min(1, 1 / (_STEADY_SECONDS * self._robot.rate_hz))
-                seen[name] = load + (values - load) / max(self._speed, 1) ** 2  # Slowly, it would only enlarge noise.
+                seen[name] = load + (values - load) / max(self._speed, 1) ** 2  # Below 1, it would amplify noise.
         return seen
 
 
 def smooth(
     robot: Robot, actions: Float[np.ndarray, "steps action"], fixed: int, seconds: float
 ) -> Float[np.ndarray, "steps action"]:
-    """The nearest path with little acceleration (Whittaker's smoother) that keeps the first `fixed` actions.
+    """Returns the nearest path with little acceleration (Whittaker's smoother) that keeps the first `fixed` actions.
 
     Features shorter than about `seconds` go. Only targets are smoothed.
     """

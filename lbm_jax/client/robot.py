@@ -19,6 +19,8 @@ _MOTION_OF_KIND = {"delta_pose": "step", "velocity": "velocity", "gripper": "swi
 
 @dataclasses.dataclass(frozen=True)
 class Part:
+    """Describes one action field: its columns, how it moves and holds still, and its limits."""
+
     name: str
     kind: str
     columns: slice
@@ -33,18 +35,22 @@ class Part:
 
     @property
     def is_step(self) -> bool:
-        """Whether successive values add up."""
+        """Returns whether every column is a step, so that successive values add up."""
         return bool(self.moving_as("step").all())
 
     def moving_as(self, *motions: str | None) -> Bool[np.ndarray, " size"]:
+        """Returns the mask of the columns whose motion is one of `motions`."""
         return np.array([each in motions for each in self.motions])
 
     def no_motion(self) -> Float[np.ndarray, " size"]:
+        """Returns the step that moves nothing: zeros, with the identity for any rotation."""
         return geometry.no_motion(self.columns.stop - self.columns.start, self.rotation)
 
 
 @dataclasses.dataclass(frozen=True)
 class Robot:
+    """Describes a robot's rate, action chunk, and action and state fields, as the client needs them."""
+
     name: str
     rate_hz: float
     chunk_steps: int
@@ -54,6 +60,7 @@ class Robot:
 
     @classmethod
     def of(cls, description: Mapping[str, Any]) -> Robot:
+        """Parses the description that `Policy.describe` returns."""
         state = {field["name"]: field for field in description["state"]}
         parts: list[Part] = []
         for field in description["action"]:
@@ -107,7 +114,7 @@ def _part(field: Mapping[str, Any], start: int, state: Mapping[str, Mapping[str,
 
 
 def _driven(field: Mapping[str, Any], state: Mapping[str, Mapping[str, Any]]) -> str | None:
-    """The state field that it names, or its namesake if that has the same conventions."""
+    """Returns the state field that an action drives: the one it names, or its namesake with the same conventions."""
     keys = ("kind", "units", "frame", "open", "closed", *["size"] * (field["kind"] != "pose"))
     alike = field["kind"] != "vector" and all(state.get(field["name"], {}).get(key) == field.get(key) for key in keys)
     return next(

@@ -18,13 +18,14 @@ if TYPE_CHECKING:
 
 
 def is_rotation(values: Float[np.ndarray, "*batch size"], convention: geometry.Convention) -> bool:
-    """A driver that drops out often gives zeros."""
+    """Returns whether all the values are usable rotations, and not the zeros that a failed driver often gives."""
     if convention == "rows":
         values = np.cross(values[..., :3], values[..., 3:])
     return convention.startswith(("euler", "rotvec")) or bool((np.linalg.norm(values, axis=-1) > 0.5).all())
 
 
 def check_rotations(robot: Robot, state: Any) -> None:
+    """Checks that each pose in the state has a usable rotation."""
     for name, field in robot.state.items():
         pose = read(robot, state, name) if field["kind"] == "pose" else None
         if pose is not None and not is_rotation(pose[3:], field["rotation"]):
@@ -32,7 +33,7 @@ def check_rotations(robot: Robot, state: Any) -> None:
 
 
 def read(robot: Robot, state: Any, name: str) -> Float[np.ndarray, " size"] | None:
-    """None if it is missing or malformed. The policy says so."""
+    """Returns a state field's values, or None if they are missing or malformed, which the policy reports itself."""
     return _numbers(robot.state[name], state)
 
 
@@ -73,7 +74,7 @@ def _out_of_range(field: Mapping[str, Any], values: Float[np.ndarray, " size"]) 
 
 
 def resting(robot: Robot, state: Any, first: Float[np.ndarray, " action"]) -> Float[np.ndarray, " action"]:
-    """What stands in for the last command before there is one. Where the state does not say, the `first` action."""
+    """Returns a stand-in for the last command before there is one: the measured state, or else the `first` action."""
     action = first.copy()
     for part in robot.parts:
         if (measured := _measured(robot, part, state)) is not None:
@@ -85,6 +86,7 @@ def resting(robot: Robot, state: Any, first: Float[np.ndarray, " action"]) -> Fl
 
 
 def hold_still(robot: Robot, last: Float[np.ndarray, " action"], state: Any) -> Float[np.ndarray, " action"]:
+    """Returns the action that keeps the robot still, given its `last` command and its measured `state`."""
     action = last.copy()
     for part in robot.parts:
         held = last[part.columns]
@@ -95,7 +97,10 @@ def hold_still(robot: Robot, last: Float[np.ndarray, " action"], state: Any) -> 
 
 
 def _measured(robot: Robot, part: Part, state: Any) -> Float[np.ndarray, " size"] | None:
-    """In the action's convention. A state that the policy would refuse is no place to hold the robot at."""
+    """Returns the measured value of an action field in the action's convention, or None if there is none.
+
+    A state that the policy would refuse also gives None, since it is no place to hold the robot at.
+    """
     if not part.measured_by or (values := read(robot, state, part.measured_by)) is None:
         return None
     if _out_of_range(robot.state[part.measured_by], values):
@@ -137,7 +142,10 @@ def limit_chunk(
 
 
 def _default_limits(part: Part, last: Float[np.ndarray, " size"], speed: float) -> dict[str, Any]:
-    """They grow with the speed, and stop a robot that is outside their range from going further without pulling it."""
+    """Returns a field's default limits for this step.
+
+    They grow with the speed, and stop a robot that is outside their range from going further without pulling it.
+    """
     plain = slice(3 if part.rotation else None)
     factor = max(speed, 1)
     adds_up = part.moving_as("step", "velocity")[plain]
@@ -151,7 +159,7 @@ def _default_limits(part: Part, last: Float[np.ndarray, " size"], speed: float) 
 def _limit(
     part: Part, limits: Mapping[str, Any], wanted: Float[np.ndarray, " size"], last: Float[np.ndarray, " size"]
 ) -> Float[np.ndarray, " size"]:
-    """The range comes first, so that a robot that is outside it does not jump back in."""
+    """Clips a field to its range and then to its step and turn, so a robot outside the range does not jump back."""
     values = wanted.copy()
     plain = slice(3 if part.rotation else None)
     values[plain] = np.clip(values[plain], limits.get("low", -np.inf), limits.get("high", np.inf))

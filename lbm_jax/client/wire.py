@@ -14,6 +14,7 @@ _SCALAR = b"__npgeneric__"
 
 
 def pack(value: Any) -> bytes:
+    """Serialises a message, which may hold NumPy arrays."""
     try:
         return msgpack.packb(value, default=_encode)
     except (TypeError, ValueError, OverflowError) as error:
@@ -21,7 +22,7 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(content: bytes) -> Any:
-    """Its arrays are read-only."""
+    """Parses a message, and refuses one that is malformed or has too many items. Its arrays are read-only."""
     items = 0
 
     def counted(container: Any) -> Any:
