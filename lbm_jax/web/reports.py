@@ -13,12 +13,13 @@ from lbm_jax.io import atomic
 
 
 def check_name(out: Path) -> None:
+    """Checks that `--out` names an HTML file."""
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise LbmError(f"--out: {out} is not the name of a page. Give one that ends in .html.")
 
 
 def png(figure: Any) -> bytes:
-    """Of a matplotlib figure."""
+    """Renders a matplotlib figure as PNG."""
     content = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The page's tables show the names that the font lacks.
@@ -27,7 +28,7 @@ def png(figure: Any) -> bytes:
 
 
 def write(out: Path, package: str, **values: Any) -> None:
-    """Fills the package's `report.html`, which extends `page.html`."""
+    """Writes a report to `out` from the `package`'s template `report.html`, which extends `page.html`."""
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(each, ".") for each in (package, __package__)])
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["png"] = lambda content: "data:image/png;base64," + base64.b64encode(content).decode()

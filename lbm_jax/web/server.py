@@ -48,16 +48,17 @@ UNHEARD.disabled = True
 
 
 class Link:
-    """One tab. Messages are JSON objects, and `link.js` is the other end."""
+    """Connects to one browser tab. Messages are JSON objects, and `link.js` is the other end."""
 
     def __init__(self, connection: ServerConnection) -> None:
         self._connection = connection
 
     def send(self, message: Mapping[str, Any]) -> None:
+        """Sends a message to the tab as JSON."""
         self._connection.send(json.dumps(message, allow_nan=False))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """It ends when the tab closes."""
+        """Yields the tab's messages until it closes."""
         for text in self._connection:
             try:
                 message = json.loads(text)
@@ -69,11 +70,12 @@ class Link:
 
 
 def image_url(jpeg: bytes) -> str:
+    """Returns a JPEG image as a data URL."""
     return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
 
 
 def listen(port: int) -> socket.socket:
-    """Call it before slow work, so that a taken port is named at once."""
+    """Opens a listening socket on loopback. Call it before slow work, so that a taken port is reported at once."""
     try:
         return socket.create_server(("127.0.0.1", port))
     except (OSError, OverflowError) as error:
@@ -132,7 +134,7 @@ def serving(listener: socket.socket, folder: Path, attend: Callable[[Link], None
 
 
 def stop_on_signals() -> threading.Event:
-    """Ctrl-C and SIGTERM then set it, and interrupt nothing."""
+    """Returns an event that Ctrl-C and SIGTERM set from now on, in place of interrupting the program."""
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
