@@ -22,7 +22,7 @@ _ROBOTS = "atlas", "atlas_mts", "ramen"
 def run_demo(
     workdir: Path, demonstrations: int, episodes: int, overrides: Mapping[str, str]
 ) -> tuple[list[Result], Path]:
-    """Returns the results, and the path of a rollout video."""
+    """Records demonstrations, trains `tiny` on them, and returns the evaluation results and a rollout video's path."""
     config = load_config("tiny", overrides)
     data = workdir / "data"
     video = workdir / "rollouts.mp4"

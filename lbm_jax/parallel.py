@@ -17,11 +17,15 @@ Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
+    """Returns the number of CPU cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def keep_to_cores(part: int, parts: int) -> None:
-    """Call it before any thread starts. Libraries size their pools by the cores that they find."""
+    """Pins this process to the share `part` of `parts` equal shares of its cores.
+
+    Call it before any thread starts, since libraries size their pools by the cores that they find.
+    """
     if hasattr(os, "sched_getaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= parts:
         os.sched_setaffinity(0, cores[part * len(cores) // parts : (part + 1) * len(cores) // parts])
 
@@ -29,7 +33,10 @@ def keep_to_cores(part: int, parts: int) -> None:
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Generator[Result, None, None]:
-    """Like `map`, at most two items a worker ahead. Fewer than two workers means this process. Close it when done."""
+    """Maps `function` over `items` in worker processes, in order and at most two items a worker ahead.
+
+    With fewer than two workers it runs in this process. Close the generator when done.
+    """
     if workers < 2:
         yield from map(function, items)
         return

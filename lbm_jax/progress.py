@@ -13,25 +13,26 @@ _quiet = _hidden_bars = False
 
 
 def be_quiet() -> None:
-    """For all but one of a job's processes, which would each say the same."""
+    """Silences notices and progress bars, for all but one of a job's processes, which would each say the same."""
     global _quiet
     _quiet = True
 
 
 def hide_bars() -> None:
-    """For processes that share a terminal, where they would draw over each other."""
+    """Hides progress bars, for processes that share a terminal and would draw over each other."""
     global _hidden_bars
     _hidden_bars = True
 
 
 def notice(text: str) -> None:
+    """Prints a message on standard error, unless `be_quiet` was called."""
     if not _quiet:
         print(text, file=sys.stderr)
 
 
 @contextlib.contextmanager
 def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yields `update(done, note=None)`."""
+    """Shows a progress bar during the block, and yields `update(done, note=None)`."""
     console = Console(stderr=True, markup=False, highlight=False, quiet=_quiet or _hidden_bars)
     columns = (
         progress.TextColumn("{task.description}", markup=False),
