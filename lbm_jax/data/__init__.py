@@ -1,1 +1,1 @@
-"""From datasets to batches: a dataset stores episodes, a source maps them to a robot, and a mixture weighs sources."""
+"""Turns datasets into batches: a dataset stores episodes, a source maps them to a robot, a mixture weights sources."""

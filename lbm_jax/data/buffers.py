@@ -1,4 +1,4 @@
-"""Memory for batches' pixels that is used again, and that workers share with the process that trains.
+"""Reusable memory for batches' pixels, which workers share with the training process.
 
 Fresh pages for each batch, and the copies between processes, would cost half as much again as decoding its images.
 """
@@ -24,11 +24,16 @@ _HEADER = mmap.PAGESIZE  # Its first byte is set while the buffer is in use.
 
 
 class Ticket(NamedTuple):
+    """Identifies a buffer across processes by its file name."""
+
     name: str
 
 
 class Buffers:
-    """Arrays of one shape. A buffer is free again once nothing refers to the array that `receive` gave for it."""
+    """Manages a pool of uint8 arrays of one shape.
+
+    A buffer is free again once nothing refers to the array that `receive` gave for it.
+    """
 
     def __init__(self, shape: tuple[int, ...], folder: Path | None) -> None:
         self._shape = shape
@@ -40,13 +45,14 @@ class Buffers:
         return type(self), (self._shape, self._folder)
 
     def take(self) -> tuple[Ticket, np.ndarray]:
-        """It holds whatever it held before."""
+        """Claims a free buffer, or creates one, and returns its ticket and its array. The array is not cleared."""
         with self._lock:
             ticket = next((each for each, memory in self._maps.items() if not memory[0]), None) or self._create()
             self._maps[ticket][0] = 1
         return ticket, np.frombuffer(self._maps[ticket], np.uint8, offset=_HEADER).reshape(self._shape)
 
     def receive(self, ticket: Ticket) -> np.ndarray:
+        """Returns the array for a worker's ticket. The buffer is freed once the array and its views are gone."""
         if ticket not in self._maps:
             assert self._folder
             with (self._folder / ticket.name).open("rb+") as file:
@@ -64,7 +70,7 @@ class Buffers:
             return ticket
         try:
             with (self._folder / ticket.name).open("wb+") as file:
-                file.write(bytes(size))  # Writing to a map that has no room behind it would kill the process.
+                file.write(bytes(size))  # Writing to a map with no storage behind it would kill the process.
                 file.flush()
                 self._maps[ticket] = mmap.mmap(file.fileno(), 0)
         except OSError as error:
@@ -76,6 +82,7 @@ class Buffers:
 
 @contextlib.contextmanager
 def open_buffers(shape: tuple[int, ...], *, shared: bool) -> Iterator[Buffers]:
+    """Yields a pool of buffers. With `shared`, they are backed by files that other processes can map."""
     if not shared:
         yield Buffers(shape, None)
         return

@@ -22,16 +22,16 @@ _VERSION = 1
 _KIND = "frames"
 _BLOCK_FRAMES = 512
 _MAX_THREADS = 16
-_LEAST_SHRINKING = 2  # In pixels. An image file that is no larger than that decodes quickly enough.
+_LEAST_SHRINKING = 2  # Stored pixels per model pixel. A smaller image file decodes quickly enough.
 
 
 def cache_frames(
     sources: Sequence[Source], draws: Sequence[float], settings: CodecSettings, limit: float
 ) -> dict[str, Table]:
-    """Returns each camera's `[frames, size, size, 3]` images by source, for those sources that repay it.
+    """Returns each camera's `[frames, size, size, 3]` images by source, for the sources that are worth caching.
 
-    `draws` are the frames that will be read of each. The most read come first, until `limit` bytes or half of the
-    free disk are used.
+    `draws` are the frames that will be read of each. The most read come first, until `limit` bytes or half of the free
+    disk are used.
     """
     cache.root().mkdir(parents=True, exist_ok=True)
     reads = {source.name: count / source.index.episode_starts[-1] for source, count in zip(sources, draws, strict=True)}

@@ -36,7 +36,7 @@ _SMALLEST_SHARED = 2**16  # Bytes. Mapping shared memory for a smaller array cos
 
 
 class Sample(NamedTuple):
-    """One training sample in the robot's own terms, before it is normalised."""
+    """Holds one training sample in the robot's own terms, before it is normalised."""
 
     source: str
     embodiment: Embodiment
@@ -46,7 +46,7 @@ class Sample(NamedTuple):
 
 
 class SampleTransform(plugins.Picklable, abc.ABC):
-    """A user's change to each training sample, which the config names as `sample_transform`."""
+    """Changes each training sample. A user subclasses it, and names it in the config as `sample_transform`."""
 
     @abc.abstractmethod
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
@@ -54,7 +54,7 @@ class SampleTransform(plugins.Picklable, abc.ABC):
 
 
 class _Drawn(NamedTuple):
-    """Some samples of one source."""
+    """Holds some samples of one source."""
 
     embodiment: str
     frames: Int[np.ndarray, " batch"]
@@ -67,7 +67,7 @@ class _Drawn(NamedTuple):
 
 
 class _Delivery(NamedTuple):
-    """What a worker sends for a step. Grain would bury the message of an exception under the worker's traceback."""
+    """Carries a worker's batch or its error. Grain would bury an exception's message under the worker's traceback."""
 
     batch: Batch | None = None  # Its pixels are in the buffer of the ticket.
     ticket: Ticket | None = None
@@ -126,7 +126,7 @@ class Batches:
         return self._build(alone, None, microbatches, capacity, np.random.default_rng([0, 1, number]))
 
     def cache_frames(self, steps: range, limit: float) -> None:
-        """Keeps up to `limit` bytes of images at the model's size, where reading these steps repays it."""
+        """Caches up to `limit` bytes of images at the model's size, if that pays off over these steps."""
         images = len(steps) * self._size * self._codec.settings.image_frames * len(self._own) / self._shards
         draws = images * self._mixture.mean_probabilities(steps.stop)
         self._cached = cache_frames(self._mixture.sources, draws.tolist(), self._codec.settings, limit)
@@ -174,7 +174,7 @@ class Batches:
         rng: np.random.Generator,
         pixels: np.ndarray | None = None,
     ) -> Batch:
-        """Makes one shard in `every` of a training step's batch, or without a step, of held-out frames."""
+        """Builds a training step's batch, or a held-out one if `step` is None. Only one shard in `every` is made."""
         size = self._size // every
         shards = self._shards // every
         own = self._own[::every] // every
@@ -277,7 +277,7 @@ class Batches:
             part.actions[row] = after.actions
 
     def _encode(self, name: str, parts: Sequence[_Drawn]) -> tuple[np.ndarray, ...]:
-        """This is where a sample is normalised. It returns the instruction, actions, mask, frame and body."""
+        """Normalises samples of one robot, and returns their instructions, actions, mask, frames and proprioception."""
 
         def joined(field: str) -> np.ndarray:
             return np.concatenate([getattr(part, field) for part in parts])

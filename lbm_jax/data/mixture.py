@@ -20,6 +20,8 @@ from lbm_jax.robot.embodiment import Embodiment
 
 @dataclasses.dataclass(frozen=True)
 class Mixture:
+    """Holds the opened sources, and their probabilities in each phase of the schedule."""
+
     sources: tuple[Source, ...]
     phase_starts: tuple[int, ...]  # Steps, from 0.
     phases: Float[np.ndarray, "phases sources"]
@@ -27,17 +29,23 @@ class Mixture:
 
     @property
     def embodiments(self) -> list[Embodiment]:
-        """In order of appearance. A weight of zero keeps its robot, so the layout does not depend on the weights."""
+        """Returns the robots in order of appearance.
+
+        A weight of zero keeps its robot, so the layout does not depend on the weights.
+        """
         return list({source.embodiment.name: source.embodiment for source in self.sources}.values())
 
     def probabilities(self, step: int) -> Float[np.ndarray, " sources"]:
+        """Returns each source's probability at a training step."""
         return self.phases[bisect.bisect_right(self.phase_starts, step) - 1]
 
     def mean_probabilities(self, steps: int) -> Float[np.ndarray, " sources"]:
+        """Returns each source's mean probability over a run of `steps` steps."""
         return phase_shares(self.phase_starts, steps) @ self.phases
 
 
 def open_mixture(mixture: str | Node, access: Access | None = None) -> Mixture:
+    """Opens and indexes the sources of a mixture, given as a name, a path or a tree."""
     whole = load_mixture(mixture) if isinstance(mixture, str) else mixture
     access = access or Access()
     tree = present(whole, access)
@@ -56,7 +64,7 @@ def open_mixture(mixture: str | Node, access: Access | None = None) -> Mixture:
 
 
 def mean_probabilities(tree: Node, steps: int, access: Access) -> dict[str, float]:
-    """Over a run, by source. The datasets are opened only if the weights depend on their sizes."""
+    """Returns each source's mean probability over a run. Opens the datasets only if weights depend on their sizes."""
     if any(node.size_exponent for node in tree.walk()):
         mixture = open_mixture(tree, access)
     else:
@@ -68,7 +76,7 @@ def mean_probabilities(tree: Node, steps: int, access: Access) -> dict[str, floa
 
 
 def present(whole: Node, access: Access) -> Node:
-    """The mixture less what is dropped. Any other source has its folder."""
+    """Returns the mixture without its dropped sources, and checks that every other source has its folder."""
     wanted = whole.dropping(access.drop)
     for name in sorted(set(access.datasets) - set(whole.sources())):
         raise LbmError(f"--dataset: {whole.path} has no '{name}'. {suggest(name, whole.sources())}")
@@ -96,7 +104,10 @@ def _check_embodiments(sources: Sequence[PlannedSource]) -> None:
 
 
 def _probabilities(node: Node, frames: Mapping[str, int], step: int) -> Float[np.ndarray, " sources"]:
-    """A nested mixture shares its weight among its own sources. All zero if it has none to draw at this step."""
+    """Returns each source's probability at `step`, or all zeros if the node has none to draw.
+
+    A nested mixture shares its weight among its own sources.
+    """
     if not node.entries:
         return np.array([name == node.path.stem for name in frames], float)
     inner = np.array([_probabilities(each, frames, step) for _, each in node.entries])
@@ -107,7 +118,7 @@ def _probabilities(node: Node, frames: Mapping[str, int], step: int) -> Float[np
 
 
 def preview(mixture: Mixture, steps: int, batch_size: int) -> dict[str, Any]:
-    """A source's `probability` is its mean over the run."""
+    """Summarises what a run would draw from each source. A source's `probability` is its mean over the run."""
     sources = {
         source.name: {
             "embodiment": source.embodiment.name,
@@ -130,7 +141,9 @@ def preview(mixture: Mixture, steps: int, batch_size: int) -> dict[str, Any]:
 def draw_sources(
     probabilities: Float[np.ndarray, " sources"], cameras: Int[np.ndarray, " sources"], size: int, offset: float
 ) -> Int[np.ndarray, " size"]:
-    """Systematic sampling from one uniform `offset` in [0, 1): each count is within one of its expectation.
+    """Draws each sample's source by systematic sampling from one uniform `offset` in [0, 1).
+
+    Each count is within one of its expectation.
 
     Sources with more cameras come first. The count of all those with at least k cameras is then also within one of its
     expectation, which `image_capacity` relies on.
@@ -142,14 +155,14 @@ def draw_sources(
 
 
 def deal(size: int, shards: int) -> Int[np.ndarray, " size"]:
-    """Each row's place in the draw. Shards take turns, and so get nearly equal numbers of images."""
+    """Returns each row's place in the draw. Shards take turns, and so get nearly equal numbers of images."""
     return np.arange(size).reshape(-1, shards).T.ravel()
 
 
 def image_capacity(
     probabilities: Float[np.ndarray, "*cases sources"], cameras: Int[np.ndarray, " sources"], size: int, shards: int
 ) -> int:
-    """The most images that any shard can be dealt. At least 1, so that the arrays are never empty.
+    """Returns the most images that any shard can be dealt. It is at least 1, so that the arrays are never empty.
 
     Of several cases, each number of cameras takes its worst.
     """

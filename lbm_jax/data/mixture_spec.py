@@ -20,6 +20,8 @@ Weight = Annotated[float, pydantic.Field(ge=0, le=1e12)]
 
 
 class Entry(Schema):
+    """Names one source or nested mixture, with its weight."""
+
     source: str | None = None
     mixture: str | None = None
     weight: Weight = 1.0
@@ -33,10 +35,13 @@ class Entry(Schema):
         return self
 
     def weight_at(self, step: int) -> float:
+        """Returns the weight that the schedule gives at a training step."""
         return self.schedule.get(max((start for start in self.schedule if start <= step), default=0), self.weight)
 
 
 class MixtureSpec(Document):
+    """Holds a mixture file. Each weight is multiplied by its entry's frame count to the power `size_exponent`."""
+
     description: str = ""
     sources: tuple[Entry, ...] = pydantic.Field(min_length=1)
     size_exponent: float = pydantic.Field(default=0.0, ge=0, le=2)
@@ -53,31 +58,33 @@ class MixtureSpec(Document):
 
 @dataclasses.dataclass(frozen=True)
 class Node:
-    """A mixture with its entries, or a source with none."""
+    """Represents a mixture with its entries, or a source with none."""
 
     path: Path
     size_exponent: float = 0
     entries: tuple[tuple[Entry, "Node"], ...] = ()
 
     def walk(self) -> Iterator["Node"]:
+        """Yields this node and all its descendants, depth first."""
         yield self
         for _, node in self.entries:
             yield from node.walk()
 
     def sources(self) -> dict[str, Path]:
-        """By name, in order of appearance."""
+        """Returns the sources' files by name, in order of appearance."""
         return {node.path.stem: node.path for node in self.walk() if not node.entries}
 
     def phase_starts(self) -> tuple[int, ...]:
+        """Returns step 0 and every step at which a weight changes, in order."""
         return tuple(sorted({0}.union(*(entry.schedule for node in self.walk() for entry, _ in node.entries))))
 
     def check_drawable(self, totals: Iterable[float]) -> None:
-        """`totals` are each phase's probabilities, added up. Only dropping sources can leave none."""
+        """Checks that no phase's total probability is zero, which only dropping sources can cause."""
         if not all(totals):
             raise LbmError(f"{self.path}: without what is dropped, every weight is zero at some step. Raise one.")
 
     def fixed_at(self, step: int) -> "Node":
-        """With that step's weights throughout."""
+        """Returns the mixture with that step's weights throughout."""
         entries = tuple(
             (entry.model_copy(update={"weight": entry.weight_at(step), "schedule": {}}), node.fixed_at(step))
             for entry, node in self.entries
@@ -85,7 +92,10 @@ class Node:
         return dataclasses.replace(self, entries=entries)
 
     def dropping(self, names: frozenset[str]) -> "Node":
-        """Without what the user has named."""
+        """Returns the mixture without the entries that `--drop` names.
+
+        Raises if one is unknown or no source is left.
+        """
         members = {node.path.stem for node in list(self.walk())[1:]}
         for name in sorted(names - members):
             raise LbmError(f"--drop: {self.path} has no '{name}'. {suggest(name, members)}")
@@ -94,14 +104,14 @@ class Node:
         return left
 
     def without(self, names: frozenset[str]) -> "Node | None":
-        """None if no source is left."""
+        """Returns the mixture without the named entries, or None if no source is left."""
         left = [(entry, node.without(names)) for entry, node in self.entries if node.path.stem not in names]
         entries = tuple((entry, node) for entry, node in left if node)
         return dataclasses.replace(self, entries=entries) if entries or not self.entries else None
 
 
 def phase_shares(starts: Sequence[int], steps: int) -> Float[np.ndarray, " phases"]:
-    """Of a run's steps."""
+    """Returns the share of a run's steps that falls in each phase."""
     steps = steps or 1
     return np.diff(np.minimum([*starts, steps], steps)) / steps
 
@@ -112,7 +122,7 @@ def load_mixture(name: str) -> Node:
 
 
 def mixture_around(source: Path, others: Node | None = None, share: float = 0) -> Node:
-    """One source, and `share` of the samples from another mixture."""
+    """Returns a mixture of one source, with `share` of the samples from `others`."""
     entries = [(Entry(source=str(source), weight=1 - share), Node(source))]
     if others:
         entries.append((Entry(mixture=str(others.path), weight=share), others))

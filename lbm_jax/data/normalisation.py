@@ -23,7 +23,7 @@ EXTREME_FRAMES = 100_000  # Of each source. In a larger one, fewer chunks are se
 
 _VERSION = 2
 _FILE = "statistics.safetensors"
-_CHUNKS_AT_ONCE = 256  # So few stay in the CPU's cache.
+_CHUNKS_AT_ONCE = 256  # Few enough to stay in the CPU's cache.
 
 
 def fit_codec(mixture: Mixture, settings: CodecSettings) -> Codec:

@@ -19,6 +19,7 @@ _ASSUMED_RATE_HZ = 10  # Only to look at a dataset that has no file, and the rep
 
 
 def open_target(target: str, access: Access) -> tuple[Source, ...]:
+    """Opens the sources of a built-in name, a source or mixture file, or a dataset folder."""
     place = dataset_location(target)
     if target in builtin.names("source"):
         return (_open_alone(builtin.find("source", target), access),)
@@ -41,7 +42,10 @@ def _open_alone(path: Path, access: Access) -> Source:
 
 
 def _open_dataset(place: Location, access: Access) -> Source:
-    """A recording has its stand-in's source. In any other dataset, each feature is taken as a plain vector."""
+    """Opens a dataset that has no source file.
+
+    A recording uses its stand-in robot's source. In any other dataset, each feature is taken as a plain vector.
+    """
     dataset = read_dataset(place)
     if path := stand_in_source(dataset.folder):
         return open_source(path, dataclasses.replace(access, datasets={path.stem: dataset.folder}))

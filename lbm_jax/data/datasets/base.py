@@ -12,15 +12,18 @@ from lbm_jax.errors import LbmError, suggest
 from lbm_jax.io import plugins, storage
 from lbm_jax.io.storage import Location
 
-MAX_COLUMN_VALUES = 500  # A step. Larger tensors are embeddings or depth maps, and would swell the index.
-COPIES_FILE = "images.bin"  # In a shard's cache entry: the images that cannot be read where they lie.
+MAX_COLUMN_VALUES = 500  # Per step. Larger tensors are embeddings or depth maps, and would swell the index.
+COPIES_FILE = "images.bin"  # In a shard's cache entry: the images that cannot be read in place.
 
 _SMALLEST_IMAGE = 16  # Pixels a side. A smaller array of three columns is more likely a list of points.
 
 
 @dataclasses.dataclass(frozen=True)
 class Feature:
-    """One column of a dataset. `shape` is that of one step's value. Text with a shape is a tensor of its bytes."""
+    """Describes one column of a dataset.
+
+    `shape` is that of one step's value. Text with a shape is a tensor of its bytes.
+    """
 
     kind: Literal["tensor", "text", "image", "unsupported"]
     shape: tuple[int | None, ...] = ()
@@ -30,11 +33,12 @@ class Feature:
 
     @property
     def size(self) -> int:
+        """Returns the number of values in one step, or 0 if any dimension is unknown."""
         return math.prod(length or 0 for length in self.shape)
 
     @property
     def is_indexed(self) -> bool:
-        """Whether training can use it."""
+        """Tells whether the index stores this feature, so that training can use it."""
         if self.ragged:
             return False
         if self.kind == "tensor":
@@ -43,23 +47,24 @@ class Feature:
 
     @property
     def is_numbers(self) -> bool:
-        """Whether a state or an action can be made of it."""
+        """Tells whether this is an indexed tensor, from which a state or an action can be built."""
         return self.kind == "tensor" and self.is_indexed
 
     @property
     def is_hdr(self) -> bool:
+        """Tells whether this is a 16-bit colour image."""
         return (self.kind, self.dtype, 3 in self.shape[::2]) == ("image", "uint16", True)
 
     @property
     def is_plainly_an_image(self) -> bool:
-        """Whether a tensor has the shape and the type of a colour image, with its channels first or last."""
+        """Tells whether a tensor has the shape and the type of a colour image, with its channels first or last."""
         sides = sorted(length or 0 for length in self.shape)
         has_shape = len(sides) == 3 and 3 in self.shape[::2] and sides[1] >= _SMALLEST_IMAGE
         return self.kind == "tensor" and not self.ragged and self.dtype in ("uint8", "uint16") and has_shape
 
 
 class EpisodeColumns(NamedTuple):
-    """One episode, as a shard gives it to the index."""
+    """Holds one episode, as a shard gives it to the index."""
 
     # By key: `[steps, ...]` numbers, a string for each step, or a camera's images. Those are `[height, width, 3]`
     # arrays or PNG or JPEG files, which the index copies, or the `Located` places of images that stay where they are.
@@ -71,7 +76,7 @@ class EpisodeColumns(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Shard(plugins.Picklable, abc.ABC):
-    """Some consecutive episodes, which are indexed together. They are indexed again when `stamp` changes."""
+    """Groups some consecutive episodes, which are indexed together. They are indexed again when `stamp` changes."""
 
     path: Location
     stamp: storage.Stamp
@@ -90,7 +95,7 @@ class Shard(plugins.Picklable, abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """A named part of a dataset, such as `train`."""
+    """Describes a named part of a dataset, such as `train`."""
 
     folder: Location
     shards: tuple[Shard, ...]  # Those that are present and hold episodes.
@@ -112,12 +117,15 @@ class Split:
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
+    """Describes a dataset folder and its splits."""
+
     folder: Location
     splits: dict[str, Split]
     version: str = ""
 
     @property
     def main_split(self) -> str:
+        """Returns "train" if the dataset has that split, and otherwise the name of its first split."""
         return "train" if "train" in self.splits else next(iter(self.splits), "train")
 
     def split(self, name: str, *, partial: bool = False) -> Split:
@@ -130,7 +138,7 @@ class Dataset:
 
 
 class DatasetFormat(abc.ABC):
-    """A way of storing episodes. A source names one of the user's own as `format: FILE.py:CLASS`."""
+    """Opens datasets of one storage format. A source names one of the user's own as `format: FILE.py:CLASS`."""
 
     @abc.abstractmethod
     def open(self, folder: Location) -> Dataset:
@@ -138,5 +146,5 @@ class DatasetFormat(abc.ABC):
 
 
 def distinct_ids(ids: list[str]) -> tuple[str, ...]:
-    """Returns a split's `origin_ids`."""
+    """Returns `ids` as a split's `origin_ids`, which are empty if each id is just its episode's number."""
     return () if all(each == str(number) for number, each in enumerate(ids)) else tuple(ids)

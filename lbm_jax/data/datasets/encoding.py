@@ -1,4 +1,4 @@
-"""One episode's arrays, checked and made ready to store."""
+"""Validates one episode's arrays and encodes them for storage."""
 
 import dataclasses
 import math
@@ -32,7 +32,7 @@ Images = Literal["auto", "jpeg", "png"]
 
 @dataclasses.dataclass(frozen=True)
 class Frames:
-    """A camera's images, as pixels or as PNG or JPEG files. They are read one at a time."""
+    """Holds a camera's images, as pixels or as PNG or JPEG files. They are read one at a time."""
 
     images: Iterable[RgbImage | bytes]
     any_size: bool = False  # The size may differ between episodes.
@@ -40,6 +40,8 @@ class Frames:
 
 @dataclasses.dataclass(frozen=True)
 class EncodedEpisode:
+    """Holds a validated episode, ready to write: its features and their values."""
+
     step_features: dict[str, Feature]
     episode_features: dict[str, Feature]
     steps: dict[str, Column]
@@ -176,7 +178,7 @@ def _plain(where: str, values: Any) -> tuple[Feature, Column]:
 
 
 def _stored_bytes(column: Column) -> int:
-    """At most."""
+    """Returns an upper bound on the bytes that a column takes in a record."""
     if isinstance(column, np.ndarray):
         return column.size * (4 if column.dtype.kind == "f" else 10)
     return sum(6 + len(value) * (4 if isinstance(value, str) else 1) for value in column)

@@ -18,7 +18,7 @@ from lbm_jax.io.storage import location
 
 
 class Episode(Mapping[str, np.ndarray]):
-    """Step features by key, each `[steps, ...]` and decoded when it is asked for."""
+    """Maps step feature keys to `[steps, ...]` arrays, which are decoded on access."""
 
     def __init__(self, split: Split, stored: StoredEpisode) -> None:
         self._split = split
@@ -26,7 +26,7 @@ class Episode(Mapping[str, np.ndarray]):
 
     @property
     def metadata(self) -> dict[str, object]:
-        """The features of the episode as a whole."""
+        """Returns the features of the episode as a whole."""
         features = self._split.episode_features.items()
         return {key: self._stored.own_value(key, each)[0] for key, each in features if each.kind != "unsupported"}
 
@@ -48,6 +48,8 @@ class Episode(Mapping[str, np.ndarray]):
 
 
 class Episodes(Sequence[Episode]):
+    """Gives random access to a split's episodes, and keeps the latest shard open."""
+
     def __init__(self, split: Split) -> None:
         self._split = split
         self._shards = rlds_shards(split)
@@ -78,7 +80,9 @@ class Episodes(Sequence[Episode]):
 
 
 def open_dataset(path: str | os.PathLike[str], split: str = "train", *, partial: bool = False) -> Sequence[Episode]:
-    """The episodes of one split, in file order. `path` is a TFDS version folder, or its parent if it has only one.
+    """Returns the episodes of one split, in file order.
+
+    `path` is a TFDS version folder, or its parent if it has only one.
 
     It may be in a `gs://` or `s3://` bucket. `partial` leaves out the shards that are missing.
     """

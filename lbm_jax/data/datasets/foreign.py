@@ -30,6 +30,8 @@ Features = Generator[tuple[str, Any], None, None]
 
 @dataclasses.dataclass(frozen=True)
 class OriginEpisode:
+    """Describes one episode of another program's dataset. `read` yields its features."""
+
     id: str
     steps: int
     read: Callable[[], Features]
@@ -37,6 +39,8 @@ class OriginEpisode:
 
 @dataclasses.dataclass
 class Origin:
+    """Describes another program's dataset: its episodes, what is missing, and what is known of its recording."""
+
     episodes: list[OriginEpisode] = dataclasses.field(default_factory=list)
     missing: dict[str, Location] = dataclasses.field(default_factory=dict)  # An absent file, by episode.
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # The reason for each feature.
@@ -47,7 +51,7 @@ class Origin:
 
 
 class IncompleteEpisode(LbmError):
-    """A file lacks part of one episode, and the other episodes can still be used."""
+    """Reports that a file lacks part of one episode, and the other episodes can still be used."""
 
     def __init__(self, file: Location, problem: str, remedy: str = "Download it again.") -> None:
         super().__init__(file, problem, remedy)
@@ -59,7 +63,7 @@ class IncompleteEpisode(LbmError):
 
 
 class Foreign(Schema):
-    """Part of another program's file, where unknown keys are no mistake."""
+    """Validates part of another program's file, in which unknown keys are allowed."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -68,17 +72,18 @@ class Foreign(Schema):
 
 
 def is_missing(path: Path) -> bool:
-    """Also true of what stands in for a file before its download: an empty one, or a Git LFS pointer."""
+    """Tells whether a file is absent, or is only a stand-in for a download: empty, or a Git LFS pointer."""
     return not path.is_file() or is_stand_in(path, path.stat().st_size)
 
 
 def is_stand_in(path: Location, size: int) -> bool:
+    """Tells whether a file of `size` bytes is empty or a Git LFS pointer."""
     return not size or (size <= 200 and storage.read_range(path, 0, size).startswith(b"version https://git-lfs"))
 
 
 @contextlib.contextmanager
 def reading(path: Location, remedy: str = AGAIN) -> Iterator[None]:
-    """Names the file in whatever a format's library raises for a damaged one."""
+    """Turns whatever a format's library raises for a damaged file into an `IncompleteEpisode` that names it."""
     try:
         yield
     except (LbmError, MemoryError):
@@ -91,11 +96,11 @@ def reading(path: Location, remedy: str = AGAIN) -> Iterator[None]:
 
 
 def key_part(name: str) -> str:
-    """As one part of a key. Accents are dropped, and a letter with no ASCII form becomes its code point."""
+    """Returns `name` as one part of a key. Accents are dropped, and other non-ASCII letters become code points."""
     letters = (each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
     return re.sub(r"\W", "_", "".join(each if each.isascii() else f"u{ord(each):x}" for each in letters))
 
 
 def natural_order(name: object) -> list[str | int]:
-    """Puts episode_2 before episode_10."""
+    """Returns a sort key that puts episode_2 before episode_10."""
     return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"([0-9]+)", str(name)))]

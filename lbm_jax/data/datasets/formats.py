@@ -11,7 +11,7 @@ _HUB = "hf://datasets/"
 
 
 def dataset_location(text: str | os.PathLike[str], where: str = "") -> Location:
-    """Returns a dataset's folder. One of the Hugging Face hub is downloaded into the hub's cache first."""
+    """Returns a dataset's folder. A dataset on the Hugging Face hub is downloaded into the hub's cache first."""
     if not (text := os.fspath(text)).startswith("hf://"):
         return storage.location(text, where)
     if not text.startswith(_HUB):

@@ -1,4 +1,4 @@
-"""Stored images, to and from bytes."""
+"""Encodes, decodes and shrinks stored images."""
 
 import contextlib
 import io
@@ -19,12 +19,12 @@ _BLACK = 2  # Video codecs may round black to a level or two above zero.
 
 
 def is_jpeg(content: bytes) -> bool:
-    """The bytes decide the format: datasets often declare one and store another."""
+    """Tells whether the bytes start as a JPEG. Datasets often declare one format and store another."""
     return content.startswith(b"\xff\xd8")
 
 
 def decode_image(content: bytes, channels: int = 3) -> UInt8[np.ndarray, "height width channels"]:
-    """Raises OSError if it is no image."""
+    """Decodes a PNG or JPEG into 8-bit pixels. Raises OSError if it is neither."""
     if channels == 3 and is_jpeg(content):  # Pillow gives the same pixels, in nearly twice the time.
         with contextlib.suppress(ValueError):
             if math.prod(simplejpeg.decode_jpeg_header(content)[:2]) <= _MAX_QUICK_PIXELS:
@@ -55,7 +55,7 @@ def decode_camera_image(content: bytes) -> Shaped[np.ndarray, "height width 3"]:
 
 
 def _decode_plain_png(content: bytes) -> UInt8[np.ndarray, "height width 3"]:
-    """For a small image, Pillow's `open` takes longer than its decoder."""
+    """Decodes an 8-bit RGB PNG without Pillow's `open`, which takes longer than decoding a small image."""
     (width, height) = struct.unpack_from(">II", content, len(_PNG))
     place = 8
     parts = []
@@ -71,7 +71,7 @@ def _decode_plain_png(content: bytes) -> UInt8[np.ndarray, "height width 3"]:
 
 
 def decode_stored_image(content: bytes, channels: int, dtype: str) -> Shaped[np.ndarray, "height width channels"]:
-    """Any image of TFDS, which keeps the four bytes of a float32 depth in the four channels of a PNG."""
+    """Decodes any TFDS image. TFDS keeps the four bytes of a float32 depth in the four channels of a PNG."""
     if dtype == "float32":
         return decode_image(content, 4).view(np.float32)
     if dtype == "uint16" and channels == 3:
@@ -82,11 +82,12 @@ def decode_stored_image(content: bytes, channels: int, dtype: str) -> Shaped[np.
 
 
 def channels_last(image: Shaped[np.ndarray, "_ _ _"]) -> Shaped[np.ndarray, "height width 3"]:
+    """Returns the image as `[height, width, 3]`, transposing it if its channels come first."""
     return image if image.shape[-1] == 3 else image.transpose(1, 2, 0)
 
 
 def is_placeholder(image: UInt8[np.ndarray, "height width 3"]) -> bool:
-    """Tells whether it is all black, which is how datasets and clients fill in for an absent camera."""
+    """Tells whether an image is all black, which is how datasets and clients fill in for an absent camera."""
     return bool(image.max() <= _BLACK)
 
 
@@ -111,6 +112,7 @@ def shrink(image: UInt8[np.ndarray, "height width 3"], size: int) -> UInt8[np.nd
 
 
 def encode_png(image: UInt8[np.ndarray, "height width 3"]) -> bytes:
+    """Encodes an 8-bit or 16-bit image as PNG, with the fastest compression."""
     if image.dtype == np.uint16:
         import imagecodecs
 
@@ -121,6 +123,7 @@ def encode_png(image: UInt8[np.ndarray, "height width 3"]) -> bytes:
 
 
 def encode_jpeg(image: UInt8[np.ndarray, "height width 3"], quality: int = 95) -> bytes:
+    """Encodes an image as JPEG."""
     content = io.BytesIO()
     Image.fromarray(image).save(content, "JPEG", quality=quality)
     return content.getvalue()

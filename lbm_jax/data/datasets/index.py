@@ -32,26 +32,28 @@ EPISODE = "episode/"  # Starts the names of an episode's own features, as `STEPS
 _VERSION = 3
 _KIND = "shard"
 _FILE = "columns.npz"
-_BYTES_PER_WORKER = 2**28  # Fewer do not repay starting a process.
+_BYTES_PER_WORKER = 2**28  # A worker process is not worth starting for fewer bytes.
 _MAX_WORKERS = 32  # Each holds a few copies of an episode, and those reach 200 MB.
 
 _DIGEST_ROWS = 2**16
 
 
 def indexed_features(split: Split) -> dict[str, Feature]:
+    """Returns the features that the index stores, named with the prefix `steps/` or `episode/`."""
     steps = {STEPS + key: feature for key, feature in split.step_features.items()}
     own = {EPISODE + key: feature for key, feature in split.episode_features.items() if feature.kind != "image"}
     return {name: feature for name, feature in (steps | own).items() if feature.is_indexed}
 
 
 def shard_keys(split: Split) -> list[Any]:
+    """Returns the cache key of each shard's index."""
     features = cache.digest({name: dataclasses.astuple(feature) for name, feature in indexed_features(split).items()})
     folder = str(storage.absolute(split.folder))
     return [[_VERSION, folder, shard.path.name, shard.stamp, shard.episodes, features] for shard in split.shards]
 
 
 def index_shards(split: Split) -> Generator[LbmError, None, None]:
-    """Indexes the shards that are not yet, and yields the error of each that is damaged."""
+    """Indexes the shards that are not in the cache yet, and yields the error of each that is damaged."""
     jobs = [job for job in zip(split.shards, shard_keys(split), strict=True) if not cache.has(_KIND, job[1])]
     if not jobs:
         return
@@ -79,13 +81,19 @@ def index_shards(split: Split) -> Generator[LbmError, None, None]:
 
 @contextlib.contextmanager
 def open_shard_index(key: Any) -> Iterator[Mapping[str, np.ndarray]]:
-    """Each indexed feature; `lengths` and `chunks` of the episodes; and the texts that text features hold rows of."""
+    """Opens one shard's cached index.
+
+    It holds each indexed feature, the episodes' `lengths` and `chunks`, and the tables that text features point into.
+    """
     with np.load(cache.place(_KIND, key) / _FILE, allow_pickle=False) as arrays:
         yield arrays
 
 
 def text_table(name: str) -> str:
-    """Episodes have a table of their own: it holds a file name for each, which training never loads."""
+    """Returns the name of the table that holds a feature's texts.
+
+    Episode features have their own table, since it holds a file name for each episode, which training never loads.
+    """
     return "step_texts" if name.startswith(STEPS) else "episode_texts"
 
 
@@ -152,7 +160,7 @@ def _copy_images(images: Iterable[RgbImage | bytes], copies: BinaryIO) -> Int[np
 
 
 class Index:
-    """Frames and episodes are counted through the shards that are present, in file order."""
+    """Gives random access to a split. Frames and episodes are numbered over the present shards, in file order."""
 
     def __init__(self, split: Split) -> None:
         self.split = split
@@ -163,47 +171,54 @@ class Index:
 
     @property
     def key(self) -> str:
+        """Returns the cache key, which changes whenever a shard does."""
         return self._table.key
 
     @property
     def episode_starts(self) -> Int[np.ndarray, " episodes_plus_one"]:
+        """Returns each episode's first frame, followed by the total number of frames."""
         return self._table["episode_starts"]
 
     def episode_of(self, frames: Int[np.ndarray, "*batch"]) -> Int[np.ndarray, "*batch"]:
+        """Returns the episode that each frame belongs to."""
         return np.searchsorted(self.episode_starts, frames, side="right") - 1
 
     def frames_of(self, episode: int) -> Int[np.ndarray, " steps"]:
+        """Returns all the frames of an episode."""
         return np.arange(self.episode_starts[episode], self.episode_starts[episode + 1])
 
     def shard_of(self, episodes: Int[np.ndarray, "*batch"]) -> Int[np.ndarray, "*batch"]:
+        """Returns each episode's position in `split.shards`."""
         return np.searchsorted(self._shard_starts, episodes, side="right") - 1
 
     def episode_numbers(self, episodes: Int[np.ndarray, "*batch"]) -> Int[np.ndarray, "*batch"]:
-        """Their places in the whole of their split, which stay the same while a download goes on."""
+        """Returns the episodes' numbers in their whole split, which stay the same while a download goes on."""
         shards = self.shard_of(episodes)
         return np.array([shard.first for shard in self.split.shards])[shards] + episodes - self._shard_starts[shards]
 
     def in_split(self, episodes: Int[np.ndarray, " batch"], name: str) -> Bool[np.ndarray, " batch"]:
-        """A source's held-out split follows its training split in the same index."""
+        """Tells which episodes are in the split `name`. A source's held-out split follows its training split here."""
         return np.array([shard.split == name for shard in self.split.shards])[self.shard_of(episodes)]
 
     def name_of(self, key: str) -> str:
-        """A key names a feature of the steps, or else one of the episode."""
+        """Returns a feature's name in the index. A step feature takes precedence over an episode feature."""
         return (STEPS if key in self.split.step_features else EPISODE) + key
 
     def column(self, key: str) -> np.ndarray:
-        """A row for each frame or episode: a tensor's values, a row of `texts`, or an image's place and checksum."""
+        """Returns a row per frame or episode: tensor values, a row of `texts`, or an image's location and checksum."""
         return self._table[self.name_of(key)]
 
     def texts(self, key: str) -> list[str]:
+        """Returns the table of texts that a text feature's column points into."""
         return unpack_texts(self._table[text_table(self.name_of(key))])
 
     def used_texts(self, key: str) -> Int[np.ndarray, " rows"]:
+        """Returns the rows of `texts(key)` that this feature uses."""
         return self._table[f"used/{self.name_of(key)}"]
 
     @property
     def problems(self) -> dict[int, str]:
-        """Why each episode that cannot be used has no frames here."""
+        """Returns the reason for each unusable episode. Those episodes have no frames in the index."""
         return dict(zip(self._table["unusable"].tolist(), unpack_texts(self._table["problems"]), strict=True))
 
     def images(
@@ -226,7 +241,7 @@ class Index:
         return self._readers[number, key]
 
     def digest(self) -> str:
-        """Of the indexed values and the images' checksums. Unlike `key`, it is the same for every copy of the data."""
+        """Hashes the indexed values and image checksums. Unlike `key`, it is the same for every copy of the data."""
 
         def compute() -> Iterator[Rows]:
             digest = hashlib.sha256(self.episode_starts.tobytes())
@@ -241,7 +256,7 @@ class Index:
         return Table.cached("digest", self.key, compute)["digest"].tobytes().hex()[:16]
 
     def blocks(self, frames: int) -> Iterator[tuple[int, int]]:
-        """Runs of whole episodes with about that many frames, to go through a split in bounded memory."""
+        """Yields `(first, end)` ranges of episodes with about `frames` frames, to scan a split in bounded memory."""
         starts = self.episode_starts
         cuts = np.searchsorted(starts, np.arange(0, starts[-1], frames))
         return itertools.pairwise(np.unique([0, *cuts, len(starts) - 1]).tolist())

@@ -20,6 +20,8 @@ Note = TypeVar("Note", bound=Document)
 
 
 class Recording(Document):
+    """Records the settings with which `lbm record` wrote a dataset."""
+
     embodiment: str
     task: str
     renderer: str
@@ -30,12 +32,16 @@ class Recording(Document):
 
 
 class TeleopNote(Document):
+    """Records the robot and rate of a dataset that `lbm teleop` wrote."""
+
     embodiment: str
     rate_hz: float
     simulated: Recording | None = None
 
 
 class ImportNote(Document):
+    """Records the origin and settings of a dataset that `lbm data import` wrote."""
+
     format: str
     origin: str
     images: str
@@ -50,28 +56,28 @@ class ImportNote(Document):
 
 
 def read_recording(folder: Location) -> Recording | None:
-    """None for a dataset that `lbm record` did not write."""
+    """Returns the recording's note, or None for a dataset that `lbm record` did not write."""
     return _read(folder, RECORDING_FILE, Recording)
 
 
 def read_import_note(folder: Location) -> ImportNote | None:
-    """None for a dataset that `lbm data import` did not write."""
+    """Returns the import's note, or None for a dataset that `lbm data import` did not write."""
     return _read(folder, IMPORT_FILE, ImportNote)
 
 
 def read_teleop_note(folder: Location) -> TeleopNote | None:
-    """None for a dataset that `lbm teleop` did not write."""
+    """Returns the teleoperation note, or None for a dataset that `lbm teleop` did not write."""
     return _read(folder, TELEOP_FILE, TeleopNote)
 
 
 def stand_in_source(folder: Location) -> Path | None:
-    """The built-in source that reads this dataset, if `lbm record` wrote it."""
+    """Returns the built-in source that reads this dataset, if `lbm record` wrote it."""
     name = f"sim_{recording.embodiment}" if (recording := read_recording(folder)) else ""
     return builtin.find("source", name) if name in builtin.names("source") else None
 
 
 def check_out(out: Path, note: str) -> None:
-    """A command writes into a new folder, or into one that has its own note."""
+    """Checks that `--out` is a new or empty folder, or one that holds the command's own file `note`."""
     if out.exists() and not out.is_dir():
         raise LbmError(f"--out: {out} is a file. Name a new folder.")
     if not (out / note).exists() and (others := sorted(each.name for each in out.glob("[!.]*"))):

@@ -20,20 +20,20 @@ ByteRange = tuple[Location, int, int]  # A file, an offset and a length.
 
 
 class Located(NamedTuple):
-    """Where a camera's images lie. Two images with the same length and checksum are the same image."""
+    """Locates a camera's stored images. Two images with the same length and checksum are the same image."""
 
     rows: Int[np.ndarray, "steps 3"]  # The offset, length and checksum of each.
 
 
 class StoredImage(NamedTuple):
-    """An image that has not been read yet."""
+    """Refers to an image that has not been read yet."""
 
     reader: "ImageReader"
     key: str
     offset: int
     length: int
     checksum: int
-    chunk: tuple[int, ...]  # Its episode's.
+    chunk: tuple[int, ...]  # Its episode's `EpisodeColumns.chunk`.
     view: Callable[[np.ndarray], RgbImage] | None = None  # What the source does to the decoded pixels.
 
 
@@ -43,10 +43,12 @@ class ImageReader(abc.ABC):
     is_video = False
 
     def group(self, image: StoredImage) -> Hashable:
+        """Returns a key that is equal for images that come from one read."""
         return image.offset
 
     @abc.abstractmethod
-    def byte_range(self, group: Sequence[StoredImage]) -> ByteRange: ...
+    def byte_range(self, group: Sequence[StoredImage]) -> ByteRange:
+        """Returns the file, offset and length to read for a group."""
 
     @abc.abstractmethod
     def decode(self, group: Sequence[StoredImage], content: bytes) -> Iterable[tuple[int, np.ndarray]]:
@@ -54,7 +56,7 @@ class ImageReader(abc.ABC):
 
 
 class FileImages(ImageReader):
-    """PNG or JPEG files that lie whole within a larger file."""
+    """Reads PNG or JPEG files that are stored whole within a larger file."""
 
     def __init__(self, path: Location) -> None:
         self.path = path
@@ -66,6 +68,7 @@ class FileImages(ImageReader):
         return enumerate([self.decode_one(group[0], content)] * len(group))
 
     def decode_one(self, image: StoredImage, content: bytes) -> np.ndarray:
+        """Verifies an image's checksum and decodes it."""
         where = f"at byte {image.chunk[0] or image.offset}"
         if checksum(content) != image.checksum:
             raise damaged(self.path, f"has changed {where} since it was indexed")
@@ -102,6 +105,7 @@ def checksum(data: bytes) -> int:
 
 
 def damaged(shard: Location, how: str) -> LbmError:
+    """Returns the error for a damaged shard. `how` completes the sentence "The shard PATH ..."."""
     return LbmError(f"The shard {shard} {how}. Download or record it again.")
 
 

@@ -16,7 +16,7 @@ Rows = Mapping[str, np.ndarray]
 
 
 class Table(Mapping[str, np.ndarray]):
-    """A copy sent to a worker maps the files anew."""
+    """Maps names to memory-mapped arrays. A copy sent to a worker maps the files again."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -25,11 +25,15 @@ class Table(Mapping[str, np.ndarray]):
 
     @classmethod
     def cached(cls, kind: str, key: Any, parts: Callable[[], Iterable[Rows]], *, shared: bool = True) -> Self:
-        """The arrays of `parts`, joined by name along their first axis. Only one part is in memory at a time."""
+        """Returns the cached table for `key`, building it from `parts` if needed.
+
+        The parts' arrays are joined by name along their first axis. Only one part is in memory at a time.
+        """
         return cls(cache.entry(kind, key, lambda folder: _write(folder, parts()), shared=shared))
 
     @property
     def key(self) -> str:
+        """Returns the name of the table's cache entry."""
         return self._folder.name
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -52,10 +56,12 @@ class Table(Mapping[str, np.ndarray]):
 
 
 def pack_texts(texts: Iterable[str]) -> np.ndarray:
+    """Packs strings into a byte array of JSON, which a table can store."""
     return np.frombuffer(json.dumps(list(texts)).encode(), np.uint8)
 
 
 def unpack_texts(packed: np.ndarray) -> list[str]:
+    """Returns the strings that `pack_texts` packed."""
     return list(json.loads(packed.tobytes()))
 
 

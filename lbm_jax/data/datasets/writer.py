@@ -24,6 +24,8 @@ _NAME = "episodes"
 
 
 class Appender:
+    """Appends encoded episodes to a split, and checks that each has the first one's features."""
+
     def __init__(self, folder: Path, split: str, closing: contextlib.ExitStack) -> None:
         self._folder = folder
         self._split = split
@@ -37,10 +39,11 @@ class Appender:
 
     @property
     def episodes(self) -> int:
+        """Returns the number of episodes in the split."""
         return self._writer.episodes if self._writer else 0
 
     def add(self, where: str, episode: EncodedEpisode, remedy: str) -> None:
-        """`remedy` ends the error for an episode that is unlike the first."""
+        """Appends an episode. If it is unlike the first, the error starts with `where` and ends with `remedy`."""
         writer = self._writer or self._start(episode.step_features, episode.episode_features)
         difference = _difference(self._step_features, episode.step_features, episode.steps)
         if difference := difference or _difference(self._episode_features, episode.episode_features, episode.metadata):
@@ -66,12 +69,13 @@ class Appender:
 
 @contextlib.contextmanager
 def appending(folder: Path, split: str = "train") -> Iterator[Appender]:
+    """Locks the folder and yields an appender, whose last shard is finished on exit."""
     with sole_writer(folder), contextlib.ExitStack() as closing:
         yield Appender(folder, split, closing)
 
 
 def foreign_files(folder: Path) -> list[str]:
-    """The files that show the folder to be someone else's."""
+    """Returns the names of the files that show the folder to belong to another writer."""
     info = read_info(folder) if folder.is_dir() else None
     if info and info.name == _NAME:
         return []
@@ -90,7 +94,7 @@ def _difference(expected: Mapping[str, Feature], found: Mapping[str, Feature], v
 
 
 def _fits(values: Any, found: Feature, expected: Feature) -> bool:
-    """Whether numbers of another type keep their values in the dataset's."""
+    """Tells whether numbers of another dtype keep their values when cast to the dataset's."""
     if (found.kind, expected.kind, found.shape) != ("tensor", "tensor", expected.shape):
         return False
     with np.errstate(invalid="ignore"):
@@ -102,7 +106,7 @@ def _describe(feature: Feature) -> str:
 
 
 class EpisodeWriter:
-    """A context manager that appends to one split of the dataset at `path`, or starts the dataset.
+    """Appends to one split of the dataset at `path`, or starts the dataset. Use it as a context manager.
 
     The first episode fixes the keys, shapes and types. Episodes that were added are kept if the block ends by an
     exception; a killed process loses those of its unfinished shard.
@@ -124,7 +128,7 @@ class EpisodeWriter:
 
     @property
     def episodes(self) -> int:
-        """How many the split holds, with those from earlier runs: where a script should go on from."""
+        """Returns the split's number of episodes, including earlier runs', so that a script can resume from there."""
         return self._opened().episodes if self._closed_with is None else self._closed_with
 
     def add(self, steps: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> None:

@@ -19,6 +19,8 @@ _SAMPLING_KEYS = "early_frames", "drop_idle", "frame_weights"
 
 @dataclasses.dataclass(frozen=True)
 class Access:
+    """Holds the options that say where datasets are, and which of them to go without."""
+
     root: Location | None = None
     datasets: Mapping[str, Location] = dataclasses.field(default_factory=dict)  # By source, in place of its own.
     partial: bool = False  # Use the shards that are present.
@@ -28,7 +30,7 @@ class Access:
     stored: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)  # The keys that a run had.
 
     def only(self, sources: Collection[str]) -> "Access":
-        """For a mixture of just these, all of which are needed."""
+        """Returns the access for a mixture of just these sources, none of which may be dropped."""
         datasets = {name: each for name, each in self.datasets.items() if name in sources}
         return Access(self.root, datasets, self.partial, stored=self.stored)
 
@@ -43,14 +45,14 @@ class Access:
         return validate(path, SourceSpec, dict(spec) | stored)
 
     def flags(self) -> list[str]:
-        """As a command takes it, from any working directory."""
+        """Returns the command-line flags that give this access from any working directory."""
         words = [f"--data-root={storage.absolute(self.root)}"] if self.root else []
         words += [f"--dataset={name}={storage.absolute(folder)}" for name, folder in self.datasets.items()]
         words += [f"--drop={name}" for name in sorted(self.drop)]
         return words + ["--partial"] * self.partial + ["--drop-missing"] * self.drop_missing
 
     def find(self, source: Path, dataset: str) -> Location | str:
-        """The folder, or the message that it is missing. `./` and `../` start at the source file."""
+        """Returns the dataset's folder, or a message if it is missing. `./` and `../` start at the source file."""
         path = self.datasets.get(source.stem) or dataset_location(dataset, f"{source}: dataset: ")
         where = f"{source}: dataset"
         remedy = "Correct the path"

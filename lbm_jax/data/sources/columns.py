@@ -20,6 +20,8 @@ _VERSION = 1
 
 
 class Columns:
+    """Looks up a source's columns by key, whether stored or derived."""
+
     def __init__(self, index: Index, review: Review) -> None:
         self.index = index
         self.review = review
@@ -31,7 +33,10 @@ class Columns:
         return self._derived[key][key] if key in self._derived else self.index.column(key)
 
     def derive(self, recipe: Any, compute: Callable[[Int[np.ndarray, " steps"]], Rows]) -> None:
-        """Adds the `[steps, values]` arrays that `compute` gives for each whole episode. `recipe` stands for it."""
+        """Adds the `[steps, values]` arrays that `compute` gives for each whole episode.
+
+        `recipe` identifies `compute` in the cache key.
+        """
 
         def episodes() -> Iterator[Rows]:
             return (
@@ -46,7 +51,10 @@ class Columns:
 
 
 def apply_transform(columns: Columns, name: str, source: Path) -> None:
-    """`name` is `module:function` or `file.py:function`. The result is cached by the user's code."""
+    """Adds the columns that a user's transform computes, cached by its code.
+
+    `name` is `module:function` or `file.py:function`.
+    """
     name = plugins.anchored(name, source.parent)
     function_name = name.rpartition(":")[2]
     where = f"{source}: transform"

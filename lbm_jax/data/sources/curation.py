@@ -30,6 +30,8 @@ _LOCK_SECONDS = 10
 
 
 class Span(Schema):
+    """Gives an instruction to a range of steps."""
+
     start: NonNegativeInt
     end: NonNegativeInt  # Excluded.
     text: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_CHARACTERS)]
@@ -37,7 +39,7 @@ class Span(Schema):
 
 
 class Decision(Schema):
-    """Steps count from the start of the stored episode, whatever its trim."""
+    """Holds the review of one episode. Steps count from the start of the stored episode, whatever its trim."""
 
     split: str = "train"
     episode: NonNegativeInt  # Through the whole of the split, as `exclude` counts.
@@ -48,10 +50,12 @@ class Decision(Schema):
 
     @property
     def identity(self) -> tuple[str, int]:
+        """Returns the split and number that identify the episode."""
         return self.split, self.episode
 
     @property
     def is_empty(self) -> bool:
+        """Tells whether the decision changes nothing."""
         return not (self.rejected or self.trim or self.instructions)
 
     @pydantic.model_validator(mode="after")
@@ -65,6 +69,8 @@ class Decision(Schema):
 
 
 class ReviewFile(Document):
+    """Holds a review file, with at most one decision per episode."""
+
     episodes: tuple[Decision, ...]
 
     @pydantic.model_validator(mode="after")
@@ -80,7 +86,7 @@ class ReviewFile(Document):
 
 
 def review_path(source: Path, spec: SourceSpec, folder: Location) -> Location:
-    """The file that the source names, or else the one in its dataset's folder. It may not exist."""
+    """Returns the review file that the source names, or else the one in its dataset's folder. It may not exist."""
     if not spec.review:
         return folder / REVIEW_FILE
     named = location(spec.review, f"{Key(source) / 'review'}: ")
@@ -88,6 +94,7 @@ def review_path(source: Path, spec: SourceSpec, folder: Location) -> Location:
 
 
 def applied_decisions(source: Path, spec: SourceSpec, dataset: Dataset) -> tuple[Decision, ...]:
+    """Returns the decisions that apply to a source: its named file's, the dataset's own, or none."""
     if not spec.review:
         return () if spec.review is False else own_decisions(dataset)
     path = review_path(source, spec, dataset.folder)
@@ -99,17 +106,18 @@ def applied_decisions(source: Path, spec: SourceSpec, dataset: Dataset) -> tuple
 
 
 def own_decisions(dataset: Dataset) -> tuple[Decision, ...]:
-    """Those in the dataset's folder, if it has any."""
+    """Returns the decisions in the dataset's folder, if it has any."""
     has_any = storage.has_file(dataset.folder, REVIEW_FILE)
     return read_decisions(dataset.folder / REVIEW_FILE, dataset) if has_any else ()
 
 
 def decisions_so_far(path: Path, dataset: Dataset) -> dict[tuple[str, int], Decision]:
-    """By identity. The file is made by the first decision."""
+    """Returns a file's decisions by identity. The file does not exist before the first decision."""
     return {each.identity: each for each in read_decisions(path, dataset)} if path.exists() else {}
 
 
 def read_decisions(path: Location, dataset: Dataset) -> tuple[Decision, ...]:
+    """Reads a review file, and checks that the dataset has each episode that it names."""
     decisions = load_json(path, ReviewFile).episodes
     for number, each in enumerate(decisions):
         if each.split not in dataset.splits:
@@ -134,7 +142,7 @@ def change_decision(path: Path, dataset: Dataset, before: Decision, after: Decis
 
 
 def copy_review(dataset: Dataset, out: Path) -> None:
-    """A copy of the dataset follows its origin's review, until it is reviewed itself."""
+    """Copies a dataset's review to its copy at `out`, unless that copy has been reviewed itself."""
     path = out / REVIEW_FILE
     record = out / _COPIED_FILE
     wanted = {each.identity: each for each in own_decisions(dataset) if not each.is_empty}
@@ -160,17 +168,19 @@ def _locked(path: Path) -> Iterator[None]:
 
 
 def _write(path: Path, decisions: Iterable[Decision]) -> None:
-    """An episode on each line, so that the file can be read, searched and merged."""
+    """Writes a review file with one episode per line, so that it can be read, searched and merged."""
     decided = sorted((each for each in decisions if not each.is_empty), key=lambda each: each.identity)
     entries = ({"split": each.split} | each.model_dump(mode="json", exclude_defaults=True) for each in decided)
     lines = ",".join(f"\n  {json.dumps(entry, ensure_ascii=False)}" for entry in entries)
     content = f'{{"format_version": 1, "episodes": [{lines}\n]}}\n'.encode()
     if len(content) > MAX_JSON_BYTES:
         raise LbmError(f"{path} would pass its limit of {MAX_JSON_BYTES // 2**20} MiB. Remove some instructions.")
-    atomic.write_bytes(path.resolve(), content)  # A link stays one.
+    atomic.write_bytes(path.resolve(), content)  # Resolved, so that a symlink stays a symlink.
 
 
 class SpokenFrames(NamedTuple):
+    """Gives a review's instruction to a range of the index's frames."""
+
     start: int
     end: int  # Excluded.
     text: str
@@ -178,7 +188,7 @@ class SpokenFrames(NamedTuple):
 
 
 class Review:
-    """Decisions about other splits, or about shards that are missing, are passed over."""
+    """Applies decisions to an index. Those about other splits or missing shards are ignored."""
 
     def __init__(self, index: Index, path: Location, decisions: Sequence[Decision]) -> None:
         self._index = index
@@ -187,7 +197,7 @@ class Review:
         self.trim({episode: each.trim for episode, each in self._decisions.items() if each.trim})
 
     def trim(self, trims: Mapping[int, tuple[int, int]]) -> None:
-        """Sets the steps that stay of these episodes, the end excluded."""
+        """Sets the range of steps to keep in each of these episodes, the end excluded."""
         self._trims_of = dict(sorted((self._trims_of | dict(trims)).items()))
         self._trimmed = np.array(list(self._trims_of), np.int64)
         steps = np.array(list(self._trims_of.values()), np.int64).reshape(-1, 2)
@@ -195,16 +205,17 @@ class Review:
 
     @property
     def cuts(self) -> list[tuple[int, bool, tuple[int, int] | None]]:
-        """All that the kept frames depend on."""
+        """Returns `(episode, rejected, trim)` for each cut episode, which is all that the kept frames depend on."""
         rejected = {episode for episode, each in self._decisions.items() if each.rejected}
         return [(n, n in rejected, self._trims_of.get(n)) for n in sorted({*rejected, *self._trims_of})]
 
     def digest(self) -> str:
-        """Empty if nothing is decided."""
+        """Returns a short hash of the decisions, or "" if there are none."""
         entries = [each.model_dump(exclude_defaults=True) for each in self._decisions.values()]
         return cache.digest(entries)[:8] if entries else ""
 
     def accepted(self) -> Bool[np.ndarray, " episodes"]:
+        """Tells which episodes are not rejected."""
         accepted = np.ones(len(self._index.episode_starts) - 1, bool)
         accepted[[episode for episode, each in self._decisions.items() if each.rejected]] = False
         return accepted
@@ -212,7 +223,7 @@ class Review:
     def bounds(
         self, episodes: Int[np.ndarray, "*batch"]
     ) -> tuple[Int[np.ndarray, "*batch"], Int[np.ndarray, "*batch"]]:
-        """Their first and last frames, once trimmed."""
+        """Returns the episodes' first and last frames after trimming."""
         first = self._index.episode_starts[episodes]
         end = self._index.episode_starts[episodes + 1]
         if len(self._trimmed):
@@ -223,11 +234,12 @@ class Review:
         return first, end - 1
 
     def frames_of(self, episode: int) -> Int[np.ndarray, " steps"]:
+        """Returns an episode's frames after trimming."""
         first, last = self.bounds(np.array(episode))
         return np.arange(int(first), int(last) + 1)
 
     def spans(self) -> list[SpokenFrames]:
-        """The parts of the added instructions that are neither rejected nor trimmed away."""
+        """Returns the parts of the added instructions that are neither rejected nor trimmed away."""
         spans = []
         for episode, decision in self._decisions.items():
             origin = int(self._index.episode_starts[episode])
@@ -239,7 +251,7 @@ class Review:
 
 
 def _by_episode(index: Index, path: Location, decisions: Sequence[Decision]) -> dict[int, Decision]:
-    """In the index's order."""
+    """Returns the decisions by the index's episodes, in order, and checks that their lengths still match."""
     places = {each.identity: number for number, each in enumerate(decisions) if not each.is_empty}
     if not places:
         return {}

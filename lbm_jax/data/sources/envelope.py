@@ -30,6 +30,8 @@ class _Sample(NamedTuple):
 
 
 def measure_envelope(source: Source) -> Envelope:
+    """Returns the envelope of the source's training episodes, from the cache if it is there."""
+
     def build(folder: Path) -> None:
         (folder / _FILE).write_text(_measure(source).model_dump_json())
 

@@ -25,7 +25,7 @@ _SPEED_SAMPLE = 20_000
 def motion(
     embodiment: Embodiment, actions: Float[np.ndarray, "frames action"], following: Float[np.ndarray, "frames action"]
 ) -> Float[np.ndarray, "frames parts"]:
-    """How far each field moves in a step. A pose has two parts, since a turn and a shift do not compare."""
+    """Returns how far each field moves in a step. A pose has two parts, since a turn and a shift do not compare."""
     parts = []
     for field in embodiment.action:
         now, then = (np.nan_to_num(each[:, embodiment.action_columns[field.name]]) for each in (actions, following))
@@ -40,14 +40,19 @@ def motion(
 
 
 def top_speed(moves: Float[np.ndarray, "frames parts"]) -> Float[np.ndarray, " parts"]:
-    """Zero for a part that rarely moves, such as a gripper, so that any move of it counts."""
+    """Returns each part's usual top speed.
+
+    It is zero for one that rarely moves, such as a gripper, so that any move of it counts.
+    """
     return np.percentile(moves, _TOP_SPEED_PERCENTILE, axis=0)
 
 
 def is_idle(
     moving: Bool[np.ndarray, " frames"], remaining: Int[np.ndarray, " frames"], steps: int
 ) -> Bool[np.ndarray, " frames"]:
-    """`moving` covers whole episodes, and `remaining` counts each frame's successors in its own.
+    """Tells which frames start a pause of more than `steps` frames.
+
+    `moving` covers whole episodes, and `remaining` counts each frame's successors in its episode.
 
     The last `steps` of a pause are never idle, so the move that ends it, or the stop that ends an episode, is learned.
     """
@@ -56,6 +61,8 @@ def is_idle(
 
 
 class Filters:
+    """Evaluates a source's exclusions, conditions, idle rule and frame weights."""
+
     def __init__(
         self, path: Path, spec: SourceSpec, embodiment: Embodiment, columns: Columns, action: VectorMapping
     ) -> None:
@@ -75,7 +82,7 @@ class Filters:
 
     @property
     def key(self) -> Any:
-        """All that the results depend on."""
+        """Returns a cache key of everything that the kept episodes and frames depend on."""
         keys = {"keep_episodes", "keep_frames", "drop_idle"}
         moves = [self._embodiment.model_dump(), self._spec.model_dump(include={"action", "rate_hz"})]
         key = [self._columns.key, self._spec.model_dump(include=keys), self._excluded, self._spec.drop_idle and moves]
@@ -83,9 +90,11 @@ class Filters:
 
     @property
     def excluded_numbers(self) -> list[int]:
+        """Returns the entries of `exclude` that are episode numbers."""
         return [int(entry) for entry in self._excluded if _is_number(entry)]
 
     def not_excluded(self) -> Bool[np.ndarray, " episodes"]:
+        """Tells which episodes `exclude` names neither by number nor by one of their text features."""
         index = self._index
         split = self._index.split
         episodes = np.arange(len(index.episode_starts) - 1)
@@ -109,7 +118,7 @@ class Filters:
         return ~excluded
 
     def kept_episodes(self) -> Bool[np.ndarray, " episodes"]:
-        """A step feature keeps its episode if any step meets the condition."""
+        """Tells which episodes pass `keep_episodes`. A step feature passes if any step meets the condition."""
         starts = self._index.episode_starts
         kept = np.ones(len(starts) - 1, bool)
         for condition in self._spec.keep_episodes:
@@ -122,30 +131,33 @@ class Filters:
         return kept
 
     def kept_frames(self, frames: Int[np.ndarray, " frames"]) -> Bool[np.ndarray, " frames"]:
+        """Tells which frames meet every condition of `keep_frames`."""
         kept = np.ones(len(frames), bool)
         for condition in self._spec.keep_frames:
             kept &= self._frames_meet(condition, frames)
         return kept
 
     def weights(self, frames: Int[np.ndarray, " frames"]) -> Float[np.ndarray, " frames"]:
+        """Returns each frame's sampling weight, the product of the `frame_weights` that it meets."""
         weights = np.ones(len(frames))
         for rule in self._spec.frame_weights:
             weights[self._frames_meet(rule, frames)] *= rule.weight
         return weights
 
     def idle_frames(self, frames: Int[np.ndarray, " frames"], rule: Idle) -> Bool[np.ndarray, " frames"]:
-        """`frames` are those of whole episodes."""
+        """Tells which frames are idle by `rule`. `frames` must cover whole episodes."""
         steps = max(1, round(rule.seconds * (self._spec.rate_hz or self._embodiment.rate_hz)))
         return is_idle(self.moving(frames, rule), self._last(frames) - frames, steps)
 
     def moving(self, frames: Int[np.ndarray, " frames"], rule: Idle) -> Bool[np.ndarray, " frames"]:
+        """Tells at which frames any part of the action moves by more than the rule's tolerance."""
         if self._top_speed is None:
             sample = np.random.default_rng(0).integers(self._index.episode_starts[-1], size=_SPEED_SAMPLE)
             self._top_speed = top_speed(self._motion(np.sort(sample)))
         return (self._motion(frames) > rule.tolerance * self._top_speed).any(axis=1)
 
     def _last(self, frames: Int[np.ndarray, " frames"]) -> Int[np.ndarray, " frames"]:
-        """A frame after a trim's end has no successor."""
+        """Returns the last frame of each frame's trimmed episode, or the frame itself if it lies after the trim."""
         return np.maximum(frames, self.review.bounds(self._index.episode_of(frames))[1])
 
     def _motion(self, frames: Int[np.ndarray, " frames"]) -> Float[np.ndarray, "frames parts"]:

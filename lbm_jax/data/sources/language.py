@@ -29,10 +29,11 @@ class Instructions:
 
     @functools.cached_property
     def texts(self) -> list[str]:
-        """By row."""
+        """Returns the table's instructions, by row."""
         return list(self._rows)
 
     def alternatives(self, frames: Int[np.ndarray, " batch"]) -> Int[np.ndarray, "batch alternatives"]:
+        """Returns the rows of all the instructions that each frame may get, padded with 0."""
         index = self._index
         columns = [np.zeros(len(frames), np.int32)]
         for key, row_of in self._row_of.items():
@@ -45,7 +46,7 @@ class Instructions:
         return np.concatenate([own * ~self._replaced[stretches, None], self._added[stretches]], axis=1)
 
     def choose(self, frames: Int[np.ndarray, " batch"], rng: np.random.Generator) -> Int[np.ndarray, " batch"]:
-        """One of each frame's non-empty instructions, or 0 where it has none."""
+        """Draws one of each frame's non-empty instructions, or 0 where it has none."""
         alternatives = self.alternatives(frames)
         best = np.argmax(rng.uniform(1, 2, alternatives.shape) * (alternatives > 0), axis=1)
         return alternatives[np.arange(len(frames)), best]

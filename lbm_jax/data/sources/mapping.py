@@ -21,12 +21,13 @@ _COMMAND_THRESHOLD = 0.1  # The share of a relative gripper's command that count
 
 @dataclasses.dataclass(frozen=True)
 class VectorMapping:
-    """The state or the action of one source."""
+    """Builds the state or the action of one source from its columns."""
 
     fields: tuple[tuple[Field, FieldMapping], ...]
     wild: WildValues | None = None  # `read` gives their replacements.
 
     def read(self, columns: Columns, frames: Int[np.ndarray, "*batch"]) -> Float[np.ndarray, "*batch size"]:
+        """Returns the vector at each frame, in the embodiment's conventions and with wild values replaced."""
         places = {(mapping.key, mapping.shift) for _, mapping in self.fields}
         stored = {(keys, shift): _gather(columns, keys, _shifted(columns, frames, shift)) for keys, shift in places}
         parts = [_convert(field, each, _select(each, stored[each.key, each.shift])) for field, each in self.fields]
@@ -34,13 +35,17 @@ class VectorMapping:
         return self.wild.replace_in(values, frames) if self.wild else values
 
     def with_absolute_grippers(self, columns: Columns) -> "VectorMapping":
-        """A relative gripper depends on all the earlier steps, so it is added to `columns` once."""
+        """Returns the mapping with each relative gripper read from a derived column of absolute values.
+
+        A relative gripper depends on all the earlier steps, so that column is added to `columns` once.
+        """
         return VectorMapping(
             tuple((field, _integrated(columns, each) if each.relative else each) for field, each in self.fields)
         )
 
 
 def check_feature(where: Key, key: str, kind: str, features: Mapping[str, Feature]) -> Feature:
+    """Returns the indexed feature of this key and kind, or raises an error that suggests another."""
     usable = {name: feature for name, feature in features.items() if feature.kind == kind and feature.is_indexed}
     if key not in usable:
         what = f"tensor of at most {MAX_COLUMN_VALUES} values" if kind == "tensor" else kind
@@ -49,6 +54,7 @@ def check_feature(where: Key, key: str, kind: str, features: Mapping[str, Featur
 
 
 def resolve(where: Key, mappings: Mappings, fields: Sequence[Field], features: Mapping[str, Feature]) -> VectorMapping:
+    """Checks a source's mappings against the embodiment's fields and the dataset's features, and pairs them up."""
     if isinstance(mappings, str):
         size = check_feature(where, mappings, "tensor", features).size
         ends = np.cumsum([0, *(f.size for f in fields)])
@@ -143,7 +149,10 @@ def _convert(field: Field, mapping: FieldMapping, values: np.ndarray) -> Float[n
 
 
 def _integrated(columns: Columns, mapping: FieldMapping) -> FieldMapping:
-    """The gripper stays as last commanded. Before any command it is the opposite of the first, or else open."""
+    """Derives a column of absolute values from a relative gripper's commands, and returns its mapping.
+
+    The gripper stays as last commanded. Before any command it is the opposite of the first, or else open.
+    """
     assert mapping.open is not None
     assert mapping.closed is not None
     opened = mapping.open

@@ -27,10 +27,11 @@ class Placeholders:
 
     @property
     def cameras(self) -> tuple[str, ...]:
-        """The cameras that have a placeholder in some frame."""
+        """Returns the cameras that have a placeholder in some frame."""
         return tuple(camera for camera, black in self._black.items() if len(black))
 
     def absent(self, camera: str, frames: Int[np.ndarray, " batch"]) -> Bool[np.ndarray, " batch"]:
+        """Tells at which frames the camera's image is a placeholder."""
         return np.isin(_identities(self._index, self._keys[camera], frames), self._black[camera])
 
     def camera_sets(self, frames: Int[np.ndarray, " batch"]) -> tuple[tuple[str, ...], ...]:
@@ -51,7 +52,10 @@ def _identities(index: Index, key: str, frames: Int[np.ndarray, " batch"]) -> In
 
 
 def _black_images(index: Index, key: str) -> Int[np.ndarray, " images"]:
-    """Decodes only the likely ones: an image that fills a whole episode, and those that take the fewest bytes."""
+    """Returns the identities of a camera's all-black images.
+
+    It decodes only the likely ones: an image that fills a whole episode, and those that take the fewest bytes.
+    """
 
     def find() -> Iterator[Rows]:
         starts = index.episode_starts

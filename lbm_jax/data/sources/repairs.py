@@ -18,6 +18,8 @@ _SAMPLE_FRAMES = 20_000  # For the columns' usual ranges.
 
 
 class Repairs(NamedTuple):
+    """Summarises the wild values that were replaced, for a warning."""
+
     total: int
     episodes: Int[np.ndarray, " episodes"]  # Their places in the index.
     example: str

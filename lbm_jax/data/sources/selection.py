@@ -24,6 +24,8 @@ _VERSION = 1
 
 
 class Sides(NamedTuple):
+    """Says which episodes are held out, and which are used on neither side."""
+
     held_out: Bool[np.ndarray, " episodes"]
     unused: Bool[np.ndarray, " episodes"]  # Copies of an episode that another declared split keeps.
 
@@ -37,7 +39,7 @@ def held_out_share(index: Index, spec: SourceSpec) -> float:
 
 
 def choose_sides(index: Index, spec: SourceSpec) -> Sides:
-    """Chooses before any filter applies, so that no episode changes sides when a filter does."""
+    """Chooses the held-out episodes before any filter applies, so that none changes sides when a filter does."""
     recorded = np.diff(index.episode_starts) > 0
     episodes = np.arange(len(recorded))
     own = index.in_split(episodes, spec.split)
@@ -97,12 +99,12 @@ def _identifying_keys(index: Index, spec: SourceSpec) -> list[str]:
 
 
 def _count(episodes: Int[np.ndarray, "*batch"], share: float) -> np.ndarray:
-    """Counts the held-out episodes among the first so many."""
+    """Counts the held-out episodes among the first `episodes`."""
     return np.ceil(episodes * share - 1e-9)
 
 
 class Selection:
-    """A position counts through the kept frames of one subset."""
+    """Holds the kept frames of the training and held-out subsets. A position counts through one subset's frames."""
 
     def __init__(self, index: Index, spec: SourceSpec, filters: Filters) -> None:
         numbering = [(shard.split, shard.first) for shard in index.split.shards]
@@ -117,27 +119,31 @@ class Selection:
 
     @property
     def key(self) -> str:
+        """Returns the cache key, which changes whenever the kept frames may."""
         return self._table.key
 
     @property
     def filtered_frames(self) -> dict[str, int]:
-        """The frames that each filter removed, of those that the filters before it left."""
+        """Returns how many frames each filter removed, of those that the filters before it left."""
         names = [name for name in self._table if name.startswith("dropped/")]
         return {name.removeprefix("dropped/"): count for name in names if (count := int(self._table[name].sum()))}
 
     def episodes(self, subset: Subset) -> Int[np.ndarray, " episodes"]:
+        """Returns the subset's episodes that have a kept frame."""
         return self._table[f"{subset}/episodes"]
 
     def frame_count(self, subset: Subset) -> int:
+        """Returns the number of kept frames in the subset."""
         return int(self._table[f"{subset}/run_positions"][-1])
 
     def frames(self, subset: Subset, positions: Int[np.ndarray, " batch"]) -> Int[np.ndarray, " batch"]:
+        """Returns the index's frame at each position of the subset."""
         run_positions = self._table[f"{subset}/run_positions"]
         runs = np.searchsorted(run_positions, positions, side="right") - 1
         return self._table[f"{subset}/run_starts"][runs] + positions - run_positions[runs]
 
     def has(self, frames: Int[np.ndarray, " batch"]) -> Bool[np.ndarray, " batch"]:
-        """Whether they are kept, in either subset."""
+        """Tells which frames are kept, in either subset."""
         kept = np.zeros(len(frames), bool)
         for subset in filter(self.frame_count, get_args(Subset)):
             starts = self._table[f"{subset}/run_starts"]
@@ -149,7 +155,7 @@ class Selection:
     def draw(
         self, subset: Subset, count: int, rng: np.random.Generator, early: EarlyFrames | None
     ) -> Int[np.ndarray, " count"]:
-        """Independent draws: by the frames' weights, but for the share of early ones."""
+        """Draws frames independently by weight, except for the share that `early` takes from episodes' starts."""
         if self._weights is None:
             positions = rng.integers(self.frame_count(subset), size=count)
         else:
@@ -165,7 +171,7 @@ class Selection:
         return self.frames(subset, positions)
 
     def _weigh(self, filters: Filters) -> Iterator[Rows]:
-        """The edges of the runs of positions with one weight, and the sum of the weights before each edge."""
+        """Yields the edges of the runs of positions with one weight, and the sum of the weights before each edge."""
         for subset in get_args(Subset):
             mass = np.zeros(1)
             total = self.frame_count(subset)
@@ -225,6 +231,6 @@ def _select(index: Index, spec: SourceSpec, filters: Filters, sides: Sides) -> I
 def _runs(
     index: Index, frames: Int[np.ndarray, " frames"]
 ) -> tuple[Int[np.ndarray, " runs"], Int[np.ndarray, " runs"]]:
-    """The starts and lengths of the stretches that neither skip a frame nor cross into another episode."""
+    """Returns the starts and lengths of the stretches that neither skip a frame nor cross into another episode."""
     begins = np.flatnonzero((np.diff(frames, prepend=-2) != 1) | (np.diff(index.episode_of(frames), prepend=-1) != 0))
     return frames[begins], np.diff(begins, append=len(frames))

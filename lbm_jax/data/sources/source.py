@@ -41,6 +41,8 @@ _CAMERA_SAMPLE = 20_000
 
 
 class Chunks(NamedTuple):
+    """Holds states and their action chunks. `recorded` is false for steps past the episode's end."""
+
     state: Float[np.ndarray, "batch state"]
     actions: Float[np.ndarray, "batch steps action"]
     recorded: Bool[np.ndarray, "batch steps"]
@@ -64,6 +66,8 @@ class View:
 
 
 class History(NamedTuple):
+    """Holds earlier frames and their states. `known` is false before the episode's start, or if not finite."""
+
     frames: Int[np.ndarray, "batch history"]
     states: Float[np.ndarray, "batch history state"]
     known: Bool[np.ndarray, "batch history"]
@@ -71,7 +75,7 @@ class History(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class PlannedSource:
-    """A source that was checked against its dataset's metadata. That is quick, and indexing may take hours."""
+    """Holds a source checked against its dataset's metadata. That check is quick, and indexing may take hours."""
 
     path: Path
     spec: SourceSpec
@@ -82,11 +86,13 @@ class PlannedSource:
 
     @classmethod
     def load(cls, path: Path, access: Access) -> Self:
+        """Reads a source's file, and checks it against its dataset's metadata."""
         spec = access.load_source(path)
         return cls.of(path, spec, spec.load_embodiment(path), access)
 
     @classmethod
     def of(cls, path: Path, spec: SourceSpec, embodiment: Embodiment, access: Access) -> Self:
+        """Checks an already loaded source against its dataset's metadata."""
         if isinstance(folder := access.find(path, spec.dataset), str):
             raise LbmError(folder)
         dataset = open_dataset_of(path, spec, folder)
@@ -111,6 +117,7 @@ class PlannedSource:
         return planned
 
     def resolve(self, features: Mapping[str, Feature]) -> tuple[mapping.VectorMapping, mapping.VectorMapping]:
+        """Returns the state's and the action's mappings, checked against `features`."""
         state = mapping.resolve(Key(self.path) / "state", self.spec.state, self.embodiment.state, features)
         return state, mapping.resolve(Key(self.path) / "action", self.spec.action, self.embodiment.action, features)
 
@@ -143,7 +150,10 @@ class PlannedSource:
             self._check_own_embodiment(file / "embodiment")
 
     def _check_own_embodiment(self, where: Key) -> None:
-        """One in a file of its own may serve other sources too, and so have other cameras and another rate."""
+        """Checks the cameras and the rate of an embodiment that is written inside the source's file.
+
+        One in a file of its own may serve other sources too, and so have other cameras and another rate.
+        """
         used = {each.key for each in self.spec.cameras.values()}
         free = [key for key, each in self.split.step_features.items() if each.kind == "image" and key not in used]
         for camera in self.embodiment.cameras:
@@ -160,6 +170,8 @@ class PlannedSource:
 
 
 class Source:
+    """Reads states, action chunks and images from an indexed dataset, with its filters and review applied."""
+
     def __init__(self, planned: PlannedSource) -> None:
         path = planned.path
         spec = planned.spec
@@ -167,7 +179,7 @@ class Source:
         self.path = path
         self.spec = spec
         self.embodiment = planned.embodiment
-        self.rate_hz = spec.rate_hz or self.embodiment.rate_hz  # The data's.
+        self.rate_hz = spec.rate_hz or self.embodiment.rate_hz  # The rate at which the data was recorded.
         self.recording = read_recording(planned.split.folder)
         self.index = Index(planned.split)
         self.views = {name: View(each, self.embodiment.tone_curves.get(name)) for name, each in spec.cameras.items()}
@@ -230,42 +242,49 @@ class Source:
         return ids[number] if number < len(ids) else None
 
     def name_episodes(self, numbers: Sequence[int]) -> str:
-        """Words episodes of the source's split for a message, each with its origin's id."""
+        """Names episodes of the source's split for a message, each with its id in the origin."""
         ids = {number: self.origin_id(number) for number in numbers[:_NAMED_EPISODES]}
         names = [f"{number} (origin {each})" if each else str(number) for number, each in ids.items()]
         more = f" and {len(numbers) - _NAMED_EPISODES:,} more" if len(numbers) > _NAMED_EPISODES else ""
         return f"episode{'s' * (len(numbers) > 1)} {', '.join(names)}{more}"
 
     def name_episode(self, episode: int) -> str:
-        """Words an episode of the index, which may be in the held-out split."""
+        """Names an episode of the index for a message. It may be in the held-out split."""
         number = int(self.index.episode_numbers(np.array(episode)))
         split = self.index.split.shards[int(self.index.shard_of(np.array(episode)))].split
         return self.name_episodes([number]) if split == self.spec.split else f"episode {number} of the split '{split}'"
 
     @functools.cached_property
     def envelope(self) -> Envelope:
-        """What the robot did in the training episodes."""
+        """Returns what the robot did in the training episodes."""
         return measure_envelope(self)
 
     def digest(self) -> str:
-        """Of the data and of what was decided about it. It is the same for every copy."""
+        """Hashes the data and its review. The result is the same for every copy."""
         review = self.review.digest()
         return self.index.digest() + (f"+review.{review}" if review else "")
 
     def instructions(self, rows: dict[str, int] | None = None) -> Instructions:
+        """Returns the source's instructions. `rows` is a table of texts to add them to, shared between sources."""
         return Instructions(self.index, self.spec, self.review, rows)
 
     def episode_count(self, subset: Subset) -> int:
+        """Returns the number of kept episodes in the subset."""
         return len(self.selection.episodes(subset))
 
     def frame_count(self, subset: Subset) -> int:
+        """Returns the number of kept frames in the subset."""
         return self.selection.frame_count(subset)
 
     def draw(self, subset: Subset, count: int, rng: np.random.Generator) -> Int[np.ndarray, " count"]:
+        """Draws `count` frames of the subset, with replacement."""
         return self.selection.draw(subset, count, rng, self.spec.early_frames)
 
     def chunks(self, frames: Int[np.ndarray, " batch"], steps: int) -> Chunks:
-        """At the embodiment's rate. A chunk may run on through frames that no chunk starts at."""
+        """Returns each frame's state and action chunk, at the embodiment's rate.
+
+        A chunk may run on through frames that the filters let no chunk start at.
+        """
         episodes = self.index.episode_of(frames)
         _, last = self.review.bounds(episodes)
         times = np.round(np.arange(steps) * self.rate_hz / self.embodiment.rate_hz, 6)
@@ -283,17 +302,18 @@ class Source:
         return Chunks(state, actions, recorded)
 
     def last_command(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch action"]:
-        """An episode's first frame has only its own."""
+        """Returns the action before each frame. An episode's first frame gets its own."""
         before = np.maximum(frames - 1, self.review.bounds(self.index.episode_of(frames))[0])
         last, own = (self.action.read(self.columns, each) for each in (before, frames))
         return np.where(np.isfinite(last), last, own)
 
     def holding_still(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch action"]:
+        """Returns the action that would keep the robot still at each frame."""
         state = self.state.read(self.columns, frames)
         return representation.hold_still(self.embodiment, self.last_command(frames), state, self.envelope)
 
     def history(self, frames: Int[np.ndarray, " batch"], steps: Sequence[int]) -> History:
-        """The frames that lie so many of the embodiment's steps back."""
+        """Returns the frames and states that lie `steps` before each frame, counted at the embodiment's rate."""
         ratio = self.rate_hz / self.embodiment.rate_hz
         wanted = frames[:, None] - np.maximum(1, np.round(np.multiply(steps, ratio))).astype(int)
         earlier = np.maximum(wanted, self.review.bounds(self.index.episode_of(frames))[0][:, None])
@@ -309,6 +329,7 @@ class Source:
 
     @functools.cached_property
     def placeholders(self) -> Placeholders:
+        """Returns the detector of all-black images. It covers no camera unless `mask_black` is set."""
         cameras = self.spec.cameras if self.spec.mask_black else {}
         return Placeholders(self.index, {camera: stored.key for camera, stored in cameras.items()})
 
@@ -328,7 +349,7 @@ class Source:
         return self.placeholders.camera_sets(frames)
 
     def name_frame(self, frame: int) -> dict[str, str | int]:
-        """As `exclude` and `open_dataset` count episodes."""
+        """Returns a frame's source, episode and step, numbered as `exclude` and `open_dataset` number episodes."""
         episode = self.index.episode_of(np.array(frame))
         number = self.index.episode_numbers(episode)
         start = self.index.episode_starts[episode]
@@ -363,6 +384,7 @@ def as_mapped(split: Split, spec: SourceSpec) -> Split:
 
 
 def open_source(path: Path, access: Access | None = None) -> Source:
+    """Loads, checks and indexes the source at `path`."""
     return Source(PlannedSource.load(path, access or Access()))
 
 

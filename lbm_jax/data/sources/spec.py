@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class _ShortForm:
-    """Tells editors of it."""
+    """Adds a value's short form to the JSON schema, so that editors accept it."""
 
     @staticmethod
     def __get_pydantic_json_schema__(core: Any, handler: pydantic.GetJsonSchemaHandler) -> dict[str, Any]:
@@ -35,6 +35,8 @@ Some = Annotated[
 
 
 class CameraMapping(Schema):
+    """Names a camera's feature, and says how to orient its images."""
+
     key: str
     channels: Literal["rgb", "bgr"] = "rgb"
     flip: Literal["horizontal", "vertical"] | None = None
@@ -42,7 +44,7 @@ class CameraMapping(Schema):
 
 
 class FieldMapping(Schema):
-    """The keys apply in this order."""
+    """Says how to build one field from stored features. The keys apply in this order."""
 
     key: Some[str] = pydantic.Field(min_length=1)  # Several features are joined end to end.
     shift: int = pydantic.Field(default=0, ge=-100, le=100)  # 1 takes the next step's value, within the episode.
@@ -58,7 +60,7 @@ class FieldMapping(Schema):
     constant: tuple[NonNegativeInt, ...] = ()  # The field's values that are known never to change. For the audit.
 
     def size_for(self, field: Field) -> int:
-        """How many stored values the field is made from."""
+        """Returns how many stored values the field is made from."""
         return 3 + ROTATION_SIZE[self.rotation] if self.rotation else field.size
 
     @pydantic.model_validator(mode="after")
@@ -73,7 +75,7 @@ class FieldMapping(Schema):
 
 
 class Condition(Schema):
-    """A test of one number or text. With only a key, it asks for anything but zero, false or no text."""
+    """Tests one number or text. With only a key, it asks for anything but zero, false or no text."""
 
     key: str
     equals: Annotated[Any, YES_OR_NO] = None
@@ -90,11 +92,12 @@ class Condition(Schema):
 
     @property
     def is_bare(self) -> bool:
+        """Tells whether the condition has only a key, and no test."""
         return (self.equals, self.contains, self.at_least, self.at_most) == (None,) * 4
 
 
 class FrameWeight(Condition):
-    """A frame that meets the condition is drawn `weight` times as often."""
+    """Makes a frame that meets the condition `weight` times as likely to be drawn."""
 
     weight: float = pydantic.Field(ge=0.001, le=1000)
 
@@ -121,7 +124,7 @@ class EarlyFrames(Schema):
 
 
 class Expected(Schema):
-    """The copy of the dataset that the mapping was written for. Another one gives a warning."""
+    """Describes the copy of the dataset that the mapping was written for. Another one gives a warning."""
 
     version: str | None = pydantic.Field(default=None, pattern=r"^\w[\w.-]*$")
     episodes: NonNegativeInt | None = None  # In all its splits.
@@ -133,7 +136,7 @@ Mappings = dict[str, Keyed[FieldMapping]] | str
 
 
 class FinetuneSpec(Schema):
-    """How `lbm finetune` trains on this source. Nothing else reads it."""
+    """Says how `lbm finetune` trains on this source. Nothing else reads it."""
 
     mode: Literal["full", "head", "lora"] = "full"
     freeze: Some[str] = ()  # Patterns of the weights' paths.
@@ -143,6 +146,8 @@ class FinetuneSpec(Schema):
 
 
 class SourceSpec(Document):
+    """Holds a source file."""
+
     description: str = ""
     checked: Literal["real_episodes", "simulated_episodes", "schema", "documentation"] | None = None
     embodiment: Embodiment | str  # In this file, or a name or path.
@@ -173,7 +178,7 @@ class SourceSpec(Document):
     finetune: FinetuneSpec = pydantic.Field(default=FinetuneSpec(), exclude=True)
 
     def load_embodiment(self, path: Path) -> Embodiment:
-        """`path` is this file's."""
+        """Returns the source's embodiment. `path` is the source file, from which a relative path starts."""
         named = self.embodiment
         return load_embodiment(named, named_in=path) if isinstance(named, str) else named
 

@@ -32,6 +32,8 @@ _COUNTERS = "timestamp", "index", "frame_index", "episode_index", "task_index"  
 
 @dataclasses.dataclass(frozen=True)
 class LeRobotShard(Shard):
+    """Groups LeRobot episodes that are indexed together."""
+
     reader: Reader
     members: tuple[Episode, ...]
 
@@ -94,7 +96,7 @@ def read_lerobot(root: Location) -> Dataset:
 
 
 def _group(episode: Episode | None, place: int, reader: Reader) -> object:
-    """Episodes that share a video or a table are indexed together, so that it is read once."""
+    """Returns an episode's shard group. Episodes that share a video or table are grouped, so that it is read once."""
     if not episode:
         return None
     files = [*(clip.path for clip in episode.clips.values()), *episode.tables]

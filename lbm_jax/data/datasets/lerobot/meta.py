@@ -30,6 +30,8 @@ _NOT_RECORDED = storage.Stamp(0, "")
 
 
 class Declared(Foreign):
+    """Describes a feature as `info.json` declares it."""
+
     dtype: str
     shape: tuple[NonNegativeInt, ...] = ()
     names: Any = None
@@ -44,7 +46,7 @@ class Declared(Foreign):
     @pydantic.field_validator("shape", mode="before")
     @classmethod
     def _read_shape(cls, shape: Any) -> Any:
-        """Only the rows are trusted for a column's size, so a shape that is unknown in part does no harm."""
+        """Reads unknown dimensions as 0. That does no harm, since a column's size is taken from its rows."""
         lengths = shape if isinstance(shape, list) else [shape]
         return [each if isinstance(each, int) and each > 0 else 0 for each in lengths]
 
@@ -54,13 +56,14 @@ class Declared(Foreign):
 
     @property
     def is_depth(self) -> bool:
+        """Tells whether a camera is flagged as a depth map, or has one channel."""
         flags = self.video_info | self.info
         is_flagged = flags.get("is_depth_map") or flags.get("video.is_depth_map")
         return self.is_camera and bool(is_flagged or 1 in self.shape[::2] or len(self.shape) == 2)
 
     @property
     def column_names(self) -> tuple[str, ...]:
-        """They come as a list, a list of lists, `{group: list}` or `{name: column}`."""
+        """Returns `names` flattened. It may be a list, a list of lists, `{group: list}` or `{name: column}`."""
         names = self.names
         if isinstance(names, dict):
             numbered = all(isinstance(column, int) for column in names.values())
@@ -70,6 +73,8 @@ class Declared(Foreign):
 
 
 class Info(Foreign):
+    """Holds the contents of `meta/info.json`."""
+
     codebase_version: Literal["v2.0", "v2.1", "v3.0"]
     fps: float = pydantic.Field(gt=0, le=100_000)
     features: dict[str, Declared]
@@ -86,7 +91,7 @@ class _Listed(Foreign):
 
 
 class _Place(Foreign):
-    """Where v3.0 keeps an episode's rows, or one of its videos."""
+    """Says where v3.0 keeps an episode's rows, or one of its videos."""
 
     chunk_index: NonNegativeInt
     file_index: NonNegativeInt
@@ -96,6 +101,8 @@ class _Place(Foreign):
 
 @dataclasses.dataclass(frozen=True)
 class Episode:
+    """Describes one episode: its length and the files that hold it."""
+
     number: int
     length: int
     tables: Mapping[Location, storage.Stamp]
@@ -105,7 +112,7 @@ class Episode:
 
 
 class Meta:
-    """A dataset's metadata, checked against the files that are there. Each folder is listed once."""
+    """Reads a dataset's metadata, checked against the files that are there. Each folder is listed once."""
 
     def __init__(self, root: Location) -> None:
         self.root = root
@@ -115,7 +122,7 @@ class Meta:
         self._by_stem: dict[str, dict[str, str]] = {}
 
     def stamp(self, name: str) -> storage.Stamp | None:
-        """Returns None for a file that is absent, or for what stands in for it before its download."""
+        """Returns a file's stamp, or None if it is absent or only a stand-in for a download."""
         folder, file = posixpath.split(name)
         stamp = self._list(folder).files.get(file)
         return None if not stamp or is_stand_in(self.root / name, stamp.size) else stamp
@@ -189,7 +196,7 @@ class Meta:
         return sorted(names, key=natural_order)
 
     def _episode_rows(self) -> Iterator[tuple[str, Any]]:
-        """Yields each row, after the place that errors name."""
+        """Yields `(where, row)` for each episode's metadata. `where` locates the row in error messages."""
         if not self.is_v3:
             if not self.stamp("meta/episodes.jsonl"):
                 raise LbmError(f"{self.root / 'meta/episodes.jsonl'} is missing. Download the whole meta folder.")
@@ -279,7 +286,7 @@ def inside(where: str, text: str) -> str:
 
 
 def _with_neighbours(episodes: dict[int, Episode]) -> dict[int, Episode]:
-    """Tells each clip of a shared video what else that video holds."""
+    """Returns the episodes with each clip of a shared video given its position among that video's other clips."""
     sharing = collections.defaultdict(list)
     for episode in episodes.values():
         for key, clip in episode.clips.items():

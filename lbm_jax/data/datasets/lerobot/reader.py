@@ -33,19 +33,20 @@ _WHOLE_TABLE_BYTES = 2**26  # A smaller table is kept, unpacked, for its next ep
 
 
 class Filmed(NamedTuple):
-    """A camera's frames within a video."""
+    """Locates a camera's frames within a video."""
 
     path: Location
     video: video.Video
     packets: Int[np.ndarray, " steps"]
 
     def frames(self) -> Frames:
+        """Returns the frames, which are decoded as they are iterated."""
         return Frames(video.decode_frames(*self))
 
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    """It is small, and goes to each worker."""
+    """Reads episodes from their tables and videos. It is kept small, since each worker gets a copy."""
 
     root: Location
     rate_hz: float
@@ -116,7 +117,7 @@ class Reader:
         return features
 
     def _instructions(self, episode: Episode, path: Location, table: pa.Table) -> list[str]:
-        """Takes each row's task, or else the episode's own."""
+        """Returns each row's task, or else the episode's own."""
         own = episode.tasks[0] if episode.tasks else ""
         if "task_index" not in table.column_names or (own and not self.tasks):
             return [own] * len(table)
@@ -138,6 +139,8 @@ class Reader:
 
 
 class Listing(NamedTuple):
+    """Holds what `list_episodes` found."""
+
     reader: Reader
     episodes: dict[int, Episode]  # Those whose files are all there, by their number.
     missing: dict[int, Location]  # An absent file of each other episode.

@@ -1,4 +1,4 @@
-"""MP4 videos: which frame belongs to each of an episode's rows, and decoding single frames from their packets."""
+"""Reads MP4 videos: matches frames to an episode's rows, and decodes single frames from their packets."""
 
 import base64
 import collections
@@ -28,12 +28,12 @@ VIDEOS_FILE = "videos.json"
 # A row for each packet, in the order of decoding. `back` counts the rows back to the keyframe that its frame needs.
 PACKET = np.dtype([("offset", "i8"), ("size", "i4"), ("crc", "u4"), ("back", "i4"), ("video", "i4")])
 
-_TOLERANCE = 0.4  # Of a step. Under a half, so that a neighbour never stands in for an absent frame.
+_TOLERANCE = 0.4  # In steps. Under a half, so that a neighbour never stands in for an absent frame.
 _threads = threading.local()
 
 
 class Stream(NamedTuple):
-    """What a decoder needs to know before the first packet."""
+    """Holds what a decoder needs to know before the first packet."""
 
     decoder: str
     extradata: str  # In base 64.
@@ -42,21 +42,23 @@ class Stream(NamedTuple):
 
 
 class Video(NamedTuple):
+    """Holds a video's packets and frame times, as `scan_video` lists them."""
+
     stream: Stream
     packets: np.ndarray  # Of the type `PACKET`.
-    shown: Int[np.ndarray, " frames"]  # The packet of each frame, in the order of showing.
+    shown: Int[np.ndarray, " frames"]  # The packet of each frame, in presentation order.
     times: Float[np.ndarray, " frames"]  # In seconds.
 
 
 @dataclasses.dataclass(frozen=True)
 class Clip:
-    """An episode's part of a video. All but the file are only what the metadata claims."""
+    """Locates an episode within a video. Everything but the file is only what the metadata claims."""
 
     path: Location
     stamp: storage.Stamp
-    span: tuple[float, float] | None = None  # Its seconds, where the video holds several episodes.
-    next_start: float = np.inf  # That of the video's next episode.
-    rows_before: int = 0  # Those of the video's earlier episodes.
+    span: tuple[float, float] | None = None  # Its start and end in seconds, where the video holds several episodes.
+    next_start: float = np.inf  # The start of the video's next episode.
+    rows_before: int = 0  # The rows of the video's earlier episodes.
     rows_in_all: int = 0
     last_end: float = 0  # Where the video's last episode ends.
 
@@ -137,7 +139,7 @@ def identities(packets: np.ndarray, rows: Int[np.ndarray, " rows"]) -> Int[np.nd
 
 
 def decode_frames(path: Location, video: Video, rows: Int[np.ndarray, " rows"]) -> Iterator[RgbImage]:
-    """Yields the frames of those packets, which are in the order of showing."""
+    """Yields the frames of those packets, which are in presentation order."""
     keyframes = rows - video.packets["back"][rows]
     for wanted in np.split(rows, np.flatnonzero(np.diff(keyframes)) + 1):
         start, needed = _needed(video.packets, wanted.tolist())
@@ -193,7 +195,7 @@ def _extent(packets: np.ndarray) -> tuple[int, int]:
 def _decode(
     path: Location, stream: Stream, packets: np.ndarray, content: bytes, wanted: set[int]
 ) -> Iterator[tuple[int, RgbImage]]:
-    """Yields the place among `packets` and the pixels of each wanted frame."""
+    """Yields the position in `packets` and the pixels of each wanted frame."""
     idle = vars(_threads).setdefault("decoders", {})  # Opening a decoder costs as much as a small frame.
     decoder, to_rgb = idle.pop(stream, None) or _open_decoder(stream)
     origin, _ = _extent(packets)

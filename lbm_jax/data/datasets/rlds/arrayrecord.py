@@ -28,7 +28,7 @@ _CODECS = {ord("b"): "brotli", ord("s"): "snappy", ord("z"): "zstd"}
 
 
 class ArrayRecordFile:
-    """A shard in a bucket is copied to a temporary file for as long as this lives."""
+    """Reads an ArrayRecord shard. One in a bucket is copied to a temporary file for as long as this object lives."""
 
     def __init__(self, path: Location, size: int) -> None:
         self._path = path
@@ -72,6 +72,7 @@ class ArrayRecordFile:
         return int(self._reader.num_records())
 
     def read(self, number: int) -> bytes:
+        """Returns one record, after verifying its checksum."""
         try:
             return bytes(self._reader.read([number])[0])
         except RuntimeError:
@@ -79,7 +80,7 @@ class ArrayRecordFile:
 
 
 class ChunkImages(FileImages):
-    """A compressed chunk has to be read whole, for any image in it."""
+    """Reads images from ArrayRecord chunks. A compressed chunk has to be read whole for any image in it."""
 
     def group(self, image: StoredImage) -> Hashable:
         return image.chunk
@@ -97,7 +98,7 @@ class ChunkImages(FileImages):
 
 
 def unpack_chunk(stored: bytes, position: int) -> memoryview:
-    """The records of the chunk at `position`, end to end. Raises ValueError if it is not a chunk."""
+    """Returns the records of the chunk at `position`, end to end. Raises ValueError if it is not a chunk."""
     data = memoryview(_without_block_headers(stored, position))
     try:
         compression = data[_CHUNK_HEADER.size]
@@ -113,7 +114,7 @@ def unpack_chunk(stored: bytes, position: int) -> memoryview:
 
 
 def _end(position: int, size: int) -> int:
-    """Where `size` bytes from `position` end, with the block headers among them."""
+    """Returns the offset at which `size` bytes from `position` end, counting the block headers among them."""
     room = -position % _BLOCK
     return position + size + _BLOCK_HEADER * -(-max(size - room, 0) // (_BLOCK - _BLOCK_HEADER))
 
@@ -126,7 +127,7 @@ def _without_block_headers(stored: bytes, position: int) -> bytes:
 
 
 def _varint(data: memoryview, position: int) -> tuple[int, int]:
-    """The value, and the position after it."""
+    """Reads a varint, and returns its value and the position after it."""
     value = 0
     for place, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << 7 * place

@@ -1,4 +1,4 @@
-"""Values out of one stored episode, a `tf.train.Example` in which each step feature is one flat list."""
+"""Decodes values from one stored episode, a `tf.train.Example` in which each step feature is one flat list."""
 
 import dataclasses
 import zlib
@@ -25,6 +25,8 @@ _PACKED = "bytes", "zlib"  # The encodings of a tensor that is no list of number
 
 
 class StoredEpisode:
+    """Parses one record, and decodes its features on request."""
+
     def __init__(self, split: Split, shard: Location, record: bytes) -> None:
         self._split = split
         self._shard = shard
@@ -43,7 +45,7 @@ class StoredEpisode:
         self.steps = int(counts.pop())
 
     def values(self, key: str, feature: Feature) -> np.ndarray:
-        """Decoded, with a first axis of steps. A ragged feature holds one array for each step."""
+        """Returns a step feature decoded, with a first axis of steps. A ragged feature holds one array per step."""
         if not feature.ragged:
             return self._decode(key, feature)
         items = self._decode(key + _ITEMS, feature)
@@ -53,7 +55,7 @@ class StoredEpisode:
         return np.fromiter(np.split(items, np.cumsum(lengths, dtype=int))[:-1], object)
 
     def own_value(self, key: str, feature: Feature) -> np.ndarray:
-        """A feature of the episode as a whole, with a first axis of one."""
+        """Returns a feature of the episode as a whole, with a first axis of one."""
         if len(values := self._decode(key, feature)) != 1:
             raise damaged(self._shard, f"holds a '{key}' that does not match {FEATURES_FILE}")
         return values
@@ -73,17 +75,18 @@ class StoredEpisode:
         return EpisodeColumns(steps, metadata, record.chunk)
 
     def blobs(self, key: str) -> Sequence[bytes]:
+        """Returns a feature's stored byte strings, undecoded."""
         blobs: Sequence[bytes] = self._lists[key].bytes_list.value
         return blobs
 
     def with_blobs(self, blobs: Mapping[str, Sequence[bytes]]) -> bytes:
-        """Replaces these features, and returns the new record."""
+        """Replaces these features' byte strings, and returns the new record."""
         for key, values in blobs.items():
             self._lists[key].bytes_list.value[:] = values
         return bytes(self._example.SerializeToString(deterministic=True))
 
     def _locate(self, key: str, record: Record) -> Located:
-        """Protobuf stores bytes verbatim and in order, so a search finds each image."""
+        """Finds each image's offset in the record by searching, since protobuf stores bytes verbatim and in order."""
         places = []
         start = 0
         for blob in self.blobs(key):

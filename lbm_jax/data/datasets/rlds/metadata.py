@@ -40,6 +40,8 @@ _UNSUPPORTED = Feature("unsupported")
 
 @dataclasses.dataclass(frozen=True)
 class RldsShard(Shard):
+    """Describes one TFRecord or ArrayRecord file."""
+
     format: str
 
     def read_episodes(self, split: Split, entry: Path) -> Iterator[EpisodeColumns]:
@@ -56,12 +58,13 @@ class RldsShard(Shard):
         return ChunkImages(self.path)
 
     def open(self) -> RecordFile:
+        """Opens the file for random access, and checks its number of episodes."""
         file = self._file()
         self._check_count(len(file))
         return file
 
     def records(self) -> Iterator[Record]:
-        """Reads the file once, from start to end."""
+        """Yields the records, reading the file once from start to end."""
         count = 0
         for record in self._file():
             count += 1
@@ -81,7 +84,7 @@ class RldsShard(Shard):
 
 
 def rlds_shards(split: Split) -> list[RldsShard]:
-    """Returns the shards, for what works on RLDS alone."""
+    """Returns a split's shards, and raises if it is not RLDS."""
     shards = [shard for shard in split.shards if isinstance(shard, RldsShard)]
     if len(shards) < len(split.shards):
         raise LbmError(f"{split.folder} is not RLDS. Convert it with `lbm data import`, which also takes --size.")
@@ -103,7 +106,7 @@ def _unfinished(folder: Location, missing: Sequence[Location], listed: int, awai
 
 
 def find_version_folder(path: Location, preferred: str | None = None) -> tuple[Location, storage.Listing]:
-    """Takes a version folder, or its parent where that has one version or the preferred one."""
+    """Returns a version folder and its listing. `path` may be its parent, if that has one version or `preferred`."""
     listing = storage.list_folder(path)
     if listing is None:
         raise LbmError(f"{path} is not a folder, or does not exist. Give the folder of an RLDS or LeRobot dataset.")
@@ -122,6 +125,7 @@ def find_version_folder(path: Location, preferred: str | None = None) -> tuple[L
 
 
 def read_rlds(path: Location, preferred_version: str | None = None) -> Dataset:
+    """Lists an RLDS dataset's splits, shards and features from its metadata."""
     folder, listing = find_version_folder(path, preferred_version)
     description = read_json(folder / INFO_FILE)
     features = _read_features(folder / FEATURES_FILE)

@@ -14,7 +14,7 @@ _FOOTER = struct.Struct("<I")
 
 
 class Record(NamedTuple):
-    """One stored episode. It lies at `offset` in its shard, or in its unpacked chunk where it has one."""
+    """Holds one stored episode. It lies at `offset` in its shard, or in its unpacked chunk where it has one."""
 
     content: bytes
     offset: int
@@ -22,20 +22,24 @@ class Record(NamedTuple):
 
 
 class RecordFile(Protocol):
-    """Every way of reading verifies the record's checksum."""
+    """Reads a file of records. Every way of reading verifies the record's checksum."""
 
     def __iter__(self) -> Iterator[Record]: ...
     def __len__(self) -> int: ...
-    def read(self, number: int) -> bytes: ...
+    def read(self, number: int) -> bytes:
+        """Returns one record's content."""
 
 
 def write_record(file: BinaryIO, payload: bytes) -> None:
+    """Appends one record with TFRecord's length header and checksums."""
     file.write(_HEADER.pack(len(payload), checksum(struct.pack("<Q", len(payload)))))
     file.write(payload)
     file.write(_FOOTER.pack(checksum(payload)))
 
 
 class TfRecordFile:
+    """Reads a TFRecord shard, in order or by record number."""
+
     def __init__(self, path: Location, size: int) -> None:
         self._path = path
         self._size = size
@@ -52,13 +56,14 @@ class TfRecordFile:
         return len(self._spans)
 
     def read(self, number: int) -> bytes:
+        """Returns one record, after verifying its checksum."""
         offset, length = self._spans[number]
         stored = storage.read_range(self._path, offset, length + _FOOTER.size)
         return self._checked(offset, stored[:length], stored[length:])
 
     @functools.cached_property
     def _spans(self) -> list[tuple[int, int]]:
-        """Reads the headers only."""
+        """Returns each record's offset and length, reading only the headers."""
         spans = []
         position = 0
         while position < self._size:

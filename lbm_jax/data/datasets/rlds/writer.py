@@ -50,7 +50,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
 
 
 def read_info(folder: Path) -> Any:
-    """The folder's `DatasetInfo`, or None before its first shard."""
+    """Returns the folder's `DatasetInfo`, or None before its first shard."""
     if not (folder / INFO_FILE).exists():
         return None
     try:
@@ -106,10 +106,14 @@ class DatasetWriter:
 
     @property
     def episodes(self) -> int:
+        """Returns the number of episodes in the split, including those of the unfinished shard."""
         return int(sum(self._split.shard_lengths)) + len(self._pending)
 
     def add(self, steps: Mapping[str, Column], episode: Mapping[str, Any]) -> None:
-        """Tensors are `[steps, ...]` arrays, text is a string a step, and images are PNG or JPEG bytes a step."""
+        """Adds an episode.
+
+        Tensors are `[steps, ...]` arrays, text is a str per step, and images are PNG or JPEG bytes.
+        """
         count = len(next(iter(steps.values())))
         first = np.arange(count) == 0
         last = np.arange(count) == count - 1
