@@ -14,7 +14,10 @@ _NAMED_SHARDS = 20
 
 
 def inspect_dataset(path: Location, *, partial: bool = False, quick: bool = False) -> dict[str, Any]:
-    """Reading the shards also indexes them, so training will not read them again. `quick` reads none."""
+    """Describes a dataset and verifies its shards, unless `quick` is set.
+
+    Reading the shards also indexes them, so training will not read them again.
+    """
     dataset = read_dataset(path)
     splits = dataset.splits.values()
     errors = [] if partial else [LbmError(split.unfinished) for split in splits if split.unfinished]

@@ -1,4 +1,4 @@
-"""A copy of a dataset with small JPEG images, shard for shard. Everything else is kept as it is stored."""
+"""Writes a copy of a dataset with small JPEG images, shard for shard. Everything else is kept as it is stored."""
 
 import contextlib
 import dataclasses
@@ -27,10 +27,12 @@ from lbm_jax.io.storage import Location
 from lbm_jax.parallel import ordered_map, usable_cores
 from lbm_jax.progress import progress_bar
 
-_BYTES_PER_WORKER = 2**25  # Fewer do not repay starting a process.
+_BYTES_PER_WORKER = 2**25  # A worker process is not worth starting for fewer bytes.
 
 
 class Resizing(Document):
+    """Records a resized copy's settings and progress, so that it can be resumed."""
+
     origin: str
     size: int
     quality: int
@@ -38,7 +40,10 @@ class Resizing(Document):
 
 
 def resize_dataset(path: Location, out: Path, size: int, quality: int, *, partial: bool = False) -> dict[str, int]:
-    """Shrinks each colour image's shorter side to `size`. A folder with the start of the same copy is continued."""
+    """Copies a dataset with each colour image's shorter side shrunk to `size`.
+
+    A folder that holds the start of the same copy is continued.
+    """
     dataset = read_dataset(path)
     splits = [dataset.split(name, partial=partial) for name in dataset.splits]
     shards = [shard for split in splits for shard in rlds_shards(split)]
@@ -133,7 +138,7 @@ def _features(folder: Location, split: Split, size: int) -> dict[str, Any]:
 
 
 def _write_info(dataset: Dataset, out: Path) -> None:
-    """Until every shard is there, the copy is like a partial download."""
+    """Writes the copy's `dataset_info.json`. Until every shard is there, the copy is like a partial download."""
     info = read_json(dataset.folder / INFO_FILE) | {"fileFormat": "tfrecord"}
     for key in ("file_format", "alternativeFileFormats"):
         info.pop(key, None)

@@ -1,4 +1,4 @@
-"""Values that contradict what the YAML says they are. These look at a sample of the episodes."""
+"""Finds values that contradict what the YAML says they are. These checks look at a sample of the episodes."""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -22,7 +22,10 @@ _GRIPPER_DELAY = 0.5  # Seconds.
 
 
 def angle_wraps(source: Source, steps: Steps) -> Iterator[Finding]:
-    """The codec deals with poses and with steps in Euler angles. In anything else a jump of a turn gets learned."""
+    """Finds angles that jump by a full turn between two steps.
+
+    The codec handles poses, and steps in Euler angles. In any other field, the policy would learn the jump.
+    """
     earlier, later = steps.pairs()
     for part in get_args(Part):
         for field, mapping in findings.declared(source, part):
@@ -49,6 +52,7 @@ def angle_wraps(source: Source, steps: Steps) -> Iterator[Finding]:
 
 
 def absolute_as_delta(source: Source, steps: Steps) -> Iterator[Finding]:
+    """Finds actions that are declared as changes but look absolute, or move implausibly fast."""
     earlier, later = steps.pairs()
     for field in source.embodiment.action:
         if field.holds_by != "zero" or not len(earlier):
@@ -87,6 +91,7 @@ def absolute_as_delta(source: Source, steps: Steps) -> Iterator[Finding]:
 
 
 def far_from_state(source: Source, steps: Steps) -> Iterator[Finding]:
+    """Finds pose targets that are usually far from the measured pose, such as those in millimetres."""
     for field, mapping in findings.declared(source, "action"):
         state = counterpart(source.embodiment, field)
         if field.kind != "pose" or not state or (field.units, state.units) != ("m", "m"):
@@ -109,7 +114,7 @@ def far_from_state(source: Source, steps: Steps) -> Iterator[Finding]:
 
 
 def inverted_grippers(source: Source, steps: Steps) -> Iterator[Finding]:
-    """A gripper takes time to follow, so the delay that fits best decides."""
+    """Finds gripper commands that oppose the measured gripper. A gripper lags, so the best-fitting delay decides."""
     delays = range(1 + max(1, round(_GRIPPER_DELAY * source.rate_hz)))
     for field, mapping in findings.declared(source, "action"):
         if field.kind != "gripper" or not (state := counterpart(source.embodiment, field)):
@@ -163,7 +168,7 @@ def _unexplained(change: Float[np.ndarray, "frames n"], *causes: Float[np.ndarra
 
 
 def _quiet_turn(angles: Float[np.ndarray, " frames"], turn: float) -> tuple[float, float]:
-    """One turn, with its ends in the widest gap between the angles, and as near to zero as that allows."""
+    """Returns one turn, with its ends in the widest gap between the angles, and as near to zero as that allows."""
     around = np.sort(angles.astype(float) % turn)
     gaps = np.diff(around, append=around[0] + turn)
     low = (around[gaps.argmax()] + gaps.max() / 2) % turn - turn
@@ -171,7 +176,7 @@ def _quiet_turn(angles: Float[np.ndarray, " frames"], turn: float) -> tuple[floa
 
 
 def _follows(action: Float[np.ndarray, "frames n"], state: Float[np.ndarray, "frames n"]) -> bool:
-    """Whether they are nearly equal, measured by how far the state ranges. A step is nowhere near its state."""
+    """Tells whether an action nearly equals a state, relative to the state's spread. A delta is nowhere near it."""
     return bool(np.square(action - state).mean() < 0.25 * state.var(axis=0).mean())
 
 

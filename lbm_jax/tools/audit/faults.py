@@ -1,4 +1,4 @@
-"""Faults of the recording itself: dead values, blank cameras, duplicates, and whatever else the index shows."""
+"""Finds faults of the recording itself: dead values, blank cameras, duplicates, and whatever else the index shows."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -29,7 +29,7 @@ _BLACK = 12
 _CHANGE = 2
 
 _FROZEN_SECONDS = 1.0
-# Of all frames, or in one episode. Less is the ordinary pauses of an operator.
+# Idle frames as a share of all, or idle seconds in one episode. Less is the ordinary pauses of an operator.
 _IDLE_SHARE = 0.02
 _IDLE_SECONDS = 5
 
@@ -37,6 +37,7 @@ _IDLE_SECONDS = 5
 def dead_dimensions(
     source: Source, state_range: Float[np.ndarray, " state"], action_range: Float[np.ndarray, " action"]
 ) -> Iterator[Finding]:
+    """Finds state and action values that never change but should. The ranges are each column's max minus min."""
     embodiment = source.embodiment
     driven = {}
     for field, mapping in findings.declared(source, "action"):
@@ -64,7 +65,7 @@ def _constant(field: Field, ranges: Float[np.ndarray, " size"]) -> Bool[np.ndarr
 
 
 def _moves(field: Field, ranges: Float[np.ndarray, " size"], size: int) -> Bool[np.ndarray, " other_size"]:
-    """For each value of the counterpart, which has `size` of them."""
+    """Tells, for each of the counterpart's `size` values, whether `field` moves there by more than it may sway."""
     if field.kind == "gripper":
         return np.full(size, ranges.max() > _GRIPPER_SWAY * abs(field.stroke))
     linear, angular = (0, 0) if field.kind == "delta_pose" else (_SWAY.get(field.units or "", 0), _SWAY["rad"])
@@ -87,7 +88,10 @@ def _report(
 
 
 def camera_faults(source: Source, repeating: Mapping[str, Sequence[int]]) -> Iterator[Finding]:
-    """`repeating` has each camera's episodes with a stretch of identical images. A sample is decoded as well."""
+    """Finds black and frozen cameras, by decoding a sample of the episodes.
+
+    `repeating` has each camera's episodes with a stretch of identical images.
+    """
     sampled = spread(kept_episodes(source), SAMPLE_EPISODES).tolist()
     faults: dict[str, dict[Kind, set[int]]] = {}
     for camera, stored in source.spec.cameras.items():
@@ -131,6 +135,7 @@ def _thumbnails(source: Source, key: str, frames: Int[np.ndarray, " frames"]) ->
 
 
 def duplicates(source: Source) -> Iterator[Finding]:
+    """Finds repeated episodes, within the source's split and between splits."""
     index = source.index
     spec = source.spec
     episodes = kept_episodes(source)
@@ -167,6 +172,8 @@ def duplicates(source: Source) -> Iterator[Finding]:
 
 
 class Survey:
+    """Scans every step of a source once, without decoding images, and collects what the checks need."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._rate = source.rate_hz
@@ -187,6 +194,7 @@ class Survey:
             self._add(steps)
 
     def findings(self) -> Iterator[Finding]:
+        """Yields the scan's findings: non-finite, wild and dead values, idle frames, and missing instructions."""
         source = self._source
         if self._non_finite:
             found = numbers(source, np.array(self._non_finite))
@@ -267,6 +275,6 @@ class Survey:
 def _repeats(
     checksums: Int[np.ndarray, " frames"], episodes: Int[np.ndarray, " frames"]
 ) -> tuple[Int[np.ndarray, " runs"], Int[np.ndarray, " runs"]]:
-    """The starts and lengths of the runs of one and the same image."""
+    """Returns the starts and lengths of the runs of identical images."""
     starts = np.flatnonzero((np.diff(checksums, prepend=-1) != 0) | (np.diff(episodes, prepend=-1) != 0))
     return starts, np.diff(starts, append=len(checksums))

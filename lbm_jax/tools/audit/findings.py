@@ -34,12 +34,15 @@ Kind = Literal[
 
 @dataclasses.dataclass(frozen=True)
 class Fix:
+    """Holds a piece of YAML that fixes a finding, and the place to put it."""
+
     file: str | None  # None where the target was a bare dataset, which has no source file yet.
     line: int | None  # Where the entry that `yaml` replaces starts. None if it is to be added.
     yaml: str
 
     @property
     def where(self) -> str:
+        """Returns where to apply the fix, in words."""
         if not self.file:
             return "For its source file"
         return f"{self.file}, line {self.line}" if self.line else f"Add to {self.file}"
@@ -47,6 +50,8 @@ class Fix:
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
+    """Describes one fault, with advice and a fix. `episodes` are numbered as `exclude` numbers them."""
+
     kind: Kind
     message: str
     advice: str
@@ -56,15 +61,19 @@ class Finding:
 
 @dataclasses.dataclass(frozen=True)
 class SourceFinding:
+    """Pairs a finding with its source's name, for output."""
+
     source: str
     finding: Finding
     origin_ids: tuple[str, ...]  # One for each of the finding's episodes.
 
     @classmethod
     def of(cls, source: Source, finding: Finding) -> "SourceFinding":
+        """Wraps a finding, and looks up its episodes' ids in the origin."""
         return cls(source.name, finding, tuple(source.origin_id(each) or str(each) for each in finding.episodes))
 
     def as_json(self) -> dict[str, Any]:
+        """Returns the finding as one flat dict for JSON output."""
         return {"source": self.source, **dataclasses.asdict(self.finding), "origin_ids": self.origin_ids}
 
     def __str__(self) -> str:
@@ -74,20 +83,26 @@ class SourceFinding:
 
 
 def some(numbers: Sequence[int], noun: str) -> str:
+    """Lists up to eight numbers after a noun, as in "values 1, 4"."""
     listed = ", ".join(map(str, numbers[:8])) + f" and {len(numbers) - 8:,} more" * (len(numbers) > 8)
     return f"{noun}{'s' * (len(numbers) > 1)} {listed}"
 
 
 def set_key(source: Source, key: str, value: Any) -> Fix:
+    """Returns the fix that sets a top-level key of the source's file."""
     return _fix(source.path, [key], f"{key}: {on_one_line(value)}")
 
 
 def name_episodes(source: Source, numbers: Sequence[int]) -> str:
+    """Names episodes for a message, or the held-out split if `numbers` is empty."""
     return source.name_episodes(numbers) if numbers else f"the split '{source.spec.held_out_split}'"
 
 
 def exclude(source: Source, numbers: Sequence[int]) -> Fix:
-    """Without numbers, the episodes are in the held-out split, which can only go as a whole."""
+    """Returns the fix that excludes these episodes.
+
+    Without numbers, the episodes are in the held-out split, which can only be removed as a whole.
+    """
     if not numbers:
         return set_key(source, "held_out_split", None)
     if isinstance(source.spec.exclude, str):
@@ -96,7 +111,10 @@ def exclude(source: Source, numbers: Sequence[int]) -> Fix:
 
 
 def change_mapping(source: Source, part: Part, name: str, **changes: Any) -> Fix:
-    """A source that maps one whole vector has to spell out all its fields."""
+    """Returns the fix that changes one field's mapping.
+
+    A source that maps one whole vector has to spell out all its fields.
+    """
     mappings = {field.name: _plain(mapping) for field, mapping in declared(source, part)}
     mappings[name] |= changes
     if isinstance(getattr(source.spec, part), str):
@@ -105,7 +123,7 @@ def change_mapping(source: Source, part: Part, name: str, **changes: Any) -> Fix
 
 
 def merge_fixes(source: Source, found: Sequence[Finding]) -> list[Finding]:
-    """Fixes that replace the same entry each get all of its changes, so that one does not undo another."""
+    """Gives the fixes that replace the same entry all of its changes, so that one does not undo another."""
     merged: dict[tuple[str | None, int | None, str], Any] = {}
     places: list[Any] = []
     entries = _field_entries(source) if found else {}
@@ -136,7 +154,7 @@ def merge_fixes(source: Source, found: Sequence[Finding]) -> list[Finding]:
 
 
 def change_action_field(source: Source, field: Field, **changes: Any) -> Fix:
-    """In the embodiment's file. A change to None removes the key."""
+    """Returns the fix that changes an action field in the embodiment's file. A change to None removes the key."""
     values = field.model_dump(exclude={"size"} if field.rotation else None) | changes
     entry = "- " + on_one_line({key: value for key, value in values.items() if value is not None})
     if not source.path.is_file():
@@ -147,14 +165,14 @@ def change_action_field(source: Source, field: Field, **changes: Any) -> Fix:
 
 
 def declared(source: Source, part: Part) -> tuple[tuple[Field, FieldMapping], ...]:
-    """Each field with its mapping, as the file has it."""
+    """Returns each field with its mapping, as the file has it."""
     pairs = getattr(source, part).fields
     written = getattr(source.spec, part)
     return tuple((field, each if isinstance(written, str) else written[field.name]) for field, each in pairs)
 
 
 def _field_entries(source: Source) -> dict[tuple[str | None, int | None, str], dict[str, Any]]:
-    """The mapping of each field that has its own entry, by its file, line and name."""
+    """Returns the mapping of each field that has its own entry, by its file, line and name."""
     parts: tuple[Part, ...] = ("state", "action") if source.path.is_file() else ()
     return {
         (str(source.path), line_of(source.path, [part, field.name]), field.name): _plain(mapping)

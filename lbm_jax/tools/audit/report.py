@@ -83,7 +83,7 @@ class _Row(NamedTuple):
 
 
 def contact_sheet(source: Source, settings: CodecSettings) -> list[dict[str, object]]:
-    """Training samples, through the loader's own path."""
+    """Returns a few training samples' images and instructions, read as the loader reads them."""
     rng = np.random.default_rng(0)
     table = source.instructions()
     frames = np.sort(source.selection.draw("training", _SAMPLES, rng, None))
@@ -153,6 +153,7 @@ def _literal(text: str, length: int) -> str:
 
 
 def check(target: str, access: Access, out: Path, settings: CodecSettings) -> list[SourceFinding]:
+    """Audits every source of `target`, writes the report to `out`, and returns the findings."""
     reports.check_name(out)
     sources = open_target(target, access)
     sections = []
@@ -165,6 +166,7 @@ def check(target: str, access: Access, out: Path, settings: CodecSettings) -> li
 
 
 def find_faults(source: Source, survey: Survey, steps: Steps) -> list[Finding]:
+    """Runs every check on one source. `steps` is the sample on which its conventions are checked."""
     found = list(survey.findings())
     if len(steps.frames):
         for rule in (

@@ -17,7 +17,7 @@ SAMPLE_EPISODES = 200
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
-    """All the frames of some episodes, in the embodiment's terms."""
+    """Holds all the frames of some episodes, in the embodiment's terms."""
 
     embodiment: Embodiment
     frames: Int[np.ndarray, " frames"]
@@ -28,29 +28,33 @@ class Steps:
 
     @property
     def finite(self) -> Bool[np.ndarray, " frames"]:
+        """Tells which frames have a finite state and action."""
         return np.isfinite(self.state).all(axis=1) & np.isfinite(self.action).all(axis=1)
 
     def where(self, chosen: Bool[np.ndarray, " frames"]) -> "Steps":
+        """Returns only the chosen frames."""
         return Steps(
             self.embodiment,
             *(each[chosen] for each in (self.frames, self.episodes, self.kept, self.state, self.action)),
         )
 
     def pairs(self, lag: int = 1) -> tuple[Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
-        """The rows that are `lag` steps apart in one episode."""
+        """Returns the pairs of rows that are `lag` steps apart in one episode, as (earlier, later)."""
         earlier = np.arange(max(len(self.frames) - lag, 0))
         earlier = earlier[(self.episodes[earlier] == self.episodes[earlier + lag])]
         return earlier, earlier + lag
 
     def of_state(self, field: Field) -> Float[np.ndarray, "frames size"]:
+        """Returns a state field's values."""
         return self.state[:, self.embodiment.state_columns[field.name]]
 
     def of_action(self, field: Field) -> Float[np.ndarray, "frames size"]:
+        """Returns an action field's values."""
         return self.action[:, self.embodiment.action_columns[field.name]]
 
 
 def counterpart(embodiment: Embodiment, field: Field) -> Field | None:
-    """The state field that an action field drives: the one it names, its namesake, or the only one of its kind."""
+    """Returns the state field that an action field drives: the one it names, its namesake, or its kind's only one."""
     kind = "pose" if field.rotation else field.kind
     alike = [each for each in embodiment.state if each.kind == kind and (field.rotation or each.size == field.size)]
     names = {field.name, getattr(field, "relative_to", None), getattr(field, "hold", None)}
@@ -59,15 +63,17 @@ def counterpart(embodiment: Embodiment, field: Field) -> Field | None:
 
 
 def kept_episodes(source: Source) -> Int[np.ndarray, " episodes"]:
+    """Returns the training and held-out episodes that the filters keep, in order."""
     return np.sort(np.concatenate([source.selection.episodes(subset) for subset in get_args(Subset)]))
 
 
 def spread(items: np.ndarray, count: int) -> np.ndarray:
+    """Returns up to `count` evenly spaced items."""
     return items[np.unique(np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int))]
 
 
 def every_step(source: Source) -> Iterator[Steps]:
-    """In blocks, so that memory does not grow with the dataset."""
+    """Yields the steps of all kept episodes in blocks, so that memory does not grow with the dataset."""
     episodes = kept_episodes(source)
     for first, end in source.index.blocks(BLOCK_FRAMES):
         if len(chosen := episodes[np.searchsorted(episodes, first) : np.searchsorted(episodes, end)]):
@@ -75,12 +81,13 @@ def every_step(source: Source) -> Iterator[Steps]:
 
 
 def sampled_steps(source: Source) -> Steps:
-    """Evenly spaced episodes, less those with NaN or infinity."""
+    """Returns the steps of evenly spaced episodes, without those episodes that have NaN or infinity."""
     steps = read_steps(source, spread(kept_episodes(source), SAMPLE_EPISODES))
     return steps.where(~np.isin(steps.episodes, steps.episodes[~steps.finite]))
 
 
 def read_steps(source: Source, episodes: Int[np.ndarray, " episodes"]) -> Steps:
+    """Reads the state and action at every frame of these episodes, after trimming."""
     frames = np.concatenate([source.review.frames_of(each) for each in episodes])
     state, action = (each.read(source.columns, frames) for each in (source.state, source.action))
     return Steps(
@@ -89,6 +96,6 @@ def read_steps(source: Source, episodes: Int[np.ndarray, " episodes"]) -> Steps:
 
 
 def numbers(source: Source, episodes: Int[np.ndarray, " episodes"]) -> tuple[int, ...]:
-    """What `exclude` calls them. It cannot name those of a held-out split."""
+    """Returns the episodes' numbers for `exclude`, omitting those of a held-out split, which it cannot name."""
     episodes = np.unique(episodes).astype(int)
     return tuple(source.index.episode_numbers(episodes[source.index.in_split(episodes, source.spec.split)]).tolist())

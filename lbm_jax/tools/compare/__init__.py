@@ -1,1 +1,1 @@
-"""Which policy is better: posteriors, tests and a report, from logs and spreadsheets. It needs no JAX or MuJoCo."""
+"""Compares policies from logs and spreadsheets, with posteriors, tests and a report. It needs no JAX or MuJoCo."""

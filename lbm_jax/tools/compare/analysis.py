@@ -15,7 +15,7 @@ from lbm_jax.tools.compare.trials import CaseKey, Entry, differing, printable, s
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Its fields are keys of `lbm compare --json`."""
+    """Holds the test of two policies. Its fields are keys of `lbm compare --json`."""
 
     policies: tuple[str, str]
     test: Literal["paired", "unpaired", "partly paired"]
@@ -29,7 +29,7 @@ class Comparison:
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """One case, or several pooled."""
+    """Holds the comparisons of one case, or of several pooled."""
 
     cases: Sequence[CaseKey]
     entries: Sequence[Entry]
@@ -41,11 +41,15 @@ class Section:
 
     @property
     def title(self) -> str:
+        """Returns the section's heading."""
         return f"Pooled over {len(self.cases)} cases" if self.pooled else title(self.cases[0])
 
 
 def analyse(entries: Sequence[Entry], alpha: float, budget: int | None = None) -> list[Section]:
-    """A `budget` of trials for each policy and case asks for the sequential test."""
+    """Tests every pair of policies in each case, and pooled, with a correction for multiple tests.
+
+    A `budget` of trials for each policy and case selects the sequential test.
+    """
     if budget and (counted := next((each for each in entries if each.kind == "counts"), None)):
         raise LbmError(f"--sequential: {counted.source} has only counts, in no order. Name a log, or remove the flag.")
     cases = list(dict.fromkeys(case for entry in entries for case in entry.cases))
@@ -87,7 +91,10 @@ def _comparison(first: Entry, second: Entry, evidence: Evidence, adjusted: float
 
 
 def compact_letters(ranked: Sequence[str], different: Sequence[tuple[str, str]]) -> dict[str, str]:
-    """Two names share a letter just where they are not `different`. The first name gets `a`."""
+    """Returns a compact letter display: two names share a letter exactly if they are not `different`.
+
+    The first name gets `a`.
+    """
     groups = {frozenset(ranked)}
     for pair in different:
         split = {group for group in groups if group.issuperset(pair)}
@@ -99,6 +106,7 @@ def compact_letters(ranked: Sequence[str], different: Sequence[tuple[str, str]])
 
 
 def cautions(entries: Sequence[Entry], sections: Sequence[Section], *, sequential: bool) -> list[str]:
+    """Returns warnings about whatever weakens the comparison, such as differing protocols or missing cases."""
     found = [*_conditions(entries), *_coverage(entries, sections), *(_sorted_rows(entries) if sequential else ())]
     return list(map(printable, found))
 

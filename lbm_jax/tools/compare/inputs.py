@@ -28,7 +28,7 @@ from lbm_jax.tools.compare.trials import (
 
 
 class _Lenient(Schema):
-    """Releases add keys to what `lbm eval --json` prints."""
+    """Allows unknown keys, since releases add keys to what `lbm eval --json` prints."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -55,7 +55,7 @@ class _Printed(_Lenient):
 
 
 def read_entries(paths: Sequence[Path]) -> tuple[list[Entry], list[str]]:
-    """With distinct names, and with warnings."""
+    """Reads the evaluations, and returns their entries with distinct names, and any warnings."""
     entries: list[Entry] = []
     warnings: list[str] = []
     spellings = Spellings()
@@ -74,7 +74,7 @@ def read_entries(paths: Sequence[Path]) -> tuple[list[Entry], list[str]]:
 
 
 def _respelled(entry: Entry, spellings: Spellings) -> Entry:
-    """A log may itself have two tasks that differ only in case, and those stay apart."""
+    """Gives robots and tasks their first spellings, unless the entry itself has two that differ only in case."""
     if len({(folded(robot), folded(task)) for robot, task in entry.cases}) < len(entry.cases):
         return entry
     cases = {

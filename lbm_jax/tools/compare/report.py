@@ -24,7 +24,7 @@ MAX_VIDEO_BYTES = 24 * 2**20  # Of all together. The page grows by a third more.
 
 
 def violin_plot(rates: Sequence[Rate], from_csv: Collection[str]) -> bytes:
-    """They lie on their sides, which leaves room for long names and many policies."""
+    """Plots each policy's posterior as a PNG. The violins are horizontal, to fit long names and many policies."""
     figure = Figure(figsize=(10, 0.7 + 0.7 * len(rates)), layout="constrained")
     axes = figure.subplots()
     for row, rate in enumerate(rates):
@@ -50,6 +50,7 @@ def violin_plot(rates: Sequence[Rate], from_csv: Collection[str]) -> bytes:
 
 
 def compare(paths: Sequence[Path], out: Path, *, alpha: float, budget: int | None) -> Summary:
+    """Compares the evaluations at `paths`, and writes the report to `out`. A `budget` selects the sequential test."""
     reports.check_name(out)
     entries, warnings = read_entries(paths)
     sections = analyse(entries, alpha, budget)
@@ -63,7 +64,7 @@ def compare(paths: Sequence[Path], out: Path, *, alpha: float, budget: int | Non
 
 
 def _embed_videos(entries: Sequence[Entry], warnings: list[str]) -> dict[Path, str]:
-    """As data URIs. They are taken case by case, so that the limit does not favour the first policy."""
+    """Returns the videos as data URIs, taken case by case so that the size limit does not favour the first policy."""
     cases = dict.fromkeys(case for entry in entries for case in entry.cases)
     paths = [v.path for case in cases for entry in entries if case in entry.cases for v in entry.cases[case].videos]
     embedded = {}

@@ -26,6 +26,8 @@ _PRIOR = 2.0  # Suits both 0.5 against 0.7 and large gaps. It ignores the budget
 
 
 class Evidence(NamedTuple):
+    """Holds the result of one test, and how many trials it used."""
+
     p_value: float  # Two-sided, and not corrected.
     lead: float  # Positive where it favours the first policy.
     paired: int  # Each of these three counts both policies' trials.
@@ -34,6 +36,7 @@ class Evidence(NamedTuple):
 
 
 def exact_test(cases: Sequence[tuple[Trials, Trials]]) -> Evidence:
+    """Runs the exact conditional test on two policies' trials, pooled over the cases."""
     tables: collections.Counter[tuple[int, int, int, int]] = collections.Counter()  # Sizes, then successes.
     paired = unpaired = unused = 0
     for first, second in cases:
@@ -63,7 +66,7 @@ def exact_test(cases: Sequence[tuple[Trials, Trials]]) -> Evidence:
 
 @functools.lru_cache(maxsize=1024)
 def _null(size: int, other_size: int, successes: int, count: int) -> Float[np.ndarray, " wins"]:
-    """The chance of each number of the first policy's successes, over `count` such tables, if the two are alike."""
+    """Returns the null distribution of the first policy's successes, summed over `count` such tables."""
     if size == other_size == 1:
         return stats.binom.pmf(np.arange(count + 1), count, 0.5)
     one = np.exp(stats.hypergeom.logpmf(np.arange(min(size, successes) + 1), size + other_size, successes, size))
@@ -71,6 +74,7 @@ def _null(size: int, other_size: int, successes: int, count: int) -> Float[np.nd
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
+    """Returns the p-values with Holm's correction, in the same order."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(p_values))
     adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
@@ -80,12 +84,12 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def sequential_test(
     cases: Sequence[tuple[Trials, Trials]], level: float, *, replay: bool, by_start: bool
 ) -> tuple[Evidence, int]:
-    """Also gives the number of pairs at the first crossing, or else of all.
+    """Runs the sequential test, and also returns the number of pairs at the first crossing, or else of all pairs.
 
-    `replay` looks back over the history. That needs an order to which later trials only add at the end.
-    `by_start` keeps to the starts even while none is shared.
+    `replay` looks back over the history, which needs an order to which later trials only add at the end. `by_start`
+    pairs trials by their starts even while none is shared.
     """
-    # It begins level.
+    # Neither policy is ahead before the first pair.
     steps = [(-1, 0)]
     paired = 0
     for first, second in cases:
@@ -105,7 +109,10 @@ def sequential_test(
 
 
 def _pairs(first: Trials, second: Trials, by_start: bool) -> tuple[list[tuple[int, int]], int]:
-    """Their indices, and how many share a start. A trial waits for its start's partner, so that pairs never change."""
+    """Returns the indices of paired trials, and how many pairs share a start.
+
+    A trial waits for a partner with its start, so that pairs never change.
+    """
     if not (starts := first.shared_starts(second)) and not by_start:
         return list(enumerate(range(min(len(first.succeeded), len(second.succeeded))))), 0
     matched = [pair for start in starts for pair in zip(first.by_start[start], second.by_start[start], strict=False)]

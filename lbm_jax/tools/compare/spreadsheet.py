@@ -63,7 +63,7 @@ def read_spreadsheet(path: Path, spellings: Spellings | None = None) -> list[Ent
 
 
 def _trials(path: Path, rows: Sequence[_Row], stages: dict[str, int]) -> Trials:
-    """`stages` has every policy's values in that column, each with a line that holds it."""
+    """Builds one case's trials. `stages` has every policy's values in that column, each with a line that holds it."""
     reached: dict[str, int]
     if all(re.fullmatch("[0-9]+", stage) for stage in stages):
         last = max(stages, key=int, default="0")
@@ -80,12 +80,12 @@ def _trials(path: Path, rows: Sequence[_Row], stages: dict[str, int]) -> Trials:
 
 
 def _plain(cell: str) -> str:
-    """Without the zeros that a number format adds."""
+    """Returns a cell without the decimal zeros that a number format adds."""
     return match[1] if (match := re.fullmatch(r"([0-9]+)[.,]0{1,2}", cell)) else cell
 
 
 def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The line and the known columns' cells of each row under the header."""
+    """Yields the line and the known columns' cells of each row under the header."""
     text = _text(path)
     line, header, rows = _find_header(path, text)
     columns: dict[str, int] = {}
@@ -102,7 +102,10 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _find_header(path: Path, text: str) -> tuple[int, list[str], Iterator[tuple[int, list[str]]]]:
-    """The separator is the one that gives the two required columns."""
+    """Returns the header's line and cells, and the rows after it.
+
+    The separator is the one that gives the two required columns.
+    """
     declared = re.match(r'"?sep=([^\r\n"])', text, re.IGNORECASE)
     nearest = (1, "policy")
     for separator in declared[1] if declared else ",;\t":
@@ -120,7 +123,7 @@ def _find_header(path: Path, text: str) -> tuple[int, list[str], Iterator[tuple[
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not blank, with the line where each starts."""
+    """Yields the rows that are not blank, each with the line where it starts."""
     stream = io.StringIO(text, newline="")
     line = 1
     reader = csv.reader(stream, delimiter=separator, skipinitialspace=separator != " ", strict=True)

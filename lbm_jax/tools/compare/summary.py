@@ -17,7 +17,7 @@ KINDS = {"log": "simulated", "counts": "simulated, counts only", "csv": "from a 
 
 @dataclasses.dataclass(frozen=True)
 class Rate:
-    """Its fields are keys of `lbm compare --json`."""
+    """Holds one policy's success rate. Its fields are keys of `lbm compare --json`."""
 
     policy: str
     episodes: int
@@ -29,7 +29,7 @@ class Rate:
 
 
 def ranked_rates(section: Section) -> list[Rate]:
-    """The best first."""
+    """Returns each policy's success rate in a section, the best first."""
     outcomes = {
         entry.name: [each for case in section.cases for each in entry.cases[case].succeeded]
         for entry in section.entries
@@ -51,6 +51,8 @@ def _floats(low: float, high: float) -> tuple[float, float]:
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
+    """Presents a finished comparison as JSON, tables and sentences."""
+
     entries: Sequence[Entry]
     sections: Sequence[Section]
     alpha: float
@@ -58,6 +60,7 @@ class Summary:
     warnings: Sequence[str]
 
     def as_json(self) -> dict[str, Any]:
+        """Returns what `lbm compare --json` prints."""
         results = [
             {
                 "embodiment": None if section.pooled else section.cases[0][0],
@@ -72,10 +75,12 @@ class Summary:
         return {"policies": policies, "alpha": self.alpha, "results": results, "warnings": list(self.warnings)}
 
     def sources(self) -> Table:
+        """Returns the table of where each policy's trials came from."""
         rows = [[each.name, KINDS[each.kind], printable(str(each.source))] for each in self.entries]
         return ["Policy", "Trials", "Read from"], rows
 
     def rates(self, section: Section) -> Table:
+        """Returns the table of a section's success rates."""
         rows = [
             [
                 rate.policy,
@@ -89,6 +94,7 @@ class Summary:
         return ["Policy", "Letters", "Success", "Rate", "95% credible"], rows
 
     def tests(self, section: Section) -> Table:
+        """Returns the table of a section's pairwise tests."""
         rows = [
             [" vs ".join(each.policies), each.test, _verdict(each), _p(each.p_value), _p(each.adjusted_p_value)]
             for each in section.comparisons
@@ -96,6 +102,7 @@ class Summary:
         return ["Policies", "Test", "Verdict", "p", "Corrected p"], rows
 
     def method(self) -> list[str]:
+        """Returns sentences that explain the tests and their correction."""
         if not (count := sum(len(section.comparisons) for section in self.sections)):
             return ["No two policies have the same robot and task, so nothing is tested."]
         family = (

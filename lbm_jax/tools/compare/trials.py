@@ -25,7 +25,7 @@ class Video:
 
 @dataclasses.dataclass(frozen=True)
 class Trials:
-    """One policy's, of one robot at one task, in the order that they were run."""
+    """Holds one policy's trials of one robot at one task, in the order that they were run."""
 
     succeeded: Sequence[bool]
     starts: Sequence[Hashable]  # Equal for trials that began alike. None where that is not known.
@@ -36,18 +36,20 @@ class Trials:
 
     @functools.cached_property
     def by_start(self) -> dict[Hashable, list[int]]:
+        """Returns the trials' indices, grouped by start."""
         groups: dict[Hashable, list[int]] = {}
         for index, start in enumerate(self.starts):
             groups.setdefault(start, []).append(index)
         return groups
 
     def shared_starts(self, other: "Trials") -> list[Hashable]:
+        """Returns the known starts that both sets of trials have."""
         return [start for start in self.by_start if start is not None and start in other.by_start]
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """One policy, as one input gives it."""
+    """Holds one policy's trials, as one input gives them."""
 
     name: str
     kind: Literal["log", "counts", "csv"]
@@ -63,12 +65,13 @@ class Spellings:
         self._seen: dict[tuple[str, str], dict[str, None]] = {}  # By column and folded name, in order.
 
     def first(self, column: str, name: str) -> str:
+        """Records a spelling of a name, and returns the first one that the column had."""
         spellings = self._seen.setdefault((column, folded(name)), {})
         spellings[name] = None
         return next(iter(spellings))
 
     def warnings(self) -> Iterator[str]:
-        """Yields one for each column in which spellings were merged."""
+        """Yields a warning for each column in which spellings were merged."""
         merged = {column: list(each) for (column, _), each in reversed(self._seen.items()) if len(each) > 1}
         for column, (first, second, *_) in merged.items():
             yield f"{column}: names that differ only in case count as one, such as '{first}' and '{second}'."
@@ -80,15 +83,17 @@ def folded(name: str) -> str:
 
 
 def title(case: CaseKey) -> str:
+    """Returns a case's heading: its robot and task, or "Trials" if it has neither."""
     return ", ".join(filter(None, case)) or "Trials"
 
 
 def printable(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey."""
+    """Returns the text on one line, with no control characters that a terminal would obey."""
     return "".join(each if each.isprintable() else "?" for each in " ".join(text.split()))
 
 
 def distinct_names(entries: Sequence[Entry]) -> list[str]:
+    """Returns a short name for each entry, adding its settings or source where two would be the same."""
     paths = [each.name for each in entries if each.kind != "csv"]
     names = [printable(each.name if each.kind == "csv" else _tail(each.name, paths)) for each in entries]
     details: list[Callable[[Entry, list[Entry]], str]] = [
@@ -103,13 +108,13 @@ def distinct_names(entries: Sequence[Entry]) -> list[str]:
 
 
 def differing(entries: Sequence[Entry]) -> list[str]:
-    """The keys in which their protocols differ."""
+    """Returns the keys in which the entries' protocols differ."""
     protocols = [each.log.protocol for each in entries if each.log]
     return [key for key in Protocol.model_fields if len({getattr(each, key) for each in protocols}) > 1]
 
 
 def settings(entry: Entry, keys: Sequence[str]) -> list[str]:
-    """In words, those of the keys that are not at their defaults."""
+    """Describes in words those of the protocol's `keys` that are not at their defaults."""
     values = entry.log.protocol.model_dump(include=set(keys), exclude_defaults=True) if entry.log else {}
     return [
         key if value is True else f"{key} {'+'.join(value) if isinstance(value, tuple) else value}"
@@ -118,7 +123,7 @@ def settings(entry: Entry, keys: Sequence[str]) -> list[str]:
 
 
 def _tail(path: str, paths: Sequence[str]) -> str:
-    """The fewest last parts of a path that no other ends in."""
+    """Returns the shortest ending of a path that none of the other `paths` ends in."""
     own = _parts(path)
     others = [_parts(each) for each in paths]
     for count in range(1, len(own) + 1):

@@ -22,7 +22,10 @@ _EXPECTED = (
 
 
 def open_origin(path: Path, format: str | None, exclude: Collection[str], topics: Path | None) -> tuple[str, Origin]:
-    """`format` chooses among the formats that a folder holds. `path` is absolute."""
+    """Detects the format at the absolute `path`, and returns it with the dataset's episodes.
+
+    `format` chooses among several formats in one folder.
+    """
     if not path.exists():
         raise LbmError(f"{path} does not exist. {_EXPECTED}")
     if path.suffix == ".zip" and path.is_file() and not zipfile.is_zipfile(path):
@@ -57,7 +60,10 @@ def open_origin(path: Path, format: str | None, exclude: Collection[str], topics
 
 
 def _search(top: Path) -> tuple[dict[str, list[Path]], list[Path]]:
-    """The paths in each format, with HDF5 files not yet downloaded as `awaited`; and the HDF5 files in none."""
+    """Returns the paths under `top` by format, and the HDF5 files of no known layout.
+
+    HDF5 files that are not downloaded yet are listed under `awaited`.
+    """
     found: dict[str, list[Path]] = {}
     pending = [top]
     seen = set()
@@ -92,7 +98,7 @@ def _search(top: Path) -> tuple[dict[str, list[Path]], list[Path]]:
 
 
 def _is_bag(path: Path) -> bool:
-    """Tells a bag's folder, or one of its files alone."""
+    """Tells whether the path is a bag's folder, or one of its files."""
     if path.is_dir():
         return (path / "metadata.yaml").is_file() and any(map(_is_bag, path.glob("*.[md][cb]*")))
     return path.name.endswith((".mcap", ".db3", ".mcap.zstd", ".db3.zstd"))

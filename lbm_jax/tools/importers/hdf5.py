@@ -40,6 +40,7 @@ def _opened(path: Path) -> Iterator[h5py.File]:
 
 
 def hdf5_layout(path: Path) -> str | None:
+    """Returns a file's layout, "robomimic" or "aloha", or None if it has neither."""
     with _opened(path) as file:
         if isinstance(file.get("data"), h5py.Group):
             return "robomimic"
@@ -47,6 +48,7 @@ def hdf5_layout(path: Path) -> str | None:
 
 
 def list_hdf5(root: Path, paths: Sequence[Path], layout: str) -> Origin:
+    """Lists the episodes in HDF5 files of one layout, named by their paths under `root`."""
     origin = Origin()
     rates = {}
     shapes: dict[str, tuple[int, ...]] = {}
@@ -84,7 +86,7 @@ def list_hdf5(root: Path, paths: Sequence[Path], layout: str) -> Origin:
 
 
 def _setting(group: h5py.Group | None, attribute: str, *keys: str) -> Any:
-    """A value from JSON in an attribute, which many files do not have."""
+    """Returns a value from JSON in an attribute, which many files do not have."""
     try:
         return functools.reduce(dict.__getitem__, keys, json.loads(group.attrs[attribute] if group else ""))
     except (KeyError, TypeError, ValueError):
@@ -92,7 +94,10 @@ def _setting(group: h5py.Group | None, attribute: str, *keys: str) -> Any:
 
 
 def _rate(data: h5py.Group | None) -> Any:
-    """robosuite states the rate. Isaac Lab states the physics step, and how many of them an action lasts."""
+    """Returns the control rate, if the file gives it.
+
+    robosuite states the rate. Isaac Lab states the physics step, and how many of them an action lasts.
+    """
     step, decimation = (_setting(data, "env_args", "sim_args", key) for key in ("dt", "decimation"))
     if isinstance(step, int | float) and isinstance(decimation, int) and step * decimation > 0:
         return round(1 / (step * decimation), 6)
@@ -115,7 +120,7 @@ def _arrays(group: h5py.Group) -> Iterator[tuple[str, h5py.Dataset]]:
 
 
 def _holds_jpegs(array: h5py.Dataset) -> bool:
-    """Rows of bytes padded with zeros, or one string of bytes a step."""
+    """Tells whether an array holds a camera's JPEGs, as zero-padded rows of bytes or one byte string per step."""
     rows = (array.ndim == 2 and array.dtype == np.uint8) or (array.ndim == 1 and array.dtype.kind in "SO")
     return rows and _CAMERAS in array.name and "depth" not in array.name
 
@@ -148,7 +153,7 @@ def _read(path: Path, name: str, about: dict[str, str]) -> Features:
 
 
 def _images(path: Path, array: h5py.Dataset, is_upside_down: bool) -> Iterator[RgbImage]:
-    """Turns upside-down images by half a turn, as LIBERO's clients in openpi and OpenVLA do."""
+    """Yields a camera's images. Upside-down ones are turned by 180°, as LIBERO's clients in openpi and OpenVLA do."""
     with reading(path):
         block = array.chunks[0] if array.chunks else 1  # A compressed chunk is unpacked whole for any frame in it.
         for start in range(0, len(array), block):

@@ -28,12 +28,14 @@ from lbm_jax.progress import progress_bar
 from lbm_jax.tools.importers.detection import open_origin
 
 _MAX_WORKERS = 8  # Each has up to two encoded episodes waiting in memory.
-_STEPS_PER_WORKER = 500  # Fewer do not repay starting a process.
+_STEPS_PER_WORKER = 500  # A worker process is not worth starting for fewer steps.
 _UNLIKE = "Leave it out with --exclude, into a new folder, or import such episodes apart."
 
 
 @dataclasses.dataclass(frozen=True)
 class Imported:
+    """Summarises a finished import."""
+
     format: str
     episodes: int
     frames: int
@@ -55,7 +57,10 @@ def import_dataset(
     workers: int | None = None,
     topics: Path | None = None,
 ) -> Imported:
-    """A folder that holds part of the same import is continued."""
+    """Converts the dataset at `path` to RLDS in `out`, and resumes if `out` holds part of the same import.
+
+    `size` caps the images' shorter side, and `exclude` has the keys of features to leave out.
+    """
     # A file keeps its own name, since in a Hugging Face cache it is a link to a nameless one.
     path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
     format, origin = open_origin(path, format, exclude, topics)

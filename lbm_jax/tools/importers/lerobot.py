@@ -14,6 +14,7 @@ from lbm_jax.io import storage
 
 
 def list_lerobot(root: Path, exclude: Collection[str]) -> Origin:
+    """Lists a LeRobot dataset's episodes, without the features whose keys are in `exclude`."""
     reader, episodes, missing, column_names = list_episodes(root, exclude)
     return Origin(
         episodes=[
@@ -37,7 +38,10 @@ def _read(reader: Reader, episode: Episode) -> Features:
 
 
 def _count_rows(episode: Episode) -> int:
-    """The metadata of v2 may be wrong about it. Reading an episode names a table that cannot be counted."""
+    """Counts an episode's rows in its table, since v2 metadata may be wrong.
+
+    If the table cannot be read, the metadata's count is returned, and reading the episode reports the error.
+    """
     path = next(iter(episode.tables))
     with contextlib.suppress(IncompleteEpisode), reading(path), storage.open_stream(path) as file:
         return pq.read_metadata(file).num_rows or 1

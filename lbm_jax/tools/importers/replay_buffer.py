@@ -60,12 +60,14 @@ class _Buffer:
 
 
 def is_replay_buffer(path: Path) -> bool:
+    """Tells whether a folder or zip file holds a zarr replay buffer."""
     if path.is_dir():
         return any((path / EPISODE_ENDS / name).is_file() for name in _METADATA)
     return zipfile.is_zipfile(path) and bool(_roots(_array_names(path)))
 
 
 def list_replay_buffer(path: Path, exclude: Collection[str]) -> Origin:
+    """Lists a replay buffer's episodes, without the features whose keys are in `exclude`."""
     names = _array_names(path)
     root, *others = _roots(names) or [""]
     if others:
@@ -115,7 +117,7 @@ def _array_names(path: Path) -> list[str]:
 
 
 def _array_folders(folder: Path, depth: int = 6) -> Iterator[Path]:
-    """Walks the groups only, since an array may have millions of chunks."""
+    """Yields each array's folder. It walks only the groups, since an array may have millions of chunks."""
     if any((folder / name).is_file() and "shape" in json.loads((folder / name).read_bytes()) for name in _METADATA):
         yield folder
     elif depth:
@@ -124,7 +126,7 @@ def _array_folders(folder: Path, depth: int = 6) -> Iterator[Path]:
 
 
 def _roots(names: Collection[str]) -> list[str]:
-    """A zip may hold the store itself, or a folder with the store in it."""
+    """Returns each replay buffer's prefix. A zip may hold the store itself, or a folder with the store in it."""
     return [name.removesuffix(EPISODE_ENDS) for name in names if f"/{name}".endswith(f"/{EPISODE_ENDS}")]
 
 
@@ -141,7 +143,7 @@ def _array(path: Path, name: str, remedy: str = _AGAIN) -> zarr.Array:
 
 @functools.lru_cache(maxsize=1)
 def _zip_store(path: Path, modified: int) -> zarr.storage.ZipStore:
-    """Stays open between episodes, because UMI's zips list an entry for every image."""
+    """Opens a zip store and keeps it open between episodes, because UMI's zips list an entry for every image."""
     return zarr.storage.ZipStore(path, mode="r")
 
 
@@ -205,7 +207,7 @@ def _absent_chunks(path: Path, array: zarr.Array, start: int, end: int) -> Itera
 
 
 def _white(path: Path, name: str, rows: Sequence[int]) -> int:
-    """Tells images from 0 to 1 from those from 0 to 255, once for all episodes, so that a dark one is not misread."""
+    """Returns a camera's white level, 1 or 255. It is found once for all episodes, so a dark one is not misread."""
     array = _array(path, name)
     with reading(path / name, _AGAIN):
         return 1 if array.dtype.kind == "f" and all(np.asarray(array[row]).max() < 1.5 for row in rows) else 255

@@ -53,6 +53,8 @@ _SHORT_FORM = pydantic.BeforeValidator(lambda value: {"topic": value} if isinsta
 
 
 class Topic(Schema):
+    """Says which topic gives a feature, and which of its values."""
+
     topic: str
     field: str = ""  # Such as `pose.position`. By default a JointState's `position`, or else all the numbers.
     joints: Some[str] = ()  # Of a JointState. By default all that the first bag has, in the order of its messages.
@@ -60,6 +62,8 @@ class Topic(Schema):
 
 
 class TopicsFile(Document):
+    """Holds the `--topics` file, which chooses a bag's features and their rate."""
+
     rate_hz: Rate
     features: dict[str, Annotated[Topic, _SHORT_FORM]] = pydantic.Field(min_length=1)
     instruction: str = ""  # For bags that have no topic with one.
@@ -103,7 +107,7 @@ def _opened(bag: Path) -> Iterator[AnyReader]:
 
 
 def _messages(reader: AnyReader, topic: str) -> Iterator[tuple[str, int, bytes]]:
-    """Yields each one's type, time of receipt and content."""
+    """Yields the type, time of receipt and content of each message on a topic."""
     connections = [each for each in reader.connections if each.topic == topic]
     for connection, time, content in reader.messages(connections) if connections else ():
         yield connection.msgtype, time, content
@@ -225,7 +229,10 @@ def _images(
 
 
 def _image(message: Any, where: Key) -> Any:
-    """A compressed image is an ordinary file, whatever order of channels its `format` says that it was made from."""
+    """Returns a compressed image's bytes, or a raw image's RGB pixels.
+
+    A compressed image is an ordinary file, whatever order of channels its `format` says that it was made from.
+    """
     if not hasattr(message, "encoding"):
         return message.data.tobytes()
     if message.encoding not in _ENCODINGS:

@@ -55,7 +55,7 @@ class _Annotations(Foreign):
 
 
 def list_tri(root: Path, folders: Sequence[Path]) -> Origin:
-    """`folders` are the `episode_N`."""
+    """Lists TRI's episodes. `folders` are the `episode_N` folders."""
     origin = Origin(rate_hz=RATE_HZ, column_names={"action": _ACTION})
     wordings = _read_wordings(root / _ANNOTATIONS)
     for folder in folders:
@@ -125,7 +125,7 @@ def _load(path: Path, entry: str) -> np.ndarray:
 
 
 def _images(path: Path, entry: str) -> Iterator[RgbImage]:
-    """NumPy would unpack all of a camera's frames at once."""
+    """Yields a camera's frames one at a time, since NumPy would unpack all of them at once."""
     with reading(path), zipfile.ZipFile(path) as archive, archive.open(f"{entry}.npy") as file:
         shape, by_columns, dtype = _header(file)
         if by_columns or not holds_images(shape, dtype) or math.prod(shape[1:]) > _MAX_ARRAY_BYTES:

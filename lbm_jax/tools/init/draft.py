@@ -48,7 +48,7 @@ finetune:
 
 @dataclasses.dataclass(frozen=True)
 class Draft:
-    """What a written file leaves to its user."""
+    """Summarises what a written file leaves to its user."""
 
     guesses: int
     lacks_rate: bool
@@ -101,7 +101,7 @@ def _is_same_rate(first: float, second: float) -> bool:
 
 
 def _built_in_source(place: Location, split: Split, rate_hz: float | None) -> Path | None:
-    """Finds the source for a dataset of this name, if it fits the features and any rate that is known."""
+    """Finds the built-in source for a dataset of this name, if it fits the features and any rate that is known."""
     # The shards keep the dataset's name when its folder is renamed.
     names = {_dataset_name(place), *(shard.path.name.rpartition(f"-{shard.split}.")[0] for shard in split.shards[:1])}
     for path in (builtin.find("source", name) for name in builtin.names("source")):
@@ -119,7 +119,7 @@ def _built_in_source(place: Location, split: Split, rate_hz: float | None) -> Pa
 
 
 def _dataset_name(folder: Location) -> str:
-    """A version folder is named by the one above it."""
+    """Returns a dataset's name. A version folder takes the name of its parent."""
     if address := huggingface.address_of(folder):
         return address.partition("@")[0].rpartition("/")[2]
     *_, above, last = f"/{storage.absolute(folder)}".rstrip("/").split("/")
@@ -127,7 +127,7 @@ def _dataset_name(folder: Location) -> str:
 
 
 def _from_file(place: Location, out: Path) -> str:
-    """A dataset near the file is named from there, so that the two can move together."""
+    """Returns the dataset's location as the file `out` gives it: relative if near, so the two can move together."""
     if not isinstance(place, Path) or huggingface.address_of(place):
         return huggingface.address_of(place) or str(place)
     relative = Path(os.path.relpath(place.resolve(), out.parent.resolve()))
@@ -137,7 +137,10 @@ def _from_file(place: Location, out: Path) -> str:
 
 
 def _known(path: Path, data: list[str], by_operator: bool) -> Iterator[str]:
-    """Copies a built-in source, with no guess. An operator's corrections are not in an episode's early frames."""
+    """Yields the lines of a built-in source, with no guesses.
+
+    Teleoperated data omits `early_frames`, since an operator's corrections are not in an episode's early frames.
+    """
     spec = load_yaml(path, SourceSpec)
     robot = spec.load_embodiment(path)
     yield f"  name: {robot.name}  # All of it is as in the built-in source '{path.stem}', which fits this dataset."
@@ -213,5 +216,5 @@ def _marked(line: str, why: str) -> str:
 
 
 def _as_comment(text: str) -> str:
-    """A dataset's own text must not start a line of YAML."""
+    """Blanks out unprintable characters, so that a dataset's own text cannot start a line of YAML."""
     return "".join(each if each.isprintable() else " " for each in text)

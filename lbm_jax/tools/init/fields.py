@@ -21,7 +21,7 @@ _UNKNOWN = "THE DATA DOES NOT SHOW HOW IT MOVES THE ROBOT. To run one, add motio
 
 @dataclasses.dataclass(frozen=True)
 class Numbers:
-    """A sample of one numeric feature."""
+    """Holds a sample of one numeric feature."""
 
     key: str
     name: str
@@ -31,6 +31,8 @@ class Numbers:
 
 @dataclasses.dataclass
 class FieldGuess:
+    """Holds one guessed field, the columns that it comes from, and the reason for the guess."""
+
     field: dict[str, Any]  # As in an embodiment.
     key: str
     columns: slice | None  # None is the whole feature.
@@ -86,7 +88,7 @@ def draft_fields(
 
 
 def _columns(feature: Numbers) -> list[_Column]:
-    """A column's own name says more than its feature's, which fills in what that leaves out."""
+    """Labels and groups a feature's columns. A column's own name comes first, and its feature's fills the gaps."""
     whole = read_label(feature.name)
     labels = [
         Label(
@@ -117,13 +119,13 @@ def _columns(feature: Numbers) -> list[_Column]:
 
 
 def _may_be_pose(values: Float[np.ndarray, "frames size"]) -> bool:
-    """Whether they can be metres and radians."""
+    """Tells whether the values are small enough to be metres and radians."""
     sizes = np.percentile(np.abs(values), 99, axis=0)
     return bool(sizes[:3].max() < _FARTHEST_METRES and sizes[3:].max() < _LARGEST_ANGLE)
 
 
 def _spans(keys: Sequence[Hashable]) -> list[slice]:
-    """The stretches of equal neighbours."""
+    """Returns a slice for each run of equal neighbours."""
     ends = list(itertools.accumulate(len(list(group)) for _, group in itertools.groupby(keys)))
     return list(itertools.starmap(slice, itertools.pairwise([0, *ends])))
 
@@ -156,7 +158,7 @@ def _complete(columns: Sequence[_Column], readings: list[Reading], state: Sequen
 def _with_constants_joined(
     columns: Sequence[_Column], readings: list[Reading], state: Sequence[_Column]
 ) -> list[Reading]:
-    """A column that never moves joins the steps or targets beside it, if it could be one of them."""
+    """Gives each constant column the reading of the steps or targets beside it, if it could be one of them."""
     readings = list(readings)
     numbers = range(len(readings))
     for order in (numbers, numbers[::-1]):
@@ -216,7 +218,7 @@ def _name(label: Label, otherwise: str) -> str:
 
 
 def _ends(values: Float[np.ndarray, "frames *size"]) -> tuple[float, float] | None:
-    """A gripper's highest and lowest value, if they differ. The most extreme reading of each may be a wild one."""
+    """Returns a gripper's highest and lowest value if they differ, ignoring extremes that may be wild values."""
     ordered = np.sort(values, axis=None)
     for cut in (len(ordered) // 200, 0):
         high, low = (float(f"{each:.3g}") for each in (ordered[-1 - cut], ordered[cut]))
@@ -276,7 +278,10 @@ def _identify_action(
 
 
 def _relative(field: dict[str, Any], anchor: dict[str, Any], label: Label) -> dict[str, Any]:
-    """Where only one of the two has a name that makes it joints, the other is joints too. This may change `anchor`."""
+    """Makes an action field relative to the state field `anchor`, if they are of one kind.
+
+    Where only one of the two has a name that makes it joints, the other is joints too. This may change `anchor`.
+    """
     if {field["kind"], anchor["kind"]} == {"joints", "vector"}:
         joints = field if field["kind"] == "joints" else anchor
         shared: dict[str, Any] = {key: joints[key] for key in ("kind", "units") if key in joints}
@@ -290,12 +295,12 @@ def _relative(field: dict[str, Any], anchor: dict[str, Any], label: Label) -> di
 
 
 def _rests_between(values: Float[np.ndarray, "frames size"]) -> bool:
-    """Whether it is mostly zero and goes both ways, as commands to open and to close do."""
+    """Tells whether the values are mostly zero and go both ways, as commands to open and to close do."""
     return bool(values.min() < 0 < values.max() and (values == 0).mean() > 0.5)
 
 
 def _opens(command: Float[np.ndarray, " frames"], state: Sequence[_Column]) -> bool:
-    """Whether the higher command goes with fingers that are further apart. With no fingers in the state, it does."""
+    """Tells whether the higher command goes with wider fingers. It assumes so if the state has no fingers."""
     for column in state:
         if column.label.part == "gripper" and column.label.quantity == "position":
             width = np.abs(column.values)

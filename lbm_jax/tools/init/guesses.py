@@ -28,6 +28,8 @@ _LONGEST_STEP = 2  # Seconds.
 
 
 class Guesses:
+    """Guesses a dataset's rate, cameras, instructions and fields, and notes why other features are left out."""
+
     def __init__(self, index: Index) -> None:
         self._index = index
         self._features = index.split.step_features
@@ -37,7 +39,7 @@ class Guesses:
         self.left_out = dict(index.split.left_out)  # The reason for each feature that might have served.
 
     def rate(self) -> tuple[float | None, str]:
-        """The steps a second, if the data gives them, and how they were found."""
+        """Returns the rate in Hz if the data gives it, and how it was found or why it was not."""
         if rate := self._index.split.rate_hz:
             return min(rate, MAX_RATE_HZ), "as the dataset states"
         for key, feature in self._features.items():
@@ -51,7 +53,7 @@ class Guesses:
         return None, "the data does not give it"
 
     def cameras(self) -> dict[str, str]:
-        """Each camera's feature, by its name."""
+        """Returns each camera's feature key, by the camera's name."""
         keys = []
         for key, feature in self._features.items():
             if feature.kind != "image" and not feature.is_plainly_an_image:
@@ -65,6 +67,7 @@ class Guesses:
         return {name: key for key, name in _names(keys).items()}
 
     def language(self) -> list[str]:
+        """Returns the keys of the text features that seem to hold instructions."""
         texts = self._index.split.episode_features | self._features
         keys = [key for key, each in texts.items() if each.kind == "text" and each.is_indexed and _WORDS.search(key)]
         filled = [
@@ -96,7 +99,7 @@ class Guesses:
         return frozenset(texts[row].strip() for row in self._index.used_texts(key))
 
     def fields(self, rate_hz: float | None) -> tuple[list[FieldGuess], list[FieldGuess]]:
-        """The state's fields, and the action's."""
+        """Returns the guessed fields of the state and of the action. Both are empty if there is no usable action."""
         sensed = self._usable([key for key in self._features if _STATE.search(key.lower())])
         commanded = self._usable(self._action_keys())
         if not commanded:
@@ -107,7 +110,7 @@ class Guesses:
         return state, action
 
     def unused(self, used: Collection[str]) -> dict[str, str]:
-        """The reason for each feature of the steps, or part of one."""
+        """Returns why each step feature outside `used`, or part of a feature, was left out."""
         others = (key for key in self._features if key not in {*used, *_OF_RLDS})
         reasons = {key: self.left_out.get(key, "not recognised as an input or an action") for key in others}
         return reasons | {key: why for key, why in self.left_out.items() if key not in self._features}
@@ -121,7 +124,7 @@ class Guesses:
         return whole[:1] or keys
 
     def _without_the_scene(self, state: list[FieldGuess], action: Sequence[FieldGuess]) -> list[FieldGuess]:
-        """A simulator's `state` often has the objects' places after the robot's, which the actions command."""
+        """Drops the columns of a simulator's `state` that no action commands, since they are often objects' poses."""
         anchors = {each.field.get("relative_to") for each in action}
         unnamed = {key for key in self._features if key.endswith("state") and not self._column_names(key)}
         mixed = {each.key for each in state if each.field["name"] in anchors} & unnamed
@@ -154,7 +157,10 @@ class Guesses:
         return names if len(names) == self._features[key].size else ()
 
     def _values(self, key: str) -> Float[np.ndarray, "frames size"]:
-        """A few frames that are not finite take another's values. `lbm data check` finds their episodes."""
+        """Returns a feature's sampled values. If a minority of frames are not finite, they take another's values.
+
+        `lbm data check` finds those frames' episodes.
+        """
         values = self._index.column(key)[self._frames].astype(np.float64)
         if (finite := np.isfinite(values).all(axis=1)).mean() > 0.5:
             values[~finite] = values[finite][0]
@@ -162,7 +168,7 @@ class Guesses:
 
 
 def _names(keys: Collection[str]) -> Mapping[str, str]:
-    """Each key's last part, or more of it where two would be the same."""
+    """Names each key by its last part, or by more of it where two would be the same."""
     last = [key.rpartition("/")[2] for key in keys]
     names: dict[str, str] = {}
     for key, part in zip(keys, last, strict=True):

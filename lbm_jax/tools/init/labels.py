@@ -41,7 +41,7 @@ _ROTATIONS: dict[tuple[str, ...], Convention] = {
 
 @dataclasses.dataclass(frozen=True)
 class Label:
-    """Neighbouring columns with equal labels may form one field."""
+    """Holds what a column's name says. Neighbouring columns with equal labels may form one field."""
 
     side: str = ""
     part: str = ""
@@ -51,11 +51,12 @@ class Label:
 
     @property
     def name(self) -> str:
+        """Returns the side and the part as one name, such as `left_arm`."""
         return "_".join(filter(None, (self.side, self.part)))
 
 
 def read_label(text: str) -> Label:
-    """Takes any spelling: `kLeftShoulderPitch`, `left_shoulder.pos`, `joint_0_vel`."""
+    """Parses a column's name in any style: `kLeftShoulderPitch`, `left_shoulder.pos`, `joint_0_vel`."""
     words = [word.lower() for word in re.findall(r"r[01][0-2]\b|[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)]
 
     def has(pattern: str) -> bool:
@@ -78,7 +79,7 @@ def read_label(text: str) -> Label:
 
 
 def pose_at(labels: Sequence[Label]) -> tuple[Convention, int] | None:
-    """The rotation and size of the pose that these columns start with, if their names spell one."""
+    """Returns the rotation and size of the pose that these columns start with, if their names spell one."""
     axes = tuple(label.axis for label in labels[:9])
     for names, convention in _ROTATIONS.items():
         if axes[: 3 + len(names)] == ("x", "y", "z", *names):
@@ -87,4 +88,5 @@ def pose_at(labels: Sequence[Label]) -> tuple[Convention, int] | None:
 
 
 def unique_name(name: str, taken: Collection[str]) -> str:
+    """Returns `name`, with a suffix such as `_2` if it is taken."""
     return next(each for n in itertools.count(1) if (each := name + f"_{n}" * (n > 1)) not in taken)

@@ -26,7 +26,10 @@ Show = Literal["all", "flagged", "decided"] | int  # Or the number of a finding.
 
 
 class Cursor(Schema):
-    """An episode, or with `by` the listed one after or before it. It holds when the list shrinks or the data grow."""
+    """Points to an episode, or with `by` to the listed one after or before it.
+
+    It stays valid when the list shrinks or the dataset grows.
+    """
 
     split: str
     episode: NonNegativeInt
@@ -34,10 +37,13 @@ class Cursor(Schema):
 
 
 class Desk:
-    """An episode's `place` counts through the source's index. The file is read anew each time: others may write it."""
+    """Serves one source's review. An episode's `place` is its position in the source's index.
+
+    The review file is read again on every use, since others may write to it.
+    """
 
     def __init__(self, source: Source, decisions: Path | None) -> None:
-        """`source` was opened with no review."""
+        """Prepares the review. `source` must have been opened with no review applied."""
         self._source = source
         self._playback = Playback(source)
         index = source.index
@@ -55,12 +61,14 @@ class Desk:
         self._findings: list[Finding] = []
 
     def audit(self) -> None:
+        """Runs the audit, so that the page can flag episodes. If it fails, the error becomes a note."""
         try:
             self._findings = find_faults(self._source, Survey(self._source), sampled_steps(self._source))
         except LbmError as error:  # The episode at fault can still be rejected.
             self.notes.append(f"The audit stopped: {error}")
 
     def describe(self) -> dict[str, Any]:
+        """Returns the source's name, rate, review file, notes and findings, for the page."""
         findings = [
             {
                 "kind": each.kind,
@@ -93,14 +101,17 @@ class Desk:
         return {"page": page, "pages": pages, "count": len(places), "rows": rows, "chosen": chosen}
 
     def episode(self, place: int) -> dict[str, Any]:
+        """Returns an episode's row in the list, with its timeline."""
         self._check(place)
         return self._row(place, self._decisions()) | self._playback.timeline(place)
 
     def images(self, place: int, step: int) -> dict[str, str]:
+        """Returns one step's images as data URLs, by camera."""
         self._check(place, step)
         return self._playback.images(self._source.index.episode_starts[place] + step)
 
     def decide(self, before: Decision, after: Decision) -> dict[str, Any]:
+        """Saves the decision `after` if the stored one is still `before`, and returns it as JSON."""
         if after.identity != before.identity or after.steps != self._lengths[self._place(*after.identity)]:
             raise LbmError("The page shows another episode than the server has. Reload it.")
         change_decision(self.path, self._dataset(), before, after)
@@ -110,7 +121,7 @@ class Desk:
         return decisions_so_far(self.path, self._dataset())
 
     def _dataset(self) -> Dataset:
-        """As it is now: others may have decided on episodes that were appended since the start."""
+        """Opens the dataset again, since others may have decided on episodes that were appended since the start."""
         return open_dataset_of(self._source.path, self._source.spec, self._source.index.split.folder)
 
     def _identity(self, place: int) -> tuple[str, int]:

@@ -23,20 +23,25 @@ _SUCCESS = "episode_metadata/success"
 
 
 class Playback:
+    """Turns a source's episodes into the timelines, plots and images that the page shows."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._instructions = source.instructions()
 
     def first_instruction(self, episode: int) -> str:
+        """Returns the episode's first instruction, or "" if it has none."""
         rows = self._instructions.alternatives(self._source.index.frames_of(episode))
         return self._instructions.texts[next(iter(rows[rows > 0]), 0)]
 
     def has_failed(self, episode: int) -> bool:
+        """Tells whether the dataset marks the episode as unsuccessful."""
         index = self._source.index
         feature = index.split.episode_features.get(_SUCCESS)
         return bool(feature and _is_flag(feature) and not index.column(_SUCCESS)[episode, 0])
 
     def timeline(self, episode: int) -> dict[str, Any]:
+        """Returns an episode's flagged ranges of steps, its instructions and its action plot."""
         source = self._source
         frames = self._source.index.frames_of(episode)
         lanes = {
@@ -57,6 +62,7 @@ class Playback:
         }
 
     def images(self, frame: int) -> dict[str, str]:
+        """Returns a frame's images as JPEG data URLs, by camera."""
         urls = {}
         for camera, pixels in read_samples(self._source.images(np.array([frame])))[0].items():
             image = Image.fromarray(pixels)
@@ -65,14 +71,17 @@ class Playback:
         return urls
 
     def _spoken(self, frames: Int[np.ndarray, " steps"]) -> list[dict[str, Any]]:
-        """The source's own instructions, at each step where they change."""
+        """Returns the source's own instructions, at each step where they change."""
         rows = self._instructions.alternatives(frames)
         texts = self._instructions.texts
         starts = np.flatnonzero(np.diff(rows, axis=0, prepend=-1).any(axis=1)).tolist()
         return [{"start": at, "texts": [texts[row] for row in dict.fromkeys(rows[at]) if row]} for at in starts]
 
     def _plot(self, frames: Int[np.ndarray, " steps"]) -> dict[str, Any]:
-        """Each action value, from 0 to 1. A field's values share a scale, so that the noise of a still one is flat."""
+        """Returns each action value scaled from 0 to 1.
+
+        A field's values share a scale, so a still one's noise is flat.
+        """
         source = self._source
         shown = spread(frames, _PLOTTED_STEPS)
         actions = np.nan_to_num(source.action.read(source.columns, shown).astype(float), posinf=0, neginf=0)
@@ -89,5 +98,5 @@ def _is_flag(feature: Feature) -> bool:
 
 
 def _runs(marked: Bool[np.ndarray, " steps"]) -> list[list[int]]:
-    """Each one's start and end."""
+    """Returns the start and end of each run of marked steps."""
     return np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).tolist()

@@ -33,6 +33,7 @@ class _Request(Schema):
 
 
 def open_desks(target: str, access: Access, decisions: Path | None) -> list[Desk]:
+    """Opens and audits each source of `target`. `decisions` is a file to use instead of the source's review."""
     sources = open_target(target, dataclasses.replace(access, unreviewed=True))
     if decisions and len({storage.absolute(source.index.split.folder) for source in sources}) > 1:
         raise LbmError(f"--decisions: a file is for one dataset, and {target} has several. Name one of its sources.")
@@ -45,13 +46,13 @@ def open_desks(target: str, access: Access, decisions: Path | None) -> list[Desk
 
 
 def serving(listener: socket.socket, desks: Sequence[Desk]) -> contextlib.AbstractContextManager[str]:
-    """Yields the page's address."""
+    """Serves the review page while the context is open, and yields its address."""
     subject = "\n".join(str(desk.path) for desk in desks)
     return server.serving(listener, Path(__file__).with_name("static"), functools.partial(_attend, desks), subject)
 
 
 def _attend(desks: Sequence[Desk], link: server.Link) -> None:
-    """After the first message, each one answers a request, in their order."""
+    """Sends a page the sources' descriptions, and then answers its requests in order."""
     link.send({"sources": [desk.describe() for desk in desks], "characters": MAX_CHARACTERS})
     for message in link:
         try:

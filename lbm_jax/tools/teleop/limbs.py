@@ -20,10 +20,11 @@ _Bounded = Annotated[float, pydantic.Field(ge=-100, le=100)]
 
 Action = Float[np.ndarray, " action"]
 
-_CATCH_UP = 0.6  # Of what is owed, in a step. The page's frames and the robot's steps do not line up.
-# A second.
+_CATCH_UP = 0.6  # The share of the pending motion done per step. Page frames and robot steps do not line up.
+# Metres and radians per second.
 _HAND_SPEED = 1.0
 _HAND_TURN = 4.0
+# The most pending motion: what the operator has asked for and the robot has not done yet.
 _OWED_METRES = 0.15
 _OWED_RADIANS = 1.0
 _LEASH = 0.05  # Metres between a hand's command and the hand, which bounds how hard it presses.
@@ -45,9 +46,11 @@ _LIFTED = 0.03
 
 
 class Motion(Schema):
+    """Holds the operator's movement of a hand or the head since the last message."""
+
     move: tuple[_Bounded, _Bounded, _Bounded] = (0, 0, 0)  # Metres.
     turn: tuple[_Bounded, _Bounded, _Bounded] = (0, 0, 0)  # A rotation vector about the fixed axes.
-    tracked: bool = False  # It follows the operator's body, so what the robot could not do is still owed.
+    tracked: bool = False  # It follows the operator's body, so what the robot could not do stays pending.
 
     @property
     def is_still(self) -> bool:
@@ -55,21 +58,25 @@ class Motion(Schema):
 
 
 class HandInput(Motion):
+    """Holds a hand's motion, and its gripper's trigger (0 open, 1 closed) or toggle."""
+
     trigger: float | None = pydantic.Field(default=None, ge=0, le=1)
     toggle: bool = False
 
 
 class Inputs(Schema):
+    """Holds one message of inputs from the page."""
+
     hands: dict[Side, HandInput] = pydantic.Field(default={})
     head: Motion = Motion()
     feet: dict[Side, tuple[_Bounded, _Bounded]] = pydantic.Field(default={})  # In full strides.
     presses: tuple[Press, ...] = ()
     headset: bool = False
-    frames: int = 0  # How many have arrived.
+    frames: int = 0  # How many frames the page has received.
 
     @property
     def takes_over(self) -> bool:
-        """A head that is merely worn does not, and nor does a finger that rests on a trigger."""
+        """Tells whether the operator is steering. Merely wearing a headset or resting on a trigger does not count."""
         hands = (
             each.tracked or each.toggle or (each.trigger or 0) > 0.2 or not each.is_still
             for each in self.hands.values()
@@ -78,6 +85,8 @@ class Inputs(Schema):
 
 
 class Hand:
+    """Moves a hand's pose command by the operator's pending motion, within speed limits."""
+
     def __init__(self, part: Part, rate_hz: float) -> None:
         self._columns = part.columns
         self._convention = part.rotation or "rows"
@@ -85,11 +94,13 @@ class Hand:
         self.forget()
 
     def forget(self) -> None:
+        """Drops the pending motion."""
         self._move = np.zeros(3)
         self._turn = Rotation.identity()
         self._tracked = False
 
     def add(self, motion: Motion) -> None:
+        """Adds an input to the pending motion, up to a limit."""
         if self._tracked and not motion.tracked:
             self.forget()
         self._tracked = motion.tracked
@@ -99,6 +110,7 @@ class Hand:
             self._turn = Rotation.from_rotvec(at_most(turn.as_rotvec(), _OWED_RADIANS))
 
     def steer(self, action: Action, measured: Float[np.ndarray, " 3"] | None) -> None:
+        """Applies part of the pending motion to `action` in place, staying near the hand's `measured` position."""
         pose = action[self._columns]
         move = at_most(_CATCH_UP * self._move, _HAND_SPEED / self._rate_hz)
         if measured is not None:  # It never pulls the command back, which would let a loaded arm sink.
@@ -112,7 +124,7 @@ class Hand:
             pose[3:] = geometry.from_matrix(turn.as_matrix() @ self._matrix(action), self._convention)
 
     def settle(self, before: Action, wanted: Action, done: Action) -> None:
-        """`done` is what the embodiment's limits left of `wanted`."""
+        """Subtracts this step from the pending motion. `done` is what the embodiment's limits left of `wanted`."""
         after = done if self._tracked else wanted
         self._move -= (after - before)[self._columns][:3]
         if self._turn.magnitude() > 1e-6:
@@ -123,6 +135,8 @@ class Hand:
 
 
 class Gripper:
+    """Moves a gripper's command towards the operator's trigger or toggle, at a limited speed."""
+
     def __init__(
         self, part: Part, opened: Float[np.ndarray, " size"], closed: Float[np.ndarray, " size"], rate_hz: float
     ) -> None:
@@ -133,26 +147,32 @@ class Gripper:
         self.forget()
 
     def forget(self) -> None:
+        """Drops the target, so that the gripper stays as it is."""
         self._wanted: float | None = None  # Until there is an input, it stays as it was found.
 
     def share(self, action: Action) -> float:
+        """Returns how far `action` closes the gripper, from 0 to 1."""
         return float(np.clip((action[self._columns] - self._opened) @ self._span / (self._span @ self._span), 0, 1))
 
     def add(self, given: HandInput, action: Action) -> None:
-        """A trigger first has to catch up with the gripper, so that taking over drops nothing."""
+        """Sets the target from an input.
+
+        A trigger must first catch up with the gripper, so taking over drops nothing.
+        """
         if given.toggle:
             self._wanted = float((self.share(action) if self._wanted is None else self._wanted) < 0.5)
         elif given.trigger is not None and (self._wanted is not None or given.trigger >= self.share(action) - 0.1):
             self._wanted = given.trigger
 
     def steer(self, action: Action) -> None:
+        """Moves the gripper's command in `action` towards the target, in place."""
         if self._wanted is not None:
             left = self._opened + self._wanted * self._span - action[self._columns]
             action[self._columns] += np.clip(left, -self._fastest, self._fastest)
 
 
 class Head:
-    """Turning it turns the neck, lowering it crouches, and moving it forward bows."""
+    """Follows the operator's head: turning it turns the neck, lowering it crouches, and moving it forward bows."""
 
     def __init__(self, neck: Part | None, torso: Part | None, rest: Action, rate_hz: float) -> None:
         self._neck = neck
@@ -162,16 +182,19 @@ class Head:
         self.forget()
 
     def forget(self) -> None:
+        """Drops the pending motion."""
         self._owed = np.zeros(3)
         self._tracked = False
 
     def add(self, motion: Motion) -> None:
+        """Adds an input to the pending yaw, height and bow."""
         if self._tracked and not motion.tracked:
             self.forget()
         self._tracked = motion.tracked
         self._owed += motion.turn[2], motion.move[2], motion.move[0] * _BOW_PER_METRE
 
     def steer(self, action: Action) -> None:
+        """Applies part of the pending motion to the neck and torso in `action`, in place and within their limits."""
         if not self._owed.any():
             return
         now = self._posture(action)
@@ -197,10 +220,13 @@ class Head:
 
 
 def at_most(vector: Float[np.ndarray, " size"], length: float) -> Float[np.ndarray, " size"]:
+    """Scales a vector down to `length` if it is longer."""
     return vector * (length / max(float(np.linalg.norm(vector)), length))
 
 
 class Gait:
+    """Plans one footstep at a time. `planned` holds the change of the action at each coming step."""
+
     def __init__(self, poses: Mapping[str, Part], rest: Action, rate_hz: float) -> None:
         self._at = {name: slice(part.columns.start, part.columns.start + 3) for name, part in poses.items()}
         self._rest = rest
@@ -208,7 +234,10 @@ class Gait:
         self.planned: Float[np.ndarray, "steps action"] = np.zeros((0, len(rest)))
 
     def step(self, wanted: Mapping[Side, tuple[float, float]], action: Action) -> None:
-        """Of two feet, the one that gets further goes. The torso and the hands go half as far."""
+        """Plans a footstep, unless one is under way.
+
+        If both feet are asked to move, the one that gets further goes. The torso and the hands go half as far.
+        """
         if len(self.planned) or not wanted or not self._at.keys() >= set(FEET):
             return
         strides = {f"{side}_foot": self._allowed(f"{side}_foot", stick, action) for side, stick in wanted.items()}
@@ -223,7 +252,7 @@ class Gait:
         self.planned = np.diff(path, axis=0)
 
     def put_down(self, action: Action) -> None:
-        """A foot that a policy left in the air."""
+        """Plans to lower a foot that a policy left in the air."""
         for at in (self._at[name] for name in FEET if name in self._at):
             if (height := action[at][2] - self._rest[at][2]) > _LIFTED:
                 seconds = self._seconds(2 * _STANCE)
@@ -232,12 +261,13 @@ class Gait:
                 self.planned = np.diff(path, axis=0)
 
     def advance(self) -> Action:
+        """Pops the next planned change of the action, which is zero if nothing is planned."""
         change = self.planned[:1].sum(axis=0)
         self.planned = self.planned[1:]
         return change
 
     def _allowed(self, foot: str, stick: tuple[float, float], action: Action) -> Float[np.ndarray, " 2"]:
-        """The feet neither cross, nor spread by more than a stride."""
+        """Returns a stick's stride, clipped so that the feet neither cross nor spread by more than a stride."""
         other = FEET[1 - FEET.index(foot)]
         moved = action - self._rest
         spread = (moved[self._at[foot]] - moved[self._at[other]])[:2]

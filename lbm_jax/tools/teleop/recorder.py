@@ -33,6 +33,8 @@ _ABOUT = {_ATTEMPT: Feature("tensor", (), "int64"), _SUCCESS: Feature("tensor", 
 
 
 class Take:
+    """Holds one episode in memory while it is recorded."""
+
     def __init__(self, rate_hz: float) -> None:
         self.columns: dict[str, list[Any]] = collections.defaultdict(list)
         self.seconds = 0.0
@@ -41,10 +43,11 @@ class Take:
 
     @property
     def is_full(self) -> bool:
+        """Tells whether the episode has reached its limit of time or bytes."""
         return self.seconds >= MAX_SECONDS or self._bytes >= MAX_BYTES
 
     def add(self, seen: Seen, action: Float[np.ndarray, " action"], by_operator: bool) -> None:
-        """The action is the one that was taken after the observation."""
+        """Appends one step: an observation, and the action that was taken after it."""
         images = {f"observation/{name}": _encoded(each) for name, each in seen.images.items()}
         texts = {key: seen.wordings[number % len(seen.wordings)] for number, key in enumerate(LANGUAGE_KEYS)}
         numbers = {"observation/state": np.concatenate([*seen.state.values(), []]), "action": action.copy()}
@@ -55,7 +58,10 @@ class Take:
 
 
 class Recorder:
-    """Get one from `recording`. `kept` counts the episodes that the folder held when it was last written."""
+    """Writes kept episodes to a dataset.
+
+    Get one from `recording`. `kept` counts the episodes that the folder held when it was last written.
+    """
 
     def __init__(self, out: Path, note: TeleopNote, lock: contextlib.ExitStack) -> None:
         self.out = out
@@ -72,7 +78,7 @@ class Recorder:
         self._check_features()
 
     def keep(self, take: Take, attempt: int, outcome: bool | None, policy: str) -> None:
-        """The episode is on the disk when it returns. If it raises, the dataset is as it was."""
+        """Writes an episode to disk before it returns. If it raises, the dataset is as it was."""
         try:  # The folder may have been moved, emptied or replaced since the last episode.
             self._claim()
             self._check_features()
@@ -121,7 +127,7 @@ class Recorder:
 
 @contextlib.contextmanager
 def recording(out: Path, note: TeleopNote) -> Iterator[Recorder]:
-    """Keeps other writers out of the folder while it is recorded to."""
+    """Yields a recorder, and keeps other writers out of its folder."""
     with contextlib.ExitStack() as lock:
         yield Recorder(out, note, lock)
 

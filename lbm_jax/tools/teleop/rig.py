@@ -19,7 +19,10 @@ from lbm_jax.robot.embodiment import Embodiment
 
 
 class Rig(abc.ABC):
-    """One thread calls every method. It keeps the robot's rate, so only `reset` and `close` may wait."""
+    """Connects a robot to teleoperation.
+
+    One thread calls every method. It keeps the robot's rate, so only `reset` and `close` may wait.
+    """
 
     closed: Mapping[str, Sequence[float]] = {}  # By gripper, where not every joint goes to the embodiment's `closed`.
 
@@ -29,33 +32,44 @@ class Rig(abc.ABC):
 
     @abc.abstractmethod
     def observe(self) -> Mapping[str, Any]:
-        """`images`, `state` and `prompt`, as a policy takes them. The prompt may be a list of up to three wordings."""
+        """Returns `images`, `state` and `prompt`, as a policy takes them.
+
+        The prompt may be a list of up to three wordings.
+        """
 
     @abc.abstractmethod
     def step(self, chunk: Float[np.ndarray, "steps action"]) -> None:
-        """Does the first action. The others are planned after it, so that a humanoid can lean before a step."""
+        """Executes the first action. The others are planned after it, so that a humanoid can lean before a step."""
 
     def views(self, headset: bool) -> Mapping[str, UInt8[np.ndarray, "height width 3"]] | None:
-        """What the operator sees, if not the observation's images. The eyes are `head_left` and `head_right`."""
+        """Returns the operator's views, or None for the observation's images.
+
+        The eyes are `head_left` and `head_right`.
+        """
         return None
 
     def outcome(self) -> bool | None:
-        """True ends the episode as a success, and False as a failure."""
+        """Returns True to end the episode as a success, False to end it as a failure, or None to go on."""
         return None
 
     def close(self) -> None:  # noqa: B027
-        """It is called last, also after an error."""
+        """Releases the robot. It is called last, even after an error."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Seen:
+    """Holds a checked observation, with the wordings of its instruction."""
+
     images: dict[str, RgbImage]
     state: dict[str, Float[np.ndarray, " size"]]
     wordings: list[str]
 
 
 class CheckedRig:
-    """`source` is the user's `FILE.py:CLASS`, and `instruction` replaces the rig's own."""
+    """Wraps a rig, checks what it returns, and turns its exceptions into errors that name it.
+
+    `source` is the user's `FILE.py:CLASS`, and `instruction` replaces the rig's own.
+    """
 
     def __init__(self, rig: Rig, embodiment: Embodiment, source: str | None, instruction: str | None) -> None:
         self._rig = rig
@@ -66,6 +80,7 @@ class CheckedRig:
         self._shapes: dict[str, tuple[int, ...]] | None = None
 
     def closed(self, gripper: str, size: int) -> Float[np.ndarray, " size"] | None:
+        """Returns the rig's own closed position for a gripper, or None if it gives none."""
         with self._calling():
             return (
                 _vector(f"closed['{gripper}']", self._rig.closed[gripper], size)
@@ -74,6 +89,7 @@ class CheckedRig:
             )
 
     def reset(self, attempt: int) -> Float[np.ndarray, " action"]:
+        """Resets the rig, and returns its resting action after checking its size and rotations."""
         with self._calling():
             rest = _vector("what reset returns", self._rig.reset(attempt), self.robot.width)
             for part in self.robot.parts:
@@ -84,6 +100,7 @@ class CheckedRig:
             return rest
 
     def observe(self) -> Seen:
+        """Returns a copy of the rig's observation, checked against the embodiment and the first image sizes."""
         with self._calling():
             given = self._rig.observe()
             values = checks.read_state("observe()", given, self.embodiment)
@@ -105,10 +122,12 @@ class CheckedRig:
             return Seen({name: image.copy() for name, image in images.items()}, state, wordings)
 
     def step(self, chunk: Float[np.ndarray, "steps action"]) -> None:
+        """Sends the rig a copy of the action chunk."""
         with self._calling():
             self._rig.step(chunk.copy())
 
     def views(self, headset: bool) -> Mapping[str, RgbImage] | None:
+        """Returns the rig's views for the operator, checked to be RGB images."""
         with self._calling():
             views = self._rig.views(headset)
             for name, image in (views or {}).items():
@@ -117,10 +136,12 @@ class CheckedRig:
             return views
 
     def outcome(self) -> bool | None:
+        """Returns whether the episode succeeded, or None while it goes on."""
         with self._calling():
             return None if (outcome := self._rig.outcome()) is None else bool(outcome)
 
     def close(self) -> None:
+        """Closes the rig."""
         with self._calling():
             self._rig.close()
 

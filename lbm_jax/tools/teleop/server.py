@@ -34,6 +34,8 @@ _FRAMES_UNDER_WAY = 3  # On a slow link, more would only make the images older.
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
+    """Holds the options of `lbm teleop`."""
+
     embodiment: str
     out: Path
     task: str | None = None
@@ -46,7 +48,10 @@ class Setup:
 
 @contextlib.contextmanager
 def open_session(setup: Setup) -> Iterator[Session]:
-    """A real robot is touched last, when all else is known to be in order."""
+    """Opens the policy, dataset and rig, and yields a session.
+
+    A real robot is touched last, once all else is in order.
+    """
     stand_in = StandInRig(setup.embodiment, setup.task, setup.seed) if setup.task else None
     embodiment = stand_in.world.embodiment if stand_in else load_robot(setup.embodiment, None)
     check_steerable(embodiment)
@@ -69,13 +74,13 @@ def open_session(setup: Setup) -> Iterator[Session]:
 
 
 def serving(listener: socket.socket, session: Session) -> contextlib.AbstractContextManager[str]:
-    """Yields the page's address."""
+    """Serves the teleoperation page while the context is open, and yields its address."""
     folder = Path(__file__).with_name("static")
     return server.serving(listener, folder, _Seat(session).attend, str(session.recorder.out.resolve()))
 
 
 class _Seat:
-    """One tab drives. Another gets its place only while it is silent, as a hidden tab is."""
+    """Lets one tab drive. Another takes its place only while it is silent, as a hidden tab is."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -121,7 +126,7 @@ class _Seat:
 
 
 def _open_policy(run: str, embodiment: Embodiment, stack: contextlib.ExitStack) -> tuple[Any, str | None]:
-    """With its name for the robot."""
+    """Loads or connects to a policy, checks that it fits the robot, and returns it with its name for that robot."""
     policy: Any = stack.enter_context(RemotePolicy(run)) if run.startswith(SCHEMES) else Policy.load(run)
     known = getattr(policy, "embodiments", ())
     if len(known) > 1 and embodiment.name not in known:

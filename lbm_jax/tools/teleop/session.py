@@ -26,7 +26,7 @@ _MOST_FRAMES_SKIPPED = 3
 
 
 class Session:
-    """Any thread may call `hear` and read `frame`. One thread does the rest."""
+    """Runs the control loop. Any thread may call `hear` and read `frame`, and one thread does the rest."""
 
     def __init__(
         self, rig: CheckedRig, recorder: Recorder, grip: float, executor: ChunkExecutor | None, policy: str
@@ -63,10 +63,11 @@ class Session:
 
     @property
     def is_silent(self) -> bool:
+        """Tells whether no timely input has arrived for `SILENCE_SECONDS`."""
         return time.monotonic() > self._heard + SILENCE_SECONDS
 
     def hear(self, inputs: Inputs, is_late: bool = False) -> None:
-        """Late inputs steer nothing, and end no silence."""
+        """Queues the page's inputs for the next tick. Late inputs steer nothing, and do not end a silence."""
         self._watched = time.monotonic()
         self._headset = inputs.headset
         if is_late:
@@ -78,10 +79,11 @@ class Session:
             self._inbox.append(inputs)
 
     def hang_up(self) -> None:
+        """Marks the operator as gone, so that the robot stops at the next tick."""
         self._heard = self._watched = -np.inf
 
     def run(self, stop: threading.Event) -> None:
-        """A late step shows no images, so that the robot keeps its rate."""
+        """Ticks at the robot's rate until `stop` is set. A late step shows no images, so that the rate is kept."""
         period = 1 / self._rig.robot.rate_hz
         due = time.monotonic()
         skipped = 0
@@ -99,6 +101,7 @@ class Session:
             time.sleep(period)
 
     def tick(self) -> None:
+        """Runs one control step: observes, applies the queued inputs and presses, and acts."""
         self._ticks.append(time.monotonic())
         self._look()
         while self._inbox:
@@ -146,6 +149,7 @@ class Session:
             self._steering.resume(self._seen.state)
 
     def show(self) -> dict[str, Any]:
+        """Returns the next frame for the page: the views, and the session's status."""
         steering = self._steering
         ticks = self._ticks
         try:
@@ -179,7 +183,7 @@ class Session:
         return bool(self.take and self.take.seconds)
 
     def _look(self) -> None:
-        """A sensor's glitch must not cost the episode."""
+        """Observes the rig. An error only stops the robot, since a sensor's glitch must not cost the episode."""
         try:
             self._seen = self._rig.observe()
             self._is_blind = False
@@ -201,7 +205,7 @@ class Session:
         return "recording" if self._is_moving or self._steering.is_stepping else "waiting"
 
     def _take_in(self, inputs: Inputs) -> None:
-        """After a press of Stop, a key or a clutch that is still held does nothing."""
+        """Applies one message of inputs. After a press of Stop, a key or a clutch that is still held does nothing."""
         self._must_let_go = "stop" in inputs.presses or (self._must_let_go and inputs.takes_over)
         if "stop" in inputs.presses or (self._policy_drives and {"keep", "discard"} & set(inputs.presses)):
             self._stop()
@@ -267,7 +271,7 @@ class Session:
             self._steering.break_off(self._steering.action)
 
     def _stop(self) -> None:
-        """The robot holds still, and the recording waits for its next motion."""
+        """Holds the robot still, and pauses the recording until its next motion."""
         self._stop_policy()
         self._steering.forget()
         self._is_moving = False
@@ -291,9 +295,10 @@ class Session:
         return np.vstack([self._steering.action, planned])
 
     def observation(self) -> dict[str, Any]:
+        """Returns the latest observation, as a policy takes it."""
         return {"images": self._seen.images, "state": self._seen.state, "prompt": self._seen.wordings[0]}
 
     def _wrist_forces(self) -> dict[str, float]:
-        """Their lengths, to which a hand's own weight adds the same however it is turned."""
+        """Returns each wrist force's magnitude, to which a hand's own weight adds the same however it is turned."""
         wrenches = {side: self._seen.state.get(f"{side}_wrist_wrench") for side in self._steering.hands}
         return {side: float(np.linalg.norm(each[:3])) for side, each in wrenches.items() if each is not None}

@@ -25,6 +25,8 @@ _SECONDS_AN_EYE = 0.006
 
 
 class StandInRig(Rig):
+    """Lets an operator drive a simulated robot at a task."""
+
     def __init__(self, embodiment: str, task: str, seed: int) -> None:
         robot = find_stand_in(embodiment)
         self.task = checked_task(task, embodiment)
@@ -53,7 +55,7 @@ class StandInRig(Rig):
         self._episode.step(chunk)
 
     def views(self, headset: bool) -> dict[str, RgbImage]:
-        """One eye shows no depth, so a screen also gets the right hand from the side."""
+        """Renders the operator's views. One eye shows no depth, so a screen also gets the right hand from the side."""
         data = self.world.data
         if headset:
             axes = _shared_axes(data)
@@ -65,7 +67,7 @@ class StandInRig(Rig):
         return False if self._episode.broke_off else self._episode.progress.done or None
 
     def _add_scene(self, spec: mujoco.MjSpec) -> None:
-        """A station has no head, so its operator gets a humanoid's view."""
+        """Adds the task's scene and the operator's cameras. A station has no head, so it gets a humanoid's view."""
         self.task.add_scene(spec)
         for side, sign in SIDES.items():
             if not spec.camera(f"head_{side}"):
@@ -73,7 +75,10 @@ class StandInRig(Rig):
         add_camera(spec.worldbody, _BESIDE, (0, 0, 0), tuple(-_BESIDE_OFFSET - [0, 0, 0.02]), 40)
 
     def _affordable_size(self) -> int:
-        """Rays cost four times as much in one scene as in another. No recording depends on this."""
+        """Times the renderer, and returns the largest image size that fits the time budget.
+
+        Rays cost four times as much in one scene as in another. No recording depends on this size.
+        """
         camera = RayCamera(self.world.model, _EYES[0], 96, 96)
         times = [time.perf_counter()]
         for _ in range(5):
@@ -83,7 +88,10 @@ class StandInRig(Rig):
 
 
 def _shared_axes(data: mujoco.MjData) -> Float[np.ndarray, "3 3"]:
-    """The head's cameras are toed in, and eyes cannot fuse images that show one point at two heights."""
+    """Returns one orientation for both eyes.
+
+    The head's cameras are toed in, and eyes cannot fuse images that show one point at two heights.
+    """
     left, right = map(data.camera, _EYES)
     back = left.xmat[2::3] + right.xmat[2::3]
     up = np.cross(back, right.xpos - left.xpos)

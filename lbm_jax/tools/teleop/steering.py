@@ -1,4 +1,4 @@
-"""From the operator's inputs to the robot's actions. Fields are known by their names, and the others hold still."""
+"""Turns the operator's inputs into actions. Fields are recognised by name, and the others hold still."""
 
 from collections.abc import Mapping
 from typing import get_args
@@ -19,6 +19,7 @@ _HANDS = "right_hand", "left_hand"
 
 
 def check_steerable(embodiment: Embodiment) -> None:
+    """Checks that the robot's action has a hand pose to steer."""
     if not any(field.name in _HANDS and field.kind == "pose" for field in embodiment.action):
         raise LbmError(
             f"--embodiment: {embodiment.name}: action: it has no pose named right_hand or left_hand. "
@@ -27,7 +28,7 @@ def check_steerable(embodiment: Embodiment) -> None:
 
 
 class Steering:
-    """For one episode, which begins at `rest`. A full press closes a gripper by the share `grip`."""
+    """Steers one episode, which begins at the action `rest`. A full press closes a gripper by the share `grip`."""
 
     def __init__(self, rig: CheckedRig, rest: Action, grip: float) -> None:
         self._robot = rig.robot
@@ -54,11 +55,12 @@ class Steering:
 
     @property
     def is_stepping(self) -> bool:
+        """Tells whether a footstep is under way."""
         return bool(len(self._gait.planned))
 
     @property
     def controls(self) -> list[str]:
-        """What this robot has for an operator to steer, besides one hand."""
+        """Lists what this robot has for an operator to steer, besides one hand."""
         has = {
             "hands": len(self.hands) > 1,
             "gripper": self.grippers,
@@ -69,18 +71,19 @@ class Steering:
         return [name for name, present in has.items() if present]
 
     def forget(self) -> None:
-        """Drops the motion that is still owed. A step goes on."""
+        """Drops the pending motion. A footstep goes on."""
         limbs: list[Hand | Gripper | Head] = [*self.hands.values(), *self.grippers.values(), self._head]
         for limb in limbs:
             limb.forget()
 
     def take_over(self, state: State) -> None:
+        """Takes over from a policy: holds the robot still, and lowers any lifted foot."""
         self.forget()
         self.action = safety.hold_still(self._robot, self.action, state)
         self._gait.put_down(self.action)
 
     def break_off(self, done: Action) -> None:
-        """Goes back to the last action that the robot did, and drops all that was to follow, even a step."""
+        """Goes back to the last action that the robot did, and drops all that was to follow, even a footstep."""
         self.forget()
         self.action = done
         self._gait.planned = self._gait.planned[:0]
@@ -94,6 +97,7 @@ class Steering:
             self.action[columns] = measured[columns]
 
     def add(self, inputs: Inputs) -> None:
+        """Passes the operator's inputs to each limb."""
         for side, hand in self.hands.items():
             hand.add(inputs.hands.get(side, HandInput()))
         for side, gripper in self.grippers.items():
@@ -102,7 +106,7 @@ class Steering:
         self._gait.step(inputs.feet, self.action)
 
     def advance(self, state: State) -> Float[np.ndarray, "steps action"]:
-        """The next action, and what is left of a step."""
+        """Computes the next action, and returns it followed by the rest of any footstep."""
         before = self.action + self._gait.advance()
         wanted = before.copy()
         for side, hand in self.hands.items():
@@ -117,5 +121,5 @@ class Steering:
         return np.vstack([self.action, self.action + np.cumsum(self._gait.planned, axis=0)])
 
     def follow(self, wanted: Action) -> None:
-        """Makes it the action, within the embodiment's limits."""
+        """Makes `wanted` the current action, within the embodiment's limits."""
         self.action = safety.limit(self._robot, wanted.astype(np.float64), self.action)[0]
