@@ -24,6 +24,8 @@ from lbm_jax.parallel import follow_parent
 
 
 class Request(NamedTuple):
+    """Asks for one action chunk. `prefix` holds the actions that real-time chunking has committed."""
+
     observation: Mapping[str, Any]
     seed: int
     prefix: Float[np.ndarray, "committed action"] | None
@@ -35,17 +37,22 @@ Answer = Callable[[Mapping[int, Request]], Mapping[int, Float[np.ndarray, "steps
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """Describes the rollouts of one robot at one task. `slots` is the number of environment slots."""
+
     make_scene: MakeScene
-    described: dict[str, Any]  # By the policy.
+    described: dict[str, Any]  # What the policy's `describe` returned.
     protocol: Protocol
     episodes: int
     slots: int
     log: Path | None = None
-    stem: str = ""  # Of its trajectories' names.
+    stem: str = ""  # The start of its trajectory files' names.
 
 
 def run_batched(job: Job, answer: Answer, workers: int) -> Generator[Rollout, None, None]:
-    """In the order that they end. One worker means this process. Close it when done."""
+    """Yields a job's rollouts in the order that they end. With one worker they run in this process.
+
+    Close the generator when done.
+    """
     context = multiprocessing.get_context("spawn")  # Forking a process that has started JAX can deadlock.
     pipes = [context.Pipe() for _ in range(min(job.slots, job.episodes))]
     ours, theirs = (dict(enumerate(ends)) for ends in zip(*pipes, strict=True))
@@ -98,7 +105,7 @@ def _work(job: Job, ends: Mapping[int, Connection], is_process: bool) -> None:
 
 
 class _Slot:
-    """To a rollout, it is the policy."""
+    """Plays one environment slot's episodes, and acts as their policy by sending requests to the parent."""
 
     def __init__(self, job: Job, end: Connection, turn: threading.Lock) -> None:
         self._job = job

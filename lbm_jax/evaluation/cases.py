@@ -23,6 +23,8 @@ Trained = tuple[str, str, str]  # The policy's name for a robot, its stand-in's,
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
+    """Names one robot and task to evaluate, and says how to make its scene."""
+
     embodiment: str  # The policy's name for the robot.
     stand_in: str | None
     task: str
@@ -30,7 +32,7 @@ class Setting:
 
 
 def simulated(case: Trained, protocol: Protocol, own_task: str | None = None) -> Setting:
-    """A task that is not built in has to come from the user, as `own_task`."""
+    """Returns the setting for a stand-in's task. One that is not built in must come from the user, as `own_task`."""
     name, stand_in, task = case
     source = own_task or built_in_task(task, " If it is your own, pass --task FILE.py:CLASS.").name
     checked_task(source, stand_in)
@@ -40,6 +42,7 @@ def simulated(case: Trained, protocol: Protocol, own_task: str | None = None) ->
 def select_simulated(
     run: str | Path, known: Sequence[Trained], embodiment: str | None, task: str | None, protocol: Protocol
 ) -> list[Setting]:
+    """Returns the simulated settings to play: those `known` from training, unless both a robot and a task are named."""
     wanted = find_task(task).name if task else None
     trained = list(dict.fromkeys(each for each in known if embodiment in (None, each[0])))
     if embodiment and wanted:
@@ -61,6 +64,7 @@ def select_simulated(
 
 
 def select_gymnasium(file: str, robot: Embodiment, task: str | None, protocol: Protocol) -> list[Setting]:
+    """Returns a setting for each Gymnasium task of the robot in `file`, or only for `task`."""
     if not (keys := robot.gymnasium):
         raise LbmError(f"--robot: {file} names no environment. Add the key `gymnasium`.")
     for key in ("swap_instruction", "unseen_wording", "disturb", "shift"):
@@ -75,5 +79,8 @@ def select_gymnasium(file: str, robot: Embodiment, task: str | None, protocol: P
 
 
 def misfit(described: Mapping[str, Any], stand_in: str) -> str | None:
-    """The key in which a robot differs from its stand-in. Its file may have been edited since `lbm init` drafted it."""
+    """Returns the key in which a policy's robot differs from its stand-in, if any.
+
+    The robot's file may have been edited since `lbm init` drafted it.
+    """
     return load_embodiment(find_stand_in(stand_in).embodiment).misfit(described)

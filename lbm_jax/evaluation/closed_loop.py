@@ -24,11 +24,13 @@ from lbm_jax.policy.loading import load_robot, open_bundle, with_robot
 from lbm_jax.policy.policy import Policy
 from lbm_jax.progress import notice, progress_bar
 
-_EPISODES_PER_WORKER = 12  # Fewer do not repay starting a process.
+_EPISODES_PER_WORKER = 12  # A worker process is not worth starting for fewer episodes.
 
 
 @dataclasses.dataclass(frozen=True)
 class Effort:
+    """Sets how many episodes to play per case, in how many environment slots and processes."""
+
     episodes: int
     batch_size: int = 8
     workers: int | None = None
@@ -48,7 +50,11 @@ def evaluate(
     euler_steps: int | None = None,
     code: Code = (),
 ) -> list[Result]:
-    """By default, every simulated robot and task that the run trained on. `film` gets the first episode of each."""
+    """Rolls out a policy, logs to `out`, and returns a result for each robot and task.
+
+    By default it plays every simulated robot and task that the run trained on. `film` is a video file that gets the
+    first episode of each.
+    """
     if film:
         video.check_name(film)
     out = out and atomic.new_folder(out)
@@ -102,6 +108,7 @@ def play(
     log: Path | None = None,
     stem: str = "",
 ) -> Case:
+    """Plays one setting's episodes. Trajectories are saved in the folder `log`, with names that start with `stem`."""
     with contextlib.closing(setting.make_scene()) as scene:  # Mistakes show before any worker starts.
         stages = scene.stages
     name = setting.embodiment
@@ -149,7 +156,7 @@ def _clip(folder: Path, setting: cases.Setting, rollout: Rollout) -> video.Clip:
 
 
 def _with_videos(folder: Path, setting: cases.Setting, case: Case) -> Case:
-    """Of the first success and the first failure."""
+    """Writes videos of the first success and the first failure, and returns the case with their paths."""
     rollouts = list(case.rollouts)
     for first in {each.succeeded: each for each in reversed(rollouts)}.values():
         name = f"videos/{Path(str(first.trajectory)).stem}.mp4"

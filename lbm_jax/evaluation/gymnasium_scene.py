@@ -17,6 +17,8 @@ _LOWEST_SEED = 2**30  # Demonstrations from lower seeds share no start with an e
 
 
 class GymnasiumScene:
+    """Implements `Scene` for a Gymnasium environment."""
+
     preview_steps = 1
     stages: tuple[str, ...] = ("success",)
 
@@ -145,7 +147,7 @@ class GymnasiumScene:
 
 
 def _leaves(tree: Any, key: str = "") -> dict[str, Any]:
-    """`a/b` is `b` within `a`. A tuple's keys are its numbers."""
+    """Flattens a nested observation. `a/b` is `b` within `a`, and a tuple's keys are its indices."""
     if not isinstance(tree, Mapping | tuple):
         return {key: tree}
     branches = tree.items() if isinstance(tree, Mapping) else enumerate(tree)

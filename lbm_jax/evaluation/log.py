@@ -18,6 +18,8 @@ _Inside = Annotated[str, pydantic.StringConstraints(pattern=r"^(trajectories|vid
 
 
 class Protocol(Schema):
+    """Holds the conditions of an evaluation: its seed, instructions, timing, disturbances and shifts."""
+
     seed: pydantic.NonNegativeInt = 0
     swap_instruction: bool = False
     unseen_wording: bool = False
@@ -30,15 +32,18 @@ class Protocol(Schema):
 
     @property
     def in_real_time(self) -> bool:
+        """Tells whether the world keeps moving during inference."""
         return self.latency is not None or self.speed != 1 or self.naive
 
 
 class Rollout(Schema):
+    """Records the outcome of one episode."""
+
     episode: pydantic.NonNegativeInt  # With the protocol's seed, the stand-in and the task, it decides the start.
     goal: str
     prompts: tuple[str, ...]  # In the order that the policy got them.
     succeeded: bool  # At the scene's original goal.
-    stages: pydantic.NonNegativeInt  # How many of the case's it reached.
+    stages: pydantic.NonNegativeInt  # How many of the case's stages it reached.
     failure: Failure | None = None
     score: float | None = None  # The best reward of any step, in a Gymnasium environment.
     refusal: str | None = None  # Why the policy refused a state, if that ended it.
@@ -53,7 +58,7 @@ class Rollout(Schema):
 
 
 class Case(Schema):
-    """One robot at one task."""
+    """Holds the rollouts of one robot at one task."""
 
     embodiment: str  # The policy's name for the robot.
     stand_in: str | None = None  # None for a Gymnasium environment.
@@ -63,11 +68,13 @@ class Case(Schema):
 
     @property
     def stage_counts(self) -> dict[str, int]:
-        """The rollouts that reached each."""
+        """Returns how many rollouts reached each stage."""
         return {name: sum(each.stages > before for each in self.rollouts) for before, name in enumerate(self.stages)}
 
 
 class Log(Document):
+    """Holds the contents of `eval.json`."""
+
     policy: str  # As it was named on the command line.
     protocol: Protocol
     versions: dict[str, str] = pydantic.Field({})
@@ -76,13 +83,17 @@ class Log(Document):
 
 
 def usual_folder(run: str | Path) -> Path | None:
-    """A new one in a run's `evals`, or else in the working directory's. None where neither may be written to."""
+    """Returns a new log folder in the run's `evals`, or else the working directory's.
+
+    It is None if neither is writable.
+    """
     homes = [Path(run).expanduser(), Path()] if os.path.isfile(os.path.expanduser(f"{run}/config.json")) else [Path()]
     home = next((each for each in homes if os.access(each, os.W_OK)), None)
     return home and home / "evals" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
 
 
 def read_log(folder: Path) -> Log:
+    """Reads the log in a folder that `lbm eval` wrote."""
     if not (folder / LOG_FILE).is_file():
         raise LbmError(f"{folder} has no {LOG_FILE}. Name a folder that `lbm eval` wrote.")
     return load_json(folder / LOG_FILE, Log)

@@ -1,4 +1,4 @@
-"""Does one logged rollout's actions again, with no policy, and says whether it takes the same course."""
+"""Replays one logged rollout's actions with no policy, and says whether it takes the same course."""
 
 import contextlib
 import dataclasses
@@ -16,9 +16,11 @@ from lbm_jax.sim.tasks import find_task
 
 @dataclasses.dataclass(frozen=True)
 class Replayed:
+    """Holds the outcome of a replay, and how it compares with the log."""
+
     case: Case
     rollout: Rollout  # As it went now.
-    difference: float  # The largest from the logged states.
+    difference: float  # The largest difference from the logged states.
     reproduced: bool  # Bit for bit, with the same outcome.
 
 
@@ -31,6 +33,7 @@ def replay(
     robot_file: str | None = None,
     film: Path | None = None,
 ) -> Replayed:
+    """Replays an episode of the log in `folder`, and compares its states. `film` is a video file to write."""
     if film:
         video.check_name(film)
     log = read_log(folder)

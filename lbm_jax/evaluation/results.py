@@ -37,7 +37,7 @@ def mean_interval(values: Float[np.ndarray, " episodes"]) -> Interval | None:
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """Its fields are the keys of `lbm eval --json`."""
+    """Summarises one robot at one task. Its fields are the keys of `lbm eval --json`."""
 
     embodiment: str
     task: str
@@ -56,6 +56,7 @@ class Result:
 
     @classmethod
     def of(cls, case: Case) -> Self:
+        """Summarises a case's rollouts."""
         outcomes = case.rollouts
         times = [outcome.seconds for outcome in outcomes if outcome.succeeded]
         seams = {
@@ -84,12 +85,13 @@ class Result:
 
 
 def wilson(wins: int, total: int) -> Interval:
+    """Returns Wilson's 95% interval of a success rate."""
     low, high = binomtest(wins, total).proportion_ci(0.95, "wilson")
     return float(low), float(high)
 
 
 def results_table(results: Sequence[Result], *, swapped: bool = False) -> tuple[list[str], list[list[str]]]:
-    """Its headings and rows."""
+    """Returns the headings and rows of the results' table. `swapped` selects the columns of an instruction swap."""
     last = ["Moved original", "Did as told"] if swapped else ["Time", "Stages", "Failures"]
     scored = ["Score", "95% interval"] if any(result.score is not None for result in results) else []
     rows = []

@@ -20,7 +20,7 @@ from lbm_jax.sim.world import fill_preview
 
 
 class Scene(typing.Protocol):
-    """One episode at a time. The same episode and actions give the same course."""
+    """Plays an environment one episode at a time. The same episode and actions give the same course."""
 
     label: str
     rate_hz: float
@@ -28,36 +28,45 @@ class Scene(typing.Protocol):
     stages: tuple[str, ...]
 
     def start(self, episode: int) -> np.random.Generator:
-        """Returns the source of the policy's noise."""
+        """Starts an episode, and returns the generator for the policy's noise."""
 
     def step(self, preview: Float[np.ndarray, "preview_steps action"]) -> None:
-        """Does the first action."""
+        """Executes the first action. The others are those planned after it."""
 
-    def is_over(self) -> bool: ...
+    def is_over(self) -> bool:
+        """Tells whether the episode has ended."""
 
-    def outcome(self) -> Rollout: ...
+    def outcome(self) -> Rollout:
+        """Returns the episode's result so far."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Releases the environment."""
 
     # A policy gets these three.
-    def prompt(self) -> str: ...
+    def prompt(self) -> str:
+        """Returns the current instruction."""
 
-    def images(self) -> dict[str, UInt8[np.ndarray, "height width 3"]]: ...
+    def images(self) -> dict[str, UInt8[np.ndarray, "height width 3"]]:
+        """Returns the current images, by camera."""
 
-    def state(self) -> dict[str, Float[np.ndarray, " size"]]: ...
+    def state(self) -> dict[str, Float[np.ndarray, " size"]]:
+        """Returns the current proprioception, by field."""
 
     def snapshot(self) -> Float[np.ndarray, " size"]:
-        """For the log, to check a replay by."""
+        """Returns the state that is logged, against which a replay is checked."""
 
     def view(self, size: int) -> UInt8[np.ndarray, "height width 3"] | None:
-        """For a video."""
+        """Renders a frame for a video, or returns None if the scene cannot."""
 
 
 MakeScene = Callable[[], Scene]  # Worker processes are sent it.
 
 
 class SimulatedExecutor(ChunkExecutor):
-    """`naive` commits and smooths nothing: it jumps to the new chunk's action for the present."""
+    """Runs real-time chunking in simulated time, with a fixed inference latency.
+
+    `naive` commits and smooths nothing: it jumps to the new chunk's action for the present.
+    """
 
     def __init__(self, policy: Any, embodiment: str, *, speed: float, latency: float, naive: bool, seed: int) -> None:
         timing = {"latency": latency, "max_delay": latency + MAX_DELAY, "smoothing": 0 if naive else SMOOTHING_SECONDS}
@@ -79,7 +88,10 @@ class SimulatedExecutor(ChunkExecutor):
         return action
 
     def seam_accelerations(self) -> dict[str, list[float]]:
-        """For each field but the grippers, the largest second difference from each seam's start to its end."""
+        """Returns the largest acceleration across each change of action chunk, for each field but the grippers.
+
+        It is the largest second difference from the seam's start to its end.
+        """
         actions = np.reshape(self.wanted, (-1, self._robot.width)).astype(np.float64)
         found = {}
         seams = [(start, end) for start, end in self.seams if start >= 2 and end < len(actions) - 1]
@@ -127,25 +139,31 @@ class SimulatedExecutor(ChunkExecutor):
 
 
 class Driver(typing.Protocol):
-    """A policy, wherever it runs."""
+    """Supplies action chunks to a rollout. It is a policy, wherever that runs."""
 
-    def describe(self, embodiment: str | None = None) -> dict[str, Any]: ...
+    def describe(self, embodiment: str | None = None) -> dict[str, Any]:
+        """Returns the policy's description of a robot."""
 
     def infer(
         self, observation: Mapping[str, Any], embodiment: str | None, seed: int, *, prefix: np.ndarray | None = None
-    ) -> Mapping[str, Any]: ...
+    ) -> Mapping[str, Any]:
+        """Returns an action chunk under `actions`. `prefix` holds the actions that are already committed."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Trajectory:
+    """Holds a rollout's actions and states, which are enough to replay it."""
+
     actions: Float[np.ndarray, "steps preview_steps action"]  # Each one that was done, and those planned after it.
     states: Float[np.ndarray, "steps size"]  # After each.
 
     def save(self, path: Path) -> None:
+        """Writes the trajectory as a compressed `.npz` file."""
         np.savez_compressed(path, actions=self.actions, states=self.states)
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Reads a trajectory that `save` wrote."""
         try:
             with np.load(path, allow_pickle=False) as file:
                 return cls(file["actions"], file["states"])
@@ -154,9 +172,10 @@ class Trajectory:
 
 
 def roll_out(policy: Driver, name: str, scene: Scene, protocol: Protocol, episode: int) -> tuple[Rollout, Trajectory]:
-    """`name` is the policy's for the robot. It ends when a goal is reached, the robot falls, or time is up.
+    """Plays one episode, until a goal is reached, the robot falls, or time is up.
 
-    A state that the policy refuses ends it too. In real time only the first does: later the robot holds still.
+    `name` is the policy's name for the robot. A state that the policy refuses also ends the episode. In real time that
+    holds only for the first state: later the robot holds still.
     """
     rng = scene.start(episode)
     executor = None
@@ -184,7 +203,10 @@ def roll_out(policy: Driver, name: str, scene: Scene, protocol: Protocol, episod
 def _waiting(
     policy: Driver, name: str, scene: Scene, rng: np.random.Generator, protocol: Protocol
 ) -> Iterator[np.ndarray]:
-    """Executes the start of each chunk, and the world waits for the next."""
+    """Yields the planned actions at each step.
+
+    It executes the start of each chunk, and the world waits for the next.
+    """
     described = policy.describe(name)
     history = described["history_steps"]
     steps = 0
@@ -206,13 +228,13 @@ def _waiting(
 
 
 def _in_real_time(executor: SimulatedExecutor, scene: Scene) -> Iterator[np.ndarray]:
-    """Through the executor that a robot runs."""
+    """Yields the planned actions at each step, through the same executor that a real robot runs."""
     while True:
         yield np.vstack([executor.step(_Senses(scene)), executor.upcoming(scene.preview_steps - 1)])
 
 
 class _Senses(Mapping[str, Any]):
-    """An observation whose images are rendered only if they are read."""
+    """Acts as an observation whose images are rendered only if they are read."""
 
     def __init__(self, scene: Scene) -> None:
         self._parts: dict[str, Callable[[], Any]] = {

@@ -17,6 +17,8 @@ _DROPPED_METRES = 0.15
 
 
 class StandInScene:
+    """Implements `Scene` for a stand-in robot, with the protocol's instructions, disturbances and shifts."""
+
     def __init__(self, stand_in: str, task: str, protocol: Protocol) -> None:
         self.task = find_task(task)
         self._protocol = protocol

@@ -14,25 +14,28 @@ from lbm_jax.evaluation.rollout import MakeScene, Scene, Trajectory
 from lbm_jax.io import atomic
 
 FRAMES_PER_SECOND = 15
-# Pixels.
+# Sizes in pixels.
 _VIEW = 256
 _INSET = 128
 _CAPTION = 48
 
 
 class Clip(NamedTuple):
+    """Holds what is needed to replay one episode for a video."""
+
     make_scene: MakeScene
     episode: int
     trajectory: Trajectory
 
 
 def check_name(path: Path) -> None:
+    """Checks that `--video` names an MP4 file."""
     if path.suffix != ".mp4" or path.is_dir():
         raise LbmError(f"--video: {path} is not an MP4 file's name. Give one that ends in .mp4.")
 
 
 def write(path: Path, clips: Iterable[Clip]) -> None:
-    """It plays in real time."""
+    """Replays the clips one after another into an MP4 file that plays in real time."""
     with atomic.replacing(path) as scratch, av.open(str(scratch), "w", format="mp4") as container:
         stream = container.add_stream("h264", rate=FRAMES_PER_SECOND)
         stream.width = _VIEW + _INSET
@@ -44,6 +47,7 @@ def write(path: Path, clips: Iterable[Clip]) -> None:
 
 
 def frames(clip: Clip) -> Iterator[Image.Image]:
+    """Replays a clip, and yields its frames at the video's rate."""
     with contextlib.closing(clip.make_scene()) as scene:
         scene.start(clip.episode)
         if not len(clip.trajectory.actions):  # Its first state was refused.

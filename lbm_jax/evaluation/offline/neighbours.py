@@ -25,7 +25,7 @@ _BLOCK = 32  # Queries at once.
 
 
 class Metric(NamedTuple):
-    """How the distance between two frames' states is measured."""
+    """Says how the distance between two frames' states is measured."""
 
     by_column: bool  # Each column is scaled by its own spread, or else by that of all fields of its kind and unit.
     history_weight: float  # Of the changes since the earlier states, which are scaled alike.
@@ -33,9 +33,9 @@ class Metric(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """How one field is predicted."""
+    """Says how one field is predicted."""
 
-    count: int  # It is the median of so many neighbours.
+    count: int  # The prediction is the median of this many neighbours.
     relative_to: str | None  # The state field that their chunks are moved along with.
 
 
@@ -56,6 +56,7 @@ class Neighbours:
         self.metric, self.choices = self._tune()
 
     def predict(self, frames: Int[np.ndarray, " batch"]) -> Float[np.ndarray, "batch steps action"]:
+        """Returns the predicted action chunk for each frame."""
         most = max(choice.count for choice in self.choices.values())
         nearest = self._nearest(self._read_features(frames), self.metric, most)
         chunks = []
@@ -87,7 +88,7 @@ class Neighbours:
         count: int,
         avoided: Int[np.ndarray, " batch"] | None = None,
     ) -> Int[np.ndarray, "batch count"]:
-        """Finds places among the training frames, the nearest first, outside each query's `avoided` episode."""
+        """Returns the positions of the nearest training frames, in order, outside each query's `avoided` episode."""
         scale = self._scale(metric)
         queries, known = ((each * scale).reshape(len(each), scale.size) for each in (features, self._features))
         episodes = self._source.index.episode_of(self._frames)
@@ -158,7 +159,7 @@ class Neighbours:
 
 
 def evenly_spaced(source: Source, subset: Subset, most: int) -> Int[np.ndarray, " frames"]:
-    """Returns at most so many of a subset's frames, from its first to its last."""
+    """Returns up to `most` evenly spaced frames of a subset, from its first to its last."""
     total = source.frame_count(subset)
     return source.selection.frames(subset, np.linspace(0, total - 1, min(most, total)).round().astype(int))
 

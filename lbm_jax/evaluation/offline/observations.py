@@ -29,7 +29,7 @@ def observe(source: Source, frame: int, history_steps: Sequence[int]) -> dict[st
 
 
 class Replay:
-    """A frame has the same instruction and the same noise whenever it is asked for."""
+    """Runs a policy on recorded frames. A frame gets the same instruction and the same noise every time."""
 
     def __init__(self, policy: Policy, source: Source, seed: int, draws: int = 1) -> None:
         self.source = source
@@ -41,16 +41,18 @@ class Replay:
         self.history_steps = policy.history_steps(source.embodiment.name)
 
     def observe(self, frame: int) -> dict[str, Any]:
+        """Returns a frame's observation, with one of its instructions."""
         prompt = self._texts[self._instructions.choose(np.array([frame]), self._rng(frame))[0]]
         return observe(self.source, frame, self.history_steps) | {"prompt": prompt}
 
     def other_instruction(self, frame: int, candidates: Int[np.ndarray, " frames"]) -> str | None:
-        """One of those frames' that is not among this frame's own."""
+        """Draws an instruction of the `candidates` that is not among this frame's own, or None if there is none."""
         own, others = (self._instructions.alternatives(each) for each in (np.array([frame]), candidates))
         rows = np.setdiff1d(others, own)  # Both have row 0, which is no text.
         return self._texts[self._rng(frame).choice(rows)] if len(rows) else None
 
     def predict(self, frame: int, observation: Mapping[str, Any]) -> Float[np.ndarray, "steps action"]:
+        """Samples one action chunk with the frame's own noise."""
         return self._policy.infer(observation, self.source.embodiment.name, self._first_seed(frame))["actions"]
 
     def sample(self, frame: int, observation: Mapping[str, Any]) -> Float[np.ndarray, "draws steps action"]:
@@ -66,7 +68,7 @@ class Replay:
 
 
 def with_images_of(observation: Mapping[str, Any], other: Mapping[str, Any], cameras: Sequence[str]) -> dict[str, Any]:
-    """Swaps those cameras' images for the other's. The history's too, or it would give the true ones away."""
+    """Swaps those cameras' images for the other observation's, in the history too, which would give them away."""
     donors = [other, *other["history"]]
     frames = []
     for age, frame in enumerate([observation, *observation["history"]]):

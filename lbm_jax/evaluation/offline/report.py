@@ -30,7 +30,7 @@ _STILL = 1e-6  # Of the widest range.
 
 
 def episode_plot(replay: Replay, episode: int) -> bytes:
-    """A panel for each action value that moves, in the recording or the predictions."""
+    """Plots recorded and predicted actions as a PNG, with a panel for each value that moves in either."""
     source = replay.source
     robot = replay.source.embodiment
     rate = source.rate_hz
@@ -76,7 +76,11 @@ def evaluate_offline(
     euler_steps: int | None,
     code: Code = (),
 ) -> list[Score]:
-    """`target` is a source or a mixture: by default, what the policy was last trained for."""
+    """Scores a policy on held-out episodes, and writes the report to `out`.
+
+    `target` is a source or a mixture: by default, what the policy was last trained for. Each source gives up to
+    `samples` frames, and `draws` action chunks are sampled for each frame.
+    """
     reports.check_name(out)
     bundle = open_bundle(run, code)
     sources = _choose(bundle.manifest, target, embodiment, access)

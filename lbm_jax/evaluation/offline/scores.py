@@ -21,13 +21,15 @@ _IMAGES = "images"  # The swap of all the cameras at once.
 
 @dataclasses.dataclass(frozen=True)
 class Swap:
+    """Holds the effect of replacing one input: how far the action chunk moves, and its error then."""
+
     change: float  # From the chunk for the true observation.
     error: float
 
 
 @dataclasses.dataclass(frozen=True)
 class FieldScore:
-    """The intervals are at 95%, over episodes. One episode gives none."""
+    """Holds one field's errors and baselines. Intervals are at 95%, over episodes, and one episode gives none."""
 
     units: str
     error: float  # Of the median of the sampled chunks.
@@ -43,7 +45,7 @@ class FieldScore:
 
 @dataclasses.dataclass(frozen=True)
 class Score:
-    """Its fields are the keys of `lbm eval --offline --json`."""
+    """Holds one source's scores. Its fields are the keys of `lbm eval --offline --json`."""
 
     source: str
     embodiment: str
@@ -87,7 +89,7 @@ class Score:
         )
 
     def tables(self) -> list[tuple[str, list[str], list[list[str]]]]:
-        """Returns the title, headings and rows of each."""
+        """Returns the title, headings and rows of each table."""
         errors = []
         changes = []
         for name, each in [*self.fields.items(), ("All fields", self.overall)]:
