@@ -1,4 +1,4 @@
-"""A sweep's trials and what they would cost. It needs no dataset, unless the weights depend on the datasets' sizes."""
+"""Estimates what a sweep's trials would cost. It needs no dataset, unless the weights depend on the datasets' sizes."""
 
 import dataclasses
 from typing import Any
@@ -16,7 +16,10 @@ from lbm_jax.training.planning.workload import Workload
 
 
 def estimate(plan: Plan, target: Target, utilisation: float) -> dict[str, Any]:
-    """It writes into the plan's workdir. A trial that is yet to be chosen counts as the baseline."""
+    """Returns the steps, samples, FLOPs and hours of each trial and of the whole sweep.
+
+    It writes into the plan's workdir. A trial that is yet to be chosen counts as the baseline.
+    """
     plan.recordings.write_sources()
     workloads: dict[str, Workload] = {}
 

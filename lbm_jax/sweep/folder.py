@@ -27,7 +27,7 @@ BEST_FILE = "best_mixture.yaml"
 
 
 def set_up(plan: Plan) -> tuple[SweepRecord, dict[str, Source]]:
-    """Records and opens the data, and starts the sweep or checks that this is the one."""
+    """Records and opens the data, and starts the sweep or checks that it matches the one in the workdir."""
     workdir = plan.request.workdir
     if workdir.exists() and not workdir.is_dir():
         raise LbmError(f"--workdir: {workdir} is a file. Name a folder.")
@@ -49,7 +49,7 @@ def set_up(plan: Plan) -> tuple[SweepRecord, dict[str, Source]]:
 
 
 def check_same(plan: Plan) -> SweepRecord | None:
-    """In all but the data. None if the sweep has not begun."""
+    """Returns the workdir's record, or None if no sweep has begun, and checks that all but its data match the plan."""
     workdir = plan.request.workdir
     if not (before := read_sweep(workdir)):
         for name in (
@@ -67,7 +67,10 @@ def check_same(plan: Plan) -> SweepRecord | None:
 
 
 def write_mixture(path: Path, plan: Plan, candidate: Candidate, description: str) -> None:
-    """It has every source, in the same order. So the layout, the statistics and the instructions never differ."""
+    """Writes a candidate's mixture file.
+
+    It has every source in the same order, so that the layout, the statistics and the instructions never differ.
+    """
     lines = ["format_version: 1", f"description: {on_one_line(description)}", "sources:"]
     files = plan.tree.sources()
     for name, weight in plan.space.weights(candidate).items():
@@ -102,7 +105,10 @@ def _record(plan: Plan) -> SweepRecord:
 
 
 def _describe(source: Source) -> dict[str, Any]:
-    """Defaults are left out, so that a later release's new keys are no change. Those that may improve are kept."""
+    """Returns what `sweep.json` records of a source.
+
+    Defaults are left out, so that a later release's new keys are no change. Those that may improve are kept.
+    """
     mapping = source.spec.model_dump(mode="json", exclude=SOURCE_MAY_CHANGE | {"description"}, exclude_defaults=True)
     mapping |= source.spec.model_dump(mode="json", include=set(SOURCE_KEYS))
     finetune = source.spec.finetune.model_dump(mode="json", exclude_defaults=True)

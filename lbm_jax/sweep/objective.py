@@ -25,7 +25,7 @@ _EVALUATION_SEEDS = 10_000  # Added to a run's seed. The scenes of `lbm eval`'s 
 
 
 def open_targets(plan: Plan, stage: Stage, opened: Mapping[str, Source]) -> list[Source]:
-    """`opened` has the mixture's sources."""
+    """Returns the sources that a stage is scored on, checked against its measure. `opened` has the mixture's."""
     robot = plan.robot(stage)
     targets = [open_source(robot, plan.request.access)] if robot else [opened[name] for name in stage.objective.sources]
     for source in targets:
@@ -43,7 +43,7 @@ def open_targets(plan: Plan, stage: Stage, opened: Mapping[str, Source]) -> list
 def score(
     run: Location, objective: Objective, targets: list[Source], seed: int, parts: Parts, code: Code = ()
 ) -> float:
-    """The mean over the targets. Runs with the same `seed` get the same frames or scenes, and the same noise."""
+    """Returns a run's mean score over the targets. Runs with one `seed` get the same frames or scenes, and noise."""
     bundle = open_bundle(str(run), code)
     seed = seed + _EVALUATION_SEEDS
     policy = Policy(bundle, parts=parts, any_robot=True)
@@ -61,7 +61,7 @@ def score(
 
 
 def _action_error(replay: Replay, codec: Codec, samples: int, seed: int) -> float:
-    """The mean absolute error of the normalised values, on frames that are drawn as training draws its own."""
+    """Returns the mean absolute error of the normalised actions, on held-out frames drawn as in training."""
     source = replay.source
     name = replay.source.embodiment.name
     errors = []

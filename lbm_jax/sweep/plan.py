@@ -33,7 +33,7 @@ _PROBES = 50
 
 
 class Recordings:
-    """Sources with the same options share one dataset."""
+    """Makes the simulated datasets of a sweep's `record` key. Sources with the same options share one dataset."""
 
     def __init__(self, where: Key, wanted: Mapping[str, Recorded], folder: Path) -> None:
         self._wanted = wanted
@@ -41,15 +41,17 @@ class Recordings:
         self._sources = {name: _source(where / name, each) for name, each in wanted.items()}
 
     def mixture(self, path: Path) -> Node:
-        """With equal weights. `path` is what errors call it."""
+        """Returns a mixture of the recorded sources with equal weights. `path` is what errors call it."""
         return Node(path, entries=tuple((Entry(source=name), Node(self._file(name))) for name in self._wanted))
 
     def write_sources(self) -> None:
+        """Writes a source file for each recording."""
         for name, source in self._sources.items():
             lines = (f"{key}: {on_one_line(value)}\n" for key, value in source.items())
             atomic.write_bytes(self._file(name), "".join(lines).encode())
 
     def record(self) -> None:
+        """Records each distinct dataset, or finishes it."""
         for dataset, each in {_dataset(each): each for each in self._wanted.values()}.items():
             record(each.embodiment, each.task, each.episodes, self._folder / dataset, each.seed)
 
@@ -76,6 +78,8 @@ def _source(where: Key, recorded: Recorded) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Request:
+    """Holds the options of `lbm sweep`."""
+
     file: str
     workdir: Path
     overrides: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -85,11 +89,13 @@ class Request:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """Holds a checked sweep: its search space, its two stages and its planned trials."""
+
     request: Request
     path: Path
     spec: SweepSpec
     recordings: Recordings
-    tree: Node  # Less what is dropped.
+    tree: Node  # The mixture without its dropped sources.
     space: Space
     search: Stage
     confirmation: Stage
@@ -97,14 +103,15 @@ class Plan:
 
     @property
     def access(self) -> Access:
-        """For a trial's mixture."""
+        """Returns the data access for a trial's mixture."""
         return self.request.access.only(self.space.sources)
 
     def robot(self, stage: Stage) -> Path | None:
-        """The file of its objective's fine-tune."""
+        """Returns the robot file that the stage's objective fine-tunes on, if there is one."""
         return _robot(self.path, stage)
 
     def finetune_config(self, stage: Stage, config: TrainConfig) -> TrainConfig | None:
+        """Returns the config for fine-tuning a trial trained with `config`, or None if the stage has no fine-tune."""
         robot = self.robot(stage)
         finetune = stage.objective.finetune
         return (
@@ -115,6 +122,7 @@ class Plan:
 
 
 def make_plan(request: Request) -> Plan:
+    """Reads and checks a sweep's file and options, and plans its trials."""
     path = builtin.find("sweep", request.file)
     spec = load_yaml(path, SweepSpec)
     file = Key(path)
@@ -176,14 +184,14 @@ def _kept(whole: Node, access: Access, robots: set[str], may_miss: bool) -> Node
 
 
 def _typed(stage: Stage, key: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """YAML reads `1e-4` as text."""
+    """Converts values to the config key's own type, since YAML reads `1e-4` as text."""
     return tuple(
         dict.fromkeys(functools.reduce(getattr, key.split("."), stage.with_keys({key: each})) for each in values)
     )
 
 
 def _without_dropped(groups: Mapping[str, Bounds], whole: Node, kept: Node) -> dict[str, Bounds]:
-    """A group goes with its last source."""
+    """Removes dropped sources from the groups, and any group that has none left."""
     dropped = {node.path.stem for node in whole.walk()} - {node.path.stem for node in kept.walk()}
     left = {
         name: tuple(each for each in bounds.sources or [name] if each not in dropped) for name, bounds in groups.items()

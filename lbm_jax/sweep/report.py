@@ -26,12 +26,15 @@ _QUIET = "#8c959f"
 
 
 class Table(NamedTuple):
+    """Holds a table's cells. The first `text_columns` are text, and the rest numbers."""
+
     headings: list[str]
     rows: list[list[str]]
     text_columns: int = 1
 
 
 def ranking(results: Mapping[str, Any]) -> Table:
+    """Returns the table of the search's trials, the best first."""
     rows = results["ranking"]
     groups = list(results["effects"])
     keys = list(dict.fromkeys(key for row in rows for key in row["config"]))
@@ -50,6 +53,7 @@ def ranking(results: Mapping[str, Any]) -> Table:
 
 
 def noise(results: Mapping[str, Any]) -> str:
+    """Returns a sentence on the standard deviation between seeds."""
     sentences = []
     if results["seed_noise"] is not None:
         sentences.append(f"{results['measure']} {results['seed_noise']:.2g} in the search")
@@ -61,6 +65,7 @@ def noise(results: Mapping[str, Any]) -> str:
 
 
 def confirmation(test: Mapping[str, Any]) -> Table:
+    """Returns the table of the winner's and the baseline's scores on each fresh seed."""
     rows = [
         [str(seed), _number(a), _number(b)]
         for seed, a, b in zip(test["seeds"], test["winner"], test["baseline"], strict=True)
@@ -69,6 +74,8 @@ def confirmation(test: Mapping[str, Any]) -> Table:
 
 
 def effects(results: Mapping[str, Any]) -> Table:
+    """Returns the table of how the score changes at each group's least and greatest share."""
+
     def cells(end: Mapping[str, Any]) -> list[str]:
         return [_share(end["share"]), "-" if end["change"] is None else f"{end['change']:+.3g} ({end['method']})"]
 
@@ -77,6 +84,7 @@ def effects(results: Mapping[str, Any]) -> Table:
 
 
 def shares(results: Mapping[str, Any]) -> Table:
+    """Returns the table of each source's planned and realised share, in the baseline and the best trial."""
     rows = {row["trial"]: row for row in results["ranking"]}
     baseline, best = (rows.get(number, {}).get("realised", {}) for number in (0, results["best_trial"]))
     cells = [
@@ -103,7 +111,10 @@ def _share(value: float | None, decimals: int = 1) -> str:
 def effect_plot(
     space: Space, scored: Sequence[tuple[Candidate, float]], best: Candidate, fit: Fit | None, measure: str
 ) -> bytes:
-    """A panel for each group and key, with every trial. The fit's curve moves one group away from the baseline."""
+    """Plots every trial's score against each group and key, as a PNG.
+
+    The fit's curve moves one group away from the baseline.
+    """
     groups = list(space.groups) if len(space.groups) > 1 else []
     names = [*((name, True) for name in groups), *((key, False) for key in space.keys)][:_PANELS] or [
         (next(iter(space.groups)), True)
@@ -145,6 +156,7 @@ def effect_plot(
 
 
 def fit_plot(fit: Fit) -> bytes:
+    """Plots the measured scores against the fit's held-out predictions, as a PNG."""
     figure = Figure(figsize=(4.2, 4), layout="constrained")
     axes = figure.subplots()
     axes.axline((fit.scores.mean(),) * 2, slope=1, color=_QUIET, linewidth=0.8)
@@ -154,12 +166,15 @@ def fit_plot(fit: Fit) -> bytes:
 
 
 def _plain(text: str) -> str:
-    """matplotlib would read what lies between dollar signs as a formula."""
+    """Escapes dollar signs, between which matplotlib would read a formula."""
     return text.replace("$", r"\$")
 
 
 def write_report(plan: Plan) -> dict[str, Any]:
-    """Returns the results. There is a best mixture only when the sweep has ended."""
+    """Writes the results and the report, and returns the results.
+
+    The best mixture is written only once the sweep has ended.
+    """
     workdir = plan.request.workdir
     if not folder.check_same(plan):
         raise LbmError(f"--workdir: no sweep has begun in {workdir}. Check the path, or leave out --report.")

@@ -23,15 +23,17 @@ _STATE_ORDER = "complete", "pruned", "running", "failed"
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
+    """Holds the paired test of the winner against the baseline."""
+
     difference: float  # The mean of the winner's score less the baseline's.
     interval: tuple[float, float]
     p_value: float  # Two-sided.
 
     @classmethod
     def of(cls, winner: Sequence[float], baseline: Sequence[float], episodes: int | None = None) -> Self:
-        """Student's test. `episodes` is each score's number of them, if the scores are success rates.
+        """Runs a paired t-test. `episodes` is the number behind each score, if the scores are success rates.
 
-        A few rates may agree by chance, as at 0 and 1. So the error is never taken for less than that of counting.
+        A few rates may agree by chance, as at 0 and 1, so the variance is never taken to be below the binomial one.
         """
         differences = np.subtract(winner, baseline)
         count = len(winner)
@@ -47,12 +49,13 @@ class Comparison:
 
 
 def seed_noise(groups: Sequence[Sequence[float]]) -> float | None:
-    """The standard deviation between seeds, pooled over groups that each share a mixture."""
+    """Returns the standard deviation between seeds, pooled over groups that each share a mixture."""
     freedom = sum(len(each) - 1 for each in groups if each)
     return math.sqrt(sum(float(np.var(each)) * len(each) for each in groups if each) / freedom) if freedom else None
 
 
 def collect(plan: Plan, schedule: Schedule) -> dict[str, Any]:
+    """Returns the sweep's results so far, as `results.json` holds them."""
     trials = schedule.search.trials()
     winner = schedule.winner()
     fit = schedule.fit()
@@ -123,7 +126,10 @@ def _row(plan: Plan, trial: Trial) -> dict[str, Any]:
 
 
 def _confirmation(plan: Plan, schedule: Schedule) -> dict[str, Any] | None:
-    """There is no test until every seed has both scores. Leaving out a seed that failed would favour one side."""
+    """Returns the confirmation's scores and test, or None if there is no confirmation.
+
+    There is no test until every seed has both scores, since leaving out a seed that failed would favour one side.
+    """
     if not (found := schedule.confirmation()):
         return None
     stage = plan.confirmation
@@ -175,7 +181,7 @@ def _verdict(
 
 
 def _effect(plan: Plan, group: str, trials: list[Trial], fit: Fit | None) -> dict[str, Any]:
-    """How the score changes if the group goes from the baseline's share to its least, and to its most."""
+    """Returns how the score changes if the group goes from the baseline's share to its least, and to its most."""
     space = plan.space
     effect = dict[str, Any]()
     complete = scored(trials)

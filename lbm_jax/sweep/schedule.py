@@ -20,6 +20,8 @@ _UNPRUNED_TRIALS = 3
 
 @dataclasses.dataclass(frozen=True)
 class Assignment:
+    """Holds a trial that this worker has taken, with what is needed to run it."""
+
     taken: Taken
     candidate: Candidate
     folder_name: str
@@ -30,6 +32,8 @@ class Assignment:
 
 
 class Schedule:
+    """Hands out a sweep's trials to workers, and picks the winner."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._journal = Journal(plan.request.workdir)
@@ -39,7 +43,10 @@ class Schedule:
         self._fit = functools.lru_cache(1)(self._fit_to)
 
     def fit(self) -> Fit | None:
-        """Without its own optimum, which is its test, and without listed trials that have a config of their own."""
+        """Returns the regression on the finished trials, or None if there are too few.
+
+        It leaves out its own optimum, which is its test, and listed trials that have a config of their own.
+        """
         complete = {
             each.number: each.candidate for each in self.search.trials() if each.state == "complete" and each.candidate
         }
@@ -49,7 +56,10 @@ class Schedule:
         )
 
     def winner(self) -> Trial | None:
-        """The best so far within the bounds. A good fit's optimum rests on all the trials, and so wins a near tie."""
+        """Returns the best trial so far within the bounds.
+
+        A good fit's optimum rests on all the trials, and so wins a near tie.
+        """
         sign = self._plan.search.objective.sign
         allowed = []
         for trial in self.search.trials():
@@ -60,7 +70,10 @@ class Schedule:
         return max(allowed, key=lambda each: sign * each[0].score + margin * (each[1] == OPTIMUM), default=[None])[0]
 
     def confirmation(self) -> tuple[Study, Trial] | None:
-        """With the winner, once the search has one that is not the baseline. Odd trials are the baseline's."""
+        """Returns the confirmation's study and the winner, once the search has ended with one that is not the baseline.
+
+        The study's odd trials are the baseline's.
+        """
         if not _all_ended(self.search.trials(), len(self._plan.trials)) or not self._plan.confirmation.seeds:
             return None
         if not (winner := self.winner()) or not winner.number:
@@ -68,17 +81,19 @@ class Schedule:
         return Study(self._journal, f"confirm-{winner.number}", self._plan.confirmation.objective.sign), winner
 
     def has_ended(self) -> bool:
+        """Tells whether every trial of the search and of any confirmation has ended."""
         if not _all_ended(self.search.trials(), len(self._plan.trials)):
             return False
         confirmation = self.confirmation()
         return not confirmation or _all_ended(confirmation[0].trials(), 2 * len(self._plan.confirmation.seeds))
 
     def studies(self) -> list[Study]:
+        """Returns the search's study, and the confirmation's if there is one."""
         return [self.search, *(self.confirmation() or ())[:1]]
 
     @contextlib.contextmanager
     def taking(self) -> Iterator[Assignment | None]:
-        """An interrupted trial, or else a new one. None if all that can start now are in other workers' hands."""
+        """Locks and yields an interrupted trial, or else a new one, or None if none is free to start now."""
         with contextlib.ExitStack() as stack:
             with self.lock:
                 confirmation = self.confirmation()
@@ -149,7 +164,7 @@ def _all_ended(trials: Sequence[Trial], count: int) -> bool:
 def _take(
     stack: contextlib.ExitStack, study: Study, planned: Sequence[Candidate | None], waiting: int | None = None
 ) -> Taken | None:
-    """`waiting` is a trial that cannot start yet."""
+    """Locks an interrupted trial, or else adds and locks the next. `waiting` is a trial that cannot start yet."""
     trials = study.trials()
     for trial in trials:
         if (

@@ -33,6 +33,7 @@ _AVERAGED = 50
 
 
 def planned_trials(file: Key, spec: SweepSpec, space: Space, stages: Sequence[Stage]) -> tuple[Candidate | None, ...]:
+    """Returns the strategy's candidates, the baseline first. None stands for one that depends on earlier results."""
     if not space.dimensions and spec.strategy != "list":
         raise LbmError(f"{file / 'weights'}: the bounds allow only one mixture. Widen them, or name more sources.")
     count = spec.budget.trials or MAX_TRIALS
@@ -59,6 +60,7 @@ def planned_trials(file: Key, spec: SweepSpec, space: Space, stages: Sequence[St
 
 
 def drawn(space: Space, rng: np.random.Generator, count: int) -> list[Candidate]:
+    """Draws `count` random candidates from the space."""
     return [
         space.candidate("drawn", shares, {key: space.key_value(key, rng.random()) for key in space.keys})
         for shares in space.draw_shares(rng, count)
@@ -66,7 +68,7 @@ def drawn(space: Space, rng: np.random.Generator, count: int) -> list[Candidate]
 
 
 def suggested(space: Space, trial: optuna.Trial) -> Candidate:
-    """By the study's sampler. Squaring makes a share near zero easy to reach."""
+    """Returns the candidate that the study's sampler suggests. Squaring makes a share near zero easy to reach."""
     weights = [trial.suggest_float(f"weights/{name}", 0, 1) ** 2 for name in space.groups]
     keys = {
         key: trial.suggest_categorical(key, span.values)
@@ -115,13 +117,15 @@ def _left_out(space: Space) -> Iterator[Candidate]:
 
 @dataclasses.dataclass(frozen=True)
 class Fit:
+    """Holds a ridge regression of scores on candidates, with its cross-validated predictions."""
+
     predict: Callable[[Sequence[Candidate]], _Scores]
     scores: _Scores
     held_out: _Scores  # Each trial's, from a fit that did not see it, even to choose its form.
 
     @classmethod
     def of(cls, space: Space, candidates: Sequence[Candidate], values: Sequence[float]) -> Self | None:
-        """None with too few trials."""
+        """Fits the form and penalty with the least leave-one-out error, or returns None with too few trials."""
         if len(values) < space.dimensions + SPARE_TRIALS:
             return None
         scores = np.array(values)
@@ -136,20 +140,22 @@ class Fit:
 
     @property
     def error(self) -> float:
-        """The root mean square, on held-out trials."""
+        """Returns the root mean square error on held-out trials."""
         return float(np.sqrt(np.mean(np.square(self.held_out - self.scores))))
 
     @property
     def r_squared(self) -> float:
+        """Returns R² on held-out trials."""
         return 1 - self.error**2 / float(self.scores.var()) if np.ptp(self.scores) else 0.0
 
     @property
     def rank_correlation(self) -> float:
+        """Returns Spearman's correlation between the scores and their held-out predictions."""
         varies = np.ptp(self.scores) and np.ptp(self.held_out)
         return float(stats.spearmanr(self.scores, self.held_out).statistic) if varies else 0.0
 
     def optimum(self, space: Space, sign: int) -> Candidate:
-        """As in RegMix, the mean of the best of many draws, which is steadier than the very best."""
+        """Returns the mean of the best of many draws, as in RegMix, which is steadier than the very best."""
         draws = drawn(space, np.random.default_rng(0), _SEARCHED)
         best = [draws[each] for each in np.argsort(-sign * self.predict(draws), kind="stable")[:_AVERAGED]]
         return space.candidate(OPTIMUM, space.bounded(np.mean(list(map(space.shares, best)), axis=0)), best[0].keys)
@@ -180,7 +186,10 @@ def _best(forms: Sequence[_Matrix], scores: _Scores) -> tuple[int, Callable[[_Ma
 
 
 def _ridge(features: _Matrix, scores: _Scores, penalty: float) -> tuple[float, Callable[[_Matrix], _Scores]]:
-    """With its leave-one-out error, which for a linear fit follows from each trial's leverage."""
+    """Fits a ridge regression, and returns its leave-one-out error and its predictor.
+
+    For a linear fit, that error follows from each trial's leverage.
+    """
     centre = features.mean(axis=0)
     spread = features.std(axis=0)
     scale = np.where(spread > 1e-6, spread, np.inf)

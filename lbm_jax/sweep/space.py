@@ -24,6 +24,8 @@ _TRACE = 1e-9  # Of a weight, so that a group can take what the others' bounds l
 
 
 class Candidate(Schema):
+    """Holds one point of the search space: the groups' shares, and any changes to the config."""
+
     label: str
     shares: dict[str, float]  # By group.
     keys: dict[str, Any] = pydantic.Field({})  # Of the config.
@@ -31,7 +33,10 @@ class Candidate(Schema):
 
 @dataclasses.dataclass(frozen=True)
 class Space:
-    """Within a group, sources keep the proportions that they have in the baseline."""
+    """Describes the shares and config keys that a sweep may vary.
+
+    Within a group, sources keep the proportions that they have in the baseline.
+    """
 
     groups: dict[str, Bounds]
     sources: tuple[str, ...]
@@ -50,7 +55,7 @@ class Space:
         keys: Mapping[str, Range],
         base_values: Mapping[str, Any],
     ) -> Self:
-        """`baseline` has each source's probability."""
+        """Builds the space and checks its bounds. `baseline` has each source's probability."""
         owners = _owners(where, groups, tree)
         owner = [owners.get(name, OTHERS) for name in baseline]
         groups = (
@@ -74,52 +79,58 @@ class Space:
 
     @property
     def low(self) -> Float[np.ndarray, " groups"]:
+        """Returns each group's lower bound."""
         return np.array([each.min for each in self.groups.values()])
 
     @property
     def high(self) -> Float[np.ndarray, " groups"]:
+        """Returns each group's upper bound."""
         return np.array([each.max for each in self.groups.values()])
 
     @property
     def dimensions(self) -> int:
+        """Returns the number of free shares and keys."""
         is_pinned = min(1 - self.low.sum(), self.high.sum() - 1) < _TOLERANCE
         return (0 if is_pinned else int((self.low < self.high).sum()) - 1) + len(self.keys)
 
     @property
     def baseline(self) -> Candidate:
-        """It may lie outside the bounds."""
+        """Returns the starting mixture as a candidate. It may lie outside the bounds."""
         return self.candidate("baseline", self.base_shares)
 
     def candidate(
         self, label: str, shares: Float[np.ndarray, " groups"], keys: Mapping[str, Any] | None = None
     ) -> Candidate:
+        """Builds a candidate from an array of shares, in the order of the groups."""
         return Candidate(
             label=label, shares=dict(zip(self.groups, shares.tolist(), strict=True)), keys=dict(keys or {})
         )
 
     def shares(self, candidate: Candidate) -> Float[np.ndarray, " groups"]:
+        """Returns a candidate's shares as an array, in the order of the groups."""
         return np.array([candidate.shares[name] for name in self.groups])
 
     def weights(self, candidate: Candidate) -> dict[str, float]:
-        """Every source's probability, zeros included."""
+        """Returns every source's probability, zeros included."""
         return dict(zip(self.sources, (self.shares(candidate) @ self.parts).tolist(), strict=True))
 
     def allows(self, candidate: Candidate) -> bool:
+        """Tells whether a candidate's shares are within the bounds."""
         shares = self.shares(candidate)
         return bool((np.abs(shares - shares.clip(self.low, self.high)) <= _TOLERANCE).all())
 
     def reach(self, group: str) -> tuple[float, float]:
-        """Its least and greatest share, given the others' bounds too."""
+        """Returns a group's least and greatest share, given the others' bounds too."""
         own = self.groups[group]
         least, most = np.round([1 - self.high.sum() + own.max, 1 - self.low.sum() + own.min], 9).clip(own.min, own.max)
         return float(least), float(most)
 
     def bounded(self, weights: Float[np.ndarray, "*rows groups"]) -> Float[np.ndarray, "*rows groups"]:
-        """Shares in the proportions of `weights`, but for those that a bound stops."""
+        """Returns shares in the proportions of `weights`, except where a bound clips them."""
         return _scaled(weights, self.low, self.high)
 
     def completed(self, fixed: Mapping[str, float]) -> Float[np.ndarray, " groups"] | None:
-        """The other groups share the rest as in the baseline. None if the bounds do not allow that."""
+        """Returns shares with the `fixed` ones set and the rest split as in the baseline, or None if out of bounds."""
         low, high = (
             np.array([fixed.get(*pair) for pair in zip(self.groups, each, strict=True)])
             for each in (self.low, self.high)
@@ -129,19 +140,19 @@ class Space:
         return _scaled(self.base_shares, low, high)
 
     def moved(self, group: str, share: float) -> Float[np.ndarray, " groups"]:
-        """The baseline, with one group at a share within its `reach`."""
+        """Returns the baseline's shares with one group moved to `share`, which must be within its `reach`."""
         shares = self.completed({group: share})
         assert shares is not None
         return shares
 
     def draw_shares(self, rng: np.random.Generator, count: int) -> Float[np.ndarray, "count groups"]:
-        """Dirichlet draws, as in RegMix: some near the middle, and some with nearly all on one group."""
+        """Draws shares from Dirichlets, as in RegMix: some near the middle, and some nearly all on one group."""
         centre = (self.base_shares + 1 / len(self.groups)) / 2  # So that a small group is also tried large.
         concentration = len(self.groups) * np.exp(rng.uniform(math.log(0.3), math.log(3), (count, 1)))
         return self.bounded(rng.gamma(concentration * centre))
 
     def key_value(self, key: str, place: float) -> Any:
-        """`place` runs from 0 to 1."""
+        """Returns a config key's value at `place`, which runs from 0 to 1 over its range."""
         span = self.keys[key]
         if span.min is None or span.max is None:
             return span.values[min(int(place * len(span.values)), len(span.values) - 1)]
@@ -150,7 +161,7 @@ class Space:
         return round(value) if isinstance(self.base_values[key], int) else value
 
     def most_of(self, chosen: Float[np.ndarray, " sources"]) -> Float[np.ndarray, " sources"]:
-        """The allowed probabilities that give most to the sources that are marked with 1."""
+        """Returns the allowed probabilities that give most to the sources that are marked with 1."""
         shares = self.low
         for group in np.argsort(-self.parts @ chosen, kind="stable"):
             shares[group] = min(self.high[group], shares[group] + max(0, 1 - shares.sum()))
@@ -158,7 +169,7 @@ class Space:
 
 
 def _owners(where: Key, groups: Mapping[str, Bounds], tree: Node) -> dict[str, str]:
-    """Each named source's group."""
+    """Returns each named source's group."""
     nodes = {node.path.stem: node for node in list(tree.walk())[1:]}
     owners = dict[str, str]()
     for group, bounds in groups.items():

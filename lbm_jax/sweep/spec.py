@@ -20,7 +20,7 @@ SWEEP_FILE = "sweep.json"
 
 
 class Bounds(Schema):
-    """On a group's share of the samples."""
+    """Bounds a group's share of the samples."""
 
     sources: Some[str] = ()  # Sources and nested mixtures. By default, the one that has the group's name.
     min: Share = 0.0
@@ -44,7 +44,7 @@ class Bounds(Schema):
 
 
 class Range(Schema):
-    """Of a config key."""
+    """Gives the range, or the list of values, that a config key may take."""
 
     min: float | None = None
     max: float | None = None
@@ -64,22 +64,30 @@ class Range(Schema):
 
 
 class Listed(Schema):
+    """Gives one trial of the `list` strategy."""
+
     weights: dict[str, Share] = pydantic.Field({})
     config: dict[str, Any] = pydantic.Field({})
 
 
 class Budget(Schema):
+    """Sets the number of trials, and each one's seeds and intermediate checks."""
+
     trials: int | None = pydantic.Field(default=None, ge=2, le=MAX_TRIALS)
     seeds: int = pydantic.Field(default=1, ge=1, le=100)
     checks: int = pydantic.Field(default=2, ge=0, le=20)  # At which a Bayesian trial may be pruned.
 
 
 class Finetune(Schema):
+    """Names the robot file and config changes with which each trial is fine-tuned before it is scored."""
+
     robot: str
     config: dict[str, Any] = pydantic.Field({})
 
 
 class Objective(Schema):
+    """Says how a trial is scored: by which measure, and on which sources or fine-tune."""
+
     measure: Literal["action_error", "success"] = "action_error"
     sources: Some[str] = ()
     finetune: Finetune | None = None
@@ -88,7 +96,7 @@ class Objective(Schema):
 
     @property
     def sign(self) -> int:
-        """Times a score, more is better."""
+        """Returns 1 if a higher score is better, and -1 if a lower one is."""
         return 1 if self.measure == "success" else -1
 
     @pydantic.model_validator(mode="after")
@@ -99,6 +107,8 @@ class Objective(Schema):
 
 
 class Confirmation(Schema):
+    """Says how the winner and the baseline are trained again on fresh seeds."""
+
     seeds: int = pydantic.Field(default=5, ge=0, le=100)
     base: str | None = None
     config: dict[str, Any] = pydantic.Field(default={})
@@ -112,7 +122,7 @@ class Confirmation(Schema):
 
 
 class Recorded(Schema):
-    """The options of `lbm record`, and changes to the stand-in's built-in source."""
+    """Holds the options of `lbm record`, and changes to the stand-in's built-in source."""
 
     embodiment: str
     task: str
@@ -122,6 +132,8 @@ class Recorded(Schema):
 
 
 class SweepSpec(Document):
+    """Holds a sweep file."""
+
     description: str = ""
     base: str
     config: dict[str, Any] = pydantic.Field({})
@@ -165,6 +177,8 @@ class SweepSpec(Document):
 
 
 class SweepRecord(Document):
+    """Holds `sweep.json`: the settings, configs and data that a sweep began with."""
+
     id: str = ""
     settings: dict[str, Any]
     configs: dict[str, TrainConfig]
@@ -181,10 +195,11 @@ class SweepRecord(Document):
         return {name: upgrade_config(each) for name, each in stored.items()}
 
     def config_of(self, stage: str, recipe: str) -> TrainConfig | None:
-        """Returns None if the stage now names another built-in config, all of whose keys then count."""
+        """Returns a stage's stored config, or None if it now names another built-in one, whose keys then all count."""
         began = self.recipes.get(stage)
         return None if recipe and began and recipe != began else self.configs.get(stage)
 
 
 def read_sweep(workdir: Path) -> SweepRecord | None:
+    """Returns the workdir's record, or None if no sweep has begun there."""
     return load_json(workdir / SWEEP_FILE, SweepRecord) if (workdir / SWEEP_FILE).exists() else None

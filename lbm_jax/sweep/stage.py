@@ -23,18 +23,20 @@ _NOT_VARIED = {
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
+    """Holds the config, objective and seeds of the search or of the confirmation."""
+
     base: str  # As `lbm train` takes it.
     changes: dict[str, Any]  # To the base, by dotted key.
     config: TrainConfig
     objective: Objective
-    where: Key  # The objective's.
+    where: Key  # The objective's place in the file, for errors.
     seeds: tuple[int, ...]
     pinned: tuple[str, ...] = ()  # Patterns of the keys in which the winner and the baseline must not differ.
     kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # The stored keys that the base no longer has.
 
     @classmethod
     def search(cls, path: Path, spec: SweepSpec, overrides: Mapping[str, str], before: SweepRecord | None) -> Self:
-        """`overrides` are the command's, and replace the file's."""
+        """Builds the search stage. `overrides` come from the command line, and replace the file's values."""
         base = _base(path, spec.base)
         changes = dotted(Key(path) / "config", spec.config)
         kept = _kept(base, before, "search")
@@ -49,7 +51,7 @@ class Stage:
     def confirmation(
         self, path: Path, spec: SweepSpec, overrides: Mapping[str, str], before: SweepRecord | None
     ) -> "Stage":
-        """With a base of its own, it takes none of the search's changes."""
+        """Builds the confirmation stage. With a base of its own, it takes none of the search's changes."""
         own = spec.confirmation
         where = Key(path) / "confirmation"
         changes = dotted(where / "config", own.config)
@@ -64,11 +66,12 @@ class Stage:
         return Stage(base, changes | dict(overrides), config, objective, place, seeds, pinned if seeds else (), kept)
 
     def with_keys(self, keys: Mapping[str, Any], where: object = "The trial's config") -> TrainConfig:
+        """Returns the stage's config with these dotted keys changed. `where` starts an error's message."""
         return _changed(self.config, keys, where)
 
 
 def dotted(where: Key, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested keys and dotted ones mean the same."""
+    """Flattens nested config keys into dotted ones, which mean the same, and checks that they exist."""
     changes = {}
     for keys, value in leaves(values):
         set_key({}, ".".join(keys), value, f"{Key(where.path, (*where.keys, *keys))}: the config")
@@ -77,6 +80,7 @@ def dotted(where: Key, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_varied(where: Key, key: str, values: Iterable[Any], stages: Sequence[Stage]) -> None:
+    """Checks that a sweep may vary this config key, and that every stage accepts each value."""
     if key in _NOT_VARIED:
         raise LbmError(f"{where}: a sweep cannot vary '{key}'. {_NOT_VARIED[key]}.")
     if any(fnmatch.fnmatchcase(key, pattern) for stage in stages for pattern in stage.pinned):

@@ -34,7 +34,7 @@ _STATES: dict[TrialState, State] = {
 
 
 class Run(Schema):
-    """One seed of a trial."""
+    """Holds the result of one seed of a trial."""
 
     seed: int
     score: float
@@ -43,28 +43,32 @@ class Run(Schema):
 
 
 class Trial(Schema):
-    """What a trial's attributes hold. A retry has the number of the one that failed."""
+    """Holds a trial's state, as stored in its Optuna attributes. A retry has the number of the one that failed."""
 
     number: int
     state: State = "running"
     candidate: Candidate | None = None
     runs: tuple[Run, ...] = ()
-    checks: tuple[float, ...] = ()  # Scores on the way.
+    checks: tuple[float, ...] = ()  # Scores at the intermediate checks.
     error: str = ""
     redrawn: pydantic.NonNegativeInt = 0  # How often a retry has given it another candidate.
     progress: str = ""  # How far it was at its last start.
-    starts: pydantic.NonNegativeInt = 0  # In a row that got no further, and did not end in order.
+    starts: pydantic.NonNegativeInt = 0  # Consecutive starts that made no progress and did not end cleanly.
 
     @property
     def score(self) -> float:
+        """Returns the mean score over the seeds."""
         return sum(run.score for run in self.runs) / len(self.runs)
 
 
 def scored(trials: list[Trial]) -> list[tuple[Candidate, float]]:
+    """Returns the candidate and score of each complete trial."""
     return [(each.candidate, each.score) for each in trials if each.state == "complete" and each.candidate]
 
 
 class Journal:
+    """Opens the workdir's Optuna journal, with the lock that workers share."""
+
     def __init__(self, workdir: Path) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.folder = workdir / TRIALS_FOLDER
@@ -78,6 +82,8 @@ class Journal:
 
 
 class Study:
+    """Wraps one stage's Optuna study. `sign` is 1 to maximise the score, and -1 to minimise it."""
+
     def __init__(self, store: Journal, name: str, sign: int) -> None:
         self._store = store
         self._name = name
@@ -91,15 +97,19 @@ class Study:
         )
 
     def trials(self) -> list[Trial]:
+        """Returns the latest attempt at each trial."""
         return list(map(_read, self._latest().values()))
 
     def folder_name(self, number: int) -> str:
+        """Returns the name of a trial's folder."""
         return f"{self._name}-{number}"
 
     def add(self, number: int, candidate: Candidate | None) -> None:
+        """Adds a running trial. Its candidate is None if that is yet to be chosen."""
         self._add(Trial(number=number, candidate=candidate))
 
     def retry_failed(self) -> None:
+        """Adds a new attempt at each failed trial."""
         with self._store.lock:
             for frozen in self._latest().values():
                 if frozen.state == TrialState.FAIL:
@@ -111,7 +121,7 @@ class Study:
 
     @contextlib.contextmanager
     def taking(self, number: int) -> Iterator["Taken | None"]:
-        """None if another worker has the trial, or has just finished it."""
+        """Locks a trial and yields it, or yields None if another worker has it or has just finished it."""
         folder = self._store.folder / self.folder_name(number)
         folder.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
@@ -135,16 +145,19 @@ class Study:
 
 
 class Taken:
+    """Updates a trial that this worker has locked."""
+
     def __init__(self, trial: optuna.Trial) -> None:
         self.optuna = trial
         self.trial = Trial.model_validate(trial.user_attrs["trial"])
 
     def note(self, **changes: Any) -> None:
+        """Changes fields of the trial, and saves them in the journal."""
         self.trial = self.trial.model_copy(update=changes)
         self.optuna.set_user_attr("trial", _attributes(self.trial)["trial"])
 
     def is_hopeless(self) -> bool:
-        """By the study's pruner, at a check of the first seed. The baseline is always finished."""
+        """Tells whether the pruner would stop the trial, at a check of its first seed. The baseline is never pruned."""
         if not self.trial.checks or self.trial.runs:
             return False
         with warnings.catch_warnings(action="ignore"):  # After a restart, it has the value already.
@@ -152,12 +165,16 @@ class Taken:
         return self.trial.number > 0 and self.optuna.should_prune()
 
     def finish(self, state: State) -> None:
+        """Ends the trial in `state`, with its score if it is complete."""
         code = next(each for each in _STATES if _STATES[each] == state)
         self.optuna.study.tell(self.optuna, self.trial.score if state == "complete" else None, code)
 
 
 class _AppendLock(journal._file.BaseJournalFileLock):
-    """Optuna's own outlives a killed worker by 30 s, and would append to a line that a full disk has cut short."""
+    """Locks the journal for appending, and drops any unfinished last line.
+
+    Optuna's own lock outlives a killed worker by 30 s, and would append to a line that a full disk has cut short.
+    """
 
     def __init__(self, path: Path, lock: filelock.BaseFileLock) -> None:
         self._path = path
@@ -176,7 +193,7 @@ class _AppendLock(journal._file.BaseJournalFileLock):
 
 
 def _attributes(trial: Trial) -> dict[str, Any]:
-    """One attribute, so that a change is one line of the journal."""
+    """Packs a trial into one Optuna attribute, so that a change is one line of the journal."""
     return {"trial": trial.model_dump(mode="json", exclude={"state"})}
 
 

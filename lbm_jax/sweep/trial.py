@@ -28,6 +28,8 @@ _TUNED = "-tuned-at-"
 
 
 class Segment(Schema):
+    """Describes one seed of a trial, to be trained up to the step `until`."""
+
     folder_name: str
     candidate: Candidate
     confirming: bool
@@ -36,6 +38,8 @@ class Segment(Schema):
 
 
 class SegmentTrainer:
+    """Trains segments, and reuses trainers between them. `identity` is the sweep's id."""
+
     def __init__(self, plan: Plan, sources: Mapping[str, Source], identity: str) -> None:
         request = plan.request
         self._root = request.run_root / f"sweep-{identity}" if request.run_root else request.workdir / TRIALS_FOLDER
@@ -46,10 +50,11 @@ class SegmentTrainer:
         self._trainers = TrainerCache([space.base_shares @ space.parts, *widest])
 
     def stage(self, confirming: bool) -> Stage:
+        """Returns the confirmation's stage or the search's."""
         return self._plan.confirmation if confirming else self._plan.search
 
     def runs(self, segment: Segment) -> list[RunFolder]:
-        """Its training, and its fine-tune if there is one. The last has the policy to score."""
+        """Returns the segment's training run, and its fine-tune if there is one. The last has the policy to score."""
         names = [f"seed-{segment.seed}", f"seed-{segment.seed}{_TUNED}{segment.until}"]
         count = 2 if self.stage(segment.confirming).objective.finetune else 1
         return [RunFolder(self._root / segment.folder_name / name) for name in names[:count]]
@@ -60,6 +65,7 @@ class SegmentTrainer:
         return [name.rpartition(":")[0] for name in config.model.code.values()]
 
     def train(self, segment: Segment) -> None:
+        """Trains a segment up to its step, and then fine-tunes it if the objective asks for that."""
         plan = self._plan
         stage = self.stage(segment.confirming)
         (run, *tuned) = self.runs(segment)
@@ -104,13 +110,16 @@ def _folders(place: Location) -> list[str]:
 
 
 def _with_recipe_of(earlier: RunRecord, config: TrainConfig) -> TrainConfig:
-    """The model and the mixture stay those of this trial's own policy."""
+    """Returns `config` with an earlier run's recipe, but with this trial's own model and mixture."""
     recipe = earlier.model_copy(update={"model": config.model, "mixture": config.mixture})
     return resumed_config(config, recipe, CONFIG_FILE)
 
 
 def realised_shares(run: RunFolder) -> dict[str, float]:
-    """Each line of the metrics has those of the steps since the line before."""
+    """Returns each source's share of the samples that a run really drew.
+
+    Each line of the metrics has the shares of the steps since the line before.
+    """
     with storage.open_stream(run.place / METRICS_FILE) as file:
         lines = [line for line in map(json.loads, file.read().splitlines()) if "samples_per_second" in line]
     steps = np.diff([0, *(line["step"] for line in lines)])

@@ -46,11 +46,11 @@ _DEFAULTS = {"job_name": "lbm-sweep", "requeue": True, "signal": "TERM@120"}
 
 
 class _OutOfStep(JobError):
-    """A trial failed in a job of several processes. Only a restart brings them into step again."""
+    """Reports that a trial failed in a job of several processes. Only a restart brings them into step again."""
 
 
 def work(plan: Plan) -> None:
-    """Every process of a job calls it."""
+    """Runs trials until the sweep has ended. Every process of a job calls it, and process 0 chooses the trials."""
     with distributed.process_0_first():
         record, sources = folder.set_up(plan)
     segments = SegmentTrainer(plan, sources, distributed.broadcast(lambda: record.id))
@@ -192,7 +192,7 @@ class _Coordinator:
 
 
 def _remove_checkpoints(runs: list[RunFolder]) -> None:
-    """Once a score is stored, only the policy is of use."""
+    """Removes the runs' checkpoints. Once a score is stored, only the policy is of use."""
     for run in runs:
         for step in run.saved_steps():
             run.remove_checkpoint(step)
@@ -200,7 +200,7 @@ def _remove_checkpoints(runs: list[RunFolder]) -> None:
 
 
 def work_in_parallel(plan: Plan, count: int) -> None:
-    """A worker that crashes is replaced, for as long as trials keep ending."""
+    """Runs `count` local worker processes. One that crashes is replaced, for as long as trials keep ending."""
     schedule = Schedule(plan)
     workers = dict[int, BaseProcess]()
 
@@ -239,7 +239,7 @@ def work_in_parallel(plan: Plan, count: int) -> None:
 
 
 def _stop(workers: dict[int, BaseProcess]) -> None:
-    """SIGTERM lets each one save its step."""
+    """Sends the workers SIGTERM, which lets each save its step, and waits for them."""
     for worker in workers.values():
         worker.terminate()
     for worker in workers.values():
@@ -262,11 +262,12 @@ def _work(request: Request, number: int, count: int) -> None:
 
 class _Executor(submitit.SlurmExecutor):
     def submit_command(self, command: str) -> str:
-        """`submit` would have the job unpickle a function from the shared folder."""
+        """Submits a shell command as a job. `submit` would have the job unpickle a function from the shared folder."""
         return self._submit_command(command).job_id
 
 
 def slurm_executor(plan: Plan) -> _Executor:
+    """Returns a submitit executor with the sweep's `slurm` options."""
     try:
         found = _Executor(plan.request.workdir / LOGS_FOLDER)
     except RuntimeError:
@@ -289,7 +290,7 @@ def slurm_executor(plan: Plan) -> _Executor:
 
 
 def _submit_jobs(plan: Plan, slurm: _Executor, count: int) -> list[str]:
-    """Returns the jobs' numbers. They start in this working directory, with this environment."""
+    """Submits `count` jobs and returns their ids. They start in this working directory, with this environment."""
     request = plan.request
     slurm.folder.mkdir(exist_ok=True)
     words = [builtin.reference("sweep", plan.path), f"--workdir={request.workdir.absolute()}", *request.access.flags()]
@@ -307,7 +308,10 @@ def _submit_jobs(plan: Plan, slurm: _Executor, count: int) -> list[str]:
 
 
 def run_sweep(plan: Plan, workers: int, *, retry_failed: bool = False) -> dict[str, Any] | None:
-    """The results, on process 0. With no workers it only reports. With several, this process takes no accelerator."""
+    """Runs a sweep and returns its results, or None except on process 0.
+
+    With no workers it only reports. With several, this process takes no accelerator.
+    """
     if workers > 1:
         _set_up(plan, retry_failed)
         work_in_parallel(plan, workers)
@@ -327,6 +331,7 @@ def run_sweep(plan: Plan, workers: int, *, retry_failed: bool = False) -> dict[s
 
 
 def submit(plan: Plan, workers: int, *, retry_failed: bool = False) -> list[str]:
+    """Sets up the sweep, submits a Slurm job for each worker, and returns the jobs' ids."""
     # Importing submitit closes every handler of `logging`.
 
     executor = slurm_executor(plan)
