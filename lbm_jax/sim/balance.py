@@ -29,8 +29,8 @@ PREVIEW_STEPS = _NODES * _STEPS_PER_NODE
 
 _GRAVITY = 9.81
 _HALF_SOLE = np.array([0.08, 0.05])  # Metres, less a margin.
-_SHIFT_STEPS = 5  # In which the weight goes from both feet to one.
-# Relative to that of pressing off a sole's centre.
+_SHIFT_STEPS = 5  # The steps over which the weight shifts from both feet to one.
+# Costs, relative to that of pressing off a sole's centre.
 _SHARE_COST = 0.02
 _CAPTURE_COST = 1e5
 # Shares of an error that a step takes up. The servos are stiff, so a plan that gave way wholly would leave them idle.
@@ -45,6 +45,8 @@ _SLACK_SPEED = 0.02
 
 @dataclasses.dataclass(frozen=True)
 class Footsteps:
+    """Holds the feet's current target poses, and where each will stand or swing over the preview."""
+
     poses: Float[np.ndarray, "feet 9"]  # For now.
     heading: float
     places: Float[np.ndarray, "steps feet 2"]  # From now on.
@@ -52,7 +54,7 @@ class Footsteps:
 
 
 class Footwork:
-    """The floor is level, so the soles are kept so too."""
+    """Turns commanded foot poses into footsteps. The floor is level, so the soles are kept level too."""
 
     def __init__(self, feet: Float[np.ndarray, "feet 9"]) -> None:
         self._past = np.tile(feet, (_PAST, 1, 1))
@@ -60,6 +62,7 @@ class Footwork:
         self._floor = feet[:, 2].min()
 
     def advance(self, commanded: Float[np.ndarray, "steps feet 9"], measured: Float[np.ndarray, "feet 9"]) -> Footsteps:
+        """Smooths the commanded poses, decides which foot swings, and returns this step's footsteps."""
         path = np.concatenate([self._past, commanded])
         self._past = path[1 : _PAST + 1]
         path = uniform_filter1d(path, _NOISE_STEPS, axis=0, mode="nearest")
@@ -84,13 +87,15 @@ class Footwork:
 
 
 def _footprints(feet: Float[np.ndarray, "feet 9"]) -> Float[np.ndarray, "feet 3"]:
-    """x, y and yaw."""
+    """Returns each foot's x, y and yaw."""
     return np.column_stack([feet[:, :2], np.arctan2(feet[:, 6], feet[:, 3])])
 
 
 class Balance:
+    """Keeps a humanoid balanced by planning its centre of mass as a linear inverted pendulum."""
+
     def __init__(self, model: mujoco.MjModel, centre: Float[np.ndarray, " 2"], seconds: float) -> None:
-        """`model` is the robot's, and `seconds` the time of a step."""
+        """Starts at rest over `centre`. `model` is the robot's, and `seconds` the duration of a step."""
         self._pelvis = model.jnt_bodyid[0]
         self._seconds = seconds
         self._weight = _GRAVITY * model.body_subtreemass[self._pelvis]
@@ -99,7 +104,7 @@ class Balance:
         self._measured: Float[np.ndarray, " 2"] | None = None
 
     def advance(self, footsteps: Footsteps, data: mujoco.MjData) -> Float[np.ndarray, " 2"]:
-        """Where the robot's own centre of mass is to be commanded, one step from now."""
+        """Returns where to command the robot's own centre of mass, one step from now."""
         centre = data.subtree_com[self._pelvis]
         self._load += _LOAD_GAIN * (_beyond(self._load_offset(data, centre), _SLACK) - self._load)
         measured = centre[:2] + self._load
@@ -121,7 +126,10 @@ class Balance:
         return self._position + DAMPING_PER_GAIN * self._velocity - self._sag - self._load  # A damped servo lags.
 
     def _load_offset(self, data: mujoco.MjData, centre: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " 2"]:
-        """How far the weight in the hands moves it. A hand on a table would feed other forces back."""
+        """Returns how far the weight in the hands shifts the centre of mass.
+
+        It counts only downward forces, since a hand on a table would feed other forces back.
+        """
         moment = np.zeros(2)
         weight = self._weight
         for side in SIDES:
@@ -137,7 +145,7 @@ def _beyond(error: Float[np.ndarray, " 2"], slack: float) -> Float[np.ndarray, "
 
 
 def _plan_pressure(capture: Float[np.ndarray, " 2"], footsteps: Footsteps, growth: float) -> Float[np.ndarray, " 2"]:
-    """The first of a sequence of centres of pressure that stay on the soles and bring the robot to rest.
+    """Returns the first of a sequence of centres of pressure that stay on the soles and bring the robot to rest.
 
     Each is a share of the way from the right foot to the left, plus an offset within a sole, so that plain bounds
     describe the support polygon. The pendulum stays up only if their discounted mean is its `capture` point.

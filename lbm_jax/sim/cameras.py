@@ -13,6 +13,8 @@ _RANGE = 10.0  # Metres.
 
 
 class RayCamera:
+    """Renders one of a model's cameras by casting a ray per pixel."""
+
     def __init__(self, model: mujoco.MjModel, name: str, height: int, width: int) -> None:
         self._model = model
         self._id = model.camera(name).id
@@ -26,7 +28,7 @@ class RayCamera:
     def render(
         self, data: mujoco.MjData, axes: Float[np.ndarray, "3 3"] | None = None
     ) -> UInt8[np.ndarray, "height width 3"]:
-        """The columns of `axes` replace the camera's own."""
+        """Renders an RGB image. The columns of `axes`, if given, replace the camera's own axes."""
         count = len(self._rays)
         rays = self._rays @ (data.cam_xmat[self._id].reshape(3, 3) if axes is None else axes).T
         hit = np.empty(count, np.int32)
@@ -56,7 +58,7 @@ class RayCamera:
 def _meet_triangles(
     rays: Float[np.ndarray, "rays 3"], triangles: Float[np.ndarray, "triangles 3 3"]
 ) -> tuple[Int[np.ndarray, " met"], Float[np.ndarray, " met"], Float[np.ndarray, "met 3"]]:
-    """The rays from the origin that meet one, how far they go, and the normal that faces them."""
+    """Returns which rays from the origin hit a triangle, at what distance, and the normal that faces each."""
     directions = (triangles / np.linalg.norm(triangles, axis=-1, keepdims=True)).reshape(-1, 3)
     middle = directions.mean(axis=0)
     near = np.flatnonzero(rays @ middle >= (directions @ middle).min())

@@ -26,13 +26,16 @@ _FREE_BOW = 0.1  # Radians.
 
 
 def site_pose(data: mujoco.MjData, name: str) -> Float[np.ndarray, " 9"]:
+    """Returns a site's position, followed by the first two rows of its rotation matrix."""
     site = data.site(name)
     return np.concatenate([site.xpos, site.xmat[:6]])
 
 
 class WholeBodyController:
+    """Turns a stand-in's actions into targets for its joint servos."""
+
     def __init__(self, model: mujoco.MjModel, robot: StandIn, embodiment: Embodiment) -> None:
-        """`model` is the robot without its scene."""
+        """Sets up inverse kinematics, and finds the home posture. `model` is the robot without its scene."""
         self._robot = robot
         self._columns = embodiment.action_columns
         self._seconds = 1 / embodiment.rate_hz
@@ -80,7 +83,7 @@ class WholeBodyController:
     def joint_targets(
         self, preview: Float[np.ndarray, "preview_steps action"], data: mujoco.MjData
     ) -> Float[np.ndarray, " servos"]:
-        """For the first action of `preview`."""
+        """Returns the servos' targets for the first action of `preview`."""
         action = preview[0]
         poses = self._commanded(preview[0])
         if self._centre:

@@ -34,8 +34,10 @@ MISTAKE_KEY = "mistake"
 
 
 class Jostling:
+    """Adds smooth random offsets to the poses that an expert commands."""
+
     def __init__(self, robot: Embodiment, metres: float, steps: int, rng: np.random.Generator) -> None:
-        """`metres` is the standard deviation along each axis, of every pose but the feet's."""
+        """Draws the offsets of every pose but the feet's. `metres` is their standard deviation along each axis."""
         names = [field.name for field in robot.action if field.kind == "pose" and field.name not in FEET]
         self._columns = [robot.action_columns[name] for name in names]
         width = _SECONDS * robot.rate_hz
@@ -45,7 +47,7 @@ class Jostling:
         self._offsets = iter(geometry.convert_pose(noise, "rotvec", "rows"))
 
     def __call__(self, chunk: Float[np.ndarray, "steps action"]) -> Float[np.ndarray, "steps action"]:
-        """Once for each step."""
+        """Returns the action chunk with this step's offsets applied. Call it once per step."""
         moved = chunk.copy()
         for columns, offset in zip(self._columns, next(self._offsets), strict=True):
             moved[:, columns] = geometry.absolute_poses(np.tile(offset, (len(chunk), 1, 1)), chunk[:, columns])[:, 0]
@@ -54,6 +56,8 @@ class Jostling:
 
 @dataclasses.dataclass(frozen=True)
 class Demonstration:
+    """Holds one recorded attempt, with its steps ready to write."""
+
     goal: str
     succeeded: bool
     steps: dict[str, Any]
@@ -61,13 +65,14 @@ class Demonstration:
 
 @functools.cache
 def world_of(embodiment: str, task: str) -> World:
+    """Returns the cached world of a stand-in at a task."""
     return World(find_stand_in(embodiment), find_task(task).add_scene)
 
 
 def perform(
     episode: Episode, script: Script, jostling: Jostling | None = None
 ) -> Iterator[Float[np.ndarray, " action"]]:
-    """Yields each of the expert's actions before it is done."""
+    """Runs the task's expert, and yields each of its actions before it is executed."""
     moves = episode.task.expert(script, episode.goal)
     for chunk in itertools.islice(moves, episode.step_limit):
         if isinstance(chunk, Iterator):
@@ -88,7 +93,11 @@ def demonstrate(
     reaction: float = 0,
     jostle: float = 0,
 ) -> Demonstration:
-    """Each step holds an observation, and the action that was taken after it."""
+    """Records one attempt by the expert. Each step holds an observation, and the action that was taken after it.
+
+    `reaction` is the most seconds by which a grasp notices a disturbance late, and `jostle` is the standard deviation
+    in metres of the noise on the executed poses.
+    """
     world = world_of(embodiment, task_name)
     task = find_task(task_name)
     rng = episode_rng("record", embodiment, seed, attempt)
@@ -126,6 +135,7 @@ def demonstrate(
 
 
 def checked_task(name: str, stand_in: str, *, with_expert: bool = False) -> Task:
+    """Returns a task after checking that the stand-in can do it. A user's own task is tried out first."""
     task = find_task(name)
     if stand_in not in task.robots:
         raise LbmError(f"--embodiment: {stand_in} cannot do {task.name}. Choose from: {', '.join(task.robots)}.")

@@ -17,7 +17,7 @@ _KNOCK_REACH = (0.07, 0.14)
 
 
 def push(world: World, force: Float[np.ndarray, " 2"], after: float) -> Disturbance:
-    """On the torso, for 0.2 s."""
+    """Pushes the torso with `force` newtons for 0.2 s, starting `after` seconds in."""
     yield from [False] * round(after * world.embodiment.rate_hz)
     world.data.body("torso").xfrc_applied[:2] = force
     yield from [True] * round(_PUSH_SECONDS * world.embodiment.rate_hz)
@@ -25,6 +25,7 @@ def push(world: World, force: Float[np.ndarray, " 2"], after: float) -> Disturba
 
 
 def random_push(world: World, rng: np.random.Generator) -> Disturbance:
+    """Returns a push of random direction, strength and time."""
     angle = rng.uniform(0, 2 * np.pi)
     return push(
         world, rng.uniform(*_PUSH_NEWTONS) * np.array([np.cos(angle), np.sin(angle)]), rng.uniform(*_PUSH_TIMES)
@@ -38,7 +39,7 @@ def knock(
     slide: Callable[[], Float[np.ndarray, " 2"]],
     rng: np.random.Generator,
 ) -> Disturbance:
-    """As the right hand comes near `aim`, a force moves the bodies by `slide`. So a slow policy meets it too."""
+    """Moves the bodies by `slide` with a force when the right hand nears `aim`, so that a slow policy meets it too."""
     reach = rng.uniform(*_KNOCK_REACH)
     while np.linalg.norm(world.data.site("right_hand").xpos - aim()) > reach:
         yield False
@@ -61,7 +62,7 @@ def knock(
 def slide_within(
     place: Float[np.ndarray, " 3"], area: tuple[Sequence[float], Sequence[float]], rng: np.random.Generator
 ) -> Float[np.ndarray, " 2"]:
-    """To the corner of `area` that lies furthest from `place`, or most of the way."""
+    """Returns a displacement from `place` to the furthest corner of `area`, or most of the way."""
     middle = np.mean(area, axis=0)
     half = np.ptp(area, axis=0) / 2
     return rng.uniform(0.7, 1) * (middle + np.copysign(half, middle - place[:2]) - place[:2])

@@ -20,12 +20,14 @@ ALL = "all"
 
 
 def episode_rng(purpose: Purpose, embodiment: str, seed: int, episode: int) -> np.random.Generator:
-    """Each robot gets its own scenes, so that a mixture holds more of them."""
+    """Returns an episode's random generator. Each robot gets its own scenes, so that a mixture holds more of them."""
     key = (_STREAMS[purpose], episode, *embodiment.encode())
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
 class Progress:
+    """Tracks how many of a task's stages an episode has reached."""
+
     def __init__(self, stages: Sequence[Stage], rate_hz: float) -> None:
         self.stages = stages
         self.reached = 0
@@ -34,17 +36,19 @@ class Progress:
 
     @property
     def done(self) -> bool:
+        """Tells whether the last stage, which is success, has been reached."""
         return self.reached == len(self.stages)
 
     @property
     def working_on(self) -> int:
-        """The stage that the instruction is for."""
+        """Returns the stage that the instruction is for: a lasting one that was undone, or else the next."""
         undone = (
             number for number, stage in enumerate(self.stages[: self.reached]) if stage.lasting and not stage.test()
         )
         return next(undone, min(self.reached, len(self.stages) - 1))
 
     def update(self) -> None:
+        """Tests the stages that are not reached yet. Call it once per step."""
         for number, stage in list(enumerate(self.stages))[self.reached :]:
             self._runs[number] = self._runs[number] + 1 if stage.test() else 0
             if self._runs[number] > stage.seconds * self._rate_hz:
@@ -52,10 +56,12 @@ class Progress:
 
 
 class Episode:
+    """Runs one attempt at a task, with its disturbances and its progress."""
+
     def __init__(
         self, world: World, task: Task, number: int, rng: np.random.Generator, disturb: Collection[str] = ()
     ) -> None:
-        """The start is the same with and without disturbances."""
+        """Resets the scene, whose start is the same with and without disturbances. `number` chooses the goal."""
         self.world = world
         self.task = task
         self.goal = task.goals[number % len(task.goals)]
@@ -72,9 +78,11 @@ class Episode:
 
     @property
     def broke_off(self) -> bool:
+        """Tells whether the robot has fallen or the simulation has become unstable."""
         return self.unstable or self.world.has_fallen
 
     def step(self, chunk: Float[np.ndarray, "*steps action"]) -> None:
+        """Applies the disturbances, executes the chunk's first action, and updates the progress."""
         for name, disturbance in self._disturbances.items():
             if next(disturbance, False) and name not in self.disturbed:
                 self.disturbed.append(name)
@@ -88,7 +96,7 @@ class Episode:
 
 
 def check_disturbances(names: Collection[str], scenes: Sequence[tuple[World, Task]]) -> None:
-    """Each has to be known to one of the scenes."""
+    """Checks that each named disturbance exists in at least one of the scenes."""
     known = set[str]().union(*(_disturbances(*each, each[1].goals[0], np.random.default_rng(0)) for each in scenes))
     known |= {ALL} if known else set()
     if unknown := sorted(set(names) - known):

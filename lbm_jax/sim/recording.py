@@ -25,17 +25,22 @@ from lbm_jax.sim.robots import find_stand_in
 from lbm_jax.sim.world import IMAGE_SIZE
 
 _MAX_FAILURES_IN_A_ROW = 50
-_EPISODES_PER_WORKER = 8  # Fewer do not repay starting a process.
+_EPISODES_PER_WORKER = 8  # A worker process is not worth starting for fewer episodes.
 
 
 @dataclasses.dataclass(frozen=True)
 class Recorded:
+    """Counts a recording's kept episodes, and the attempts that they took."""
+
     episodes: int
     attempts: int
 
 
 def step_features(robot: Embodiment, images: Mapping[str, tuple[int, ...]]) -> dict[str, Feature]:
-    """What the stand-ins' sources read, of an expert or of an operator. `images` has each camera's shape."""
+    """Returns the step features of an expert's or an operator's recording, as the stand-ins' sources read them.
+
+    `images` has each camera's shape.
+    """
     return {
         **{f"observation/{camera}": Feature("image", shape, "uint8") for camera, shape in images.items()},
         **({"observation/state": Feature("tensor", (robot.state_size,), "float32")} if robot.state else {}),
@@ -55,7 +60,10 @@ def record(
     reaction: float = 0,
     jostle: float = 0,
 ) -> Recorded:
-    """Keeps the first `episodes` successful attempts. A folder that holds the start of them is continued."""
+    """Writes the expert's first `episodes` successful attempts to `out`, and resumes if it holds some of them.
+
+    `reaction` and `jostle` are as in `demonstrate`.
+    """
     robot = find_stand_in(embodiment)
     spec = load_embodiment(embodiment)
     found = checked_task(task, embodiment, with_expert=True)

@@ -28,10 +28,12 @@ _STANCE_STEPS = 9
 
 
 def pose(position: Target, roll: float = 0, pitch: float = 0, yaw: float = 0) -> Float[np.ndarray, " 9"]:
+    """Returns a pose as xyz and the first two rows of the rotation matrix. The angles are in radians."""
     return np.concatenate([position, Rotation.from_euler("xyz", [roll, pitch, yaw]).as_matrix()[:2].ravel()])
 
 
 def closed_gripper(field: Field) -> Float[np.ndarray, " size"]:
+    """Returns a gripper field's values when it is closed."""
     closed = np.full(field.size, field.closed)
     if field.size > 1:
         closed[0] = 0  # A three-finger hand pinches without swivelling its thumb.
@@ -39,10 +41,12 @@ def closed_gripper(field: Field) -> Float[np.ndarray, " size"]:
 
 
 class Script:
+    """Provides an expert's moves, each of which goes on from the last commanded action."""
+
     def __init__(
         self, world: World, start: Float[np.ndarray, " action"], rng: np.random.Generator, reaction: float = 0
     ) -> None:
-        """A grasp notices that its part has moved up to `reaction` seconds late."""
+        """Starts at the action `start`. A grasp notices that its part has moved up to `reaction` seconds late."""
         self.world = world
         self.rng = rng
         self._reaction = reaction
@@ -53,7 +57,7 @@ class Script:
         self._fields = {field.name: field for field in world.embodiment.action}
 
     def position(self, field: str) -> Float[np.ndarray, " 3"]:
-        """Where a pose field was last commanded to."""
+        """Returns the position that a pose field was last commanded to."""
         return self._action[self._columns[field]][:3].copy()
 
     def move(self, steps: int, **targets: Target) -> Moves:
@@ -61,17 +65,21 @@ class Script:
         return self._ease(steps, targets, 1)
 
     def lift(self, steps: int, height: float, *fields: str) -> Moves:
+        """Raises these pose fields by `height` metres."""
         return self.move(steps, **{name: self.position(name) + np.array([0, 0, height]) for name in fields})
 
     def follow(self, steps: int, **paths: Callable[[float], Target]) -> Moves:
-        """Each path is a function from 0 to 1."""
+        """Moves action fields along paths, each a function of the phase from 0 to 1."""
         for step in range(1, steps + 1):
             for name, path in paths.items():
                 self._set(name, np.asarray(path(float(eased(step / steps)))))
             yield self._action.copy()
 
     def grip(self, steps: int, share: float, *hands: str) -> Moves:
-        """0 opens, and 1 closes on a part of a few centimetres. A thin one needs up to 1.25."""
+        """Closes the hands' grippers by `share`: 0 opens, and 1 closes on a part of a few centimetres.
+
+        A thin part needs up to 1.25.
+        """
         targets = {}
         for name in (hand.replace("hand", "gripper") for hand in hands):
             targets[name] = (1 - share) * self._start[self._columns[name]] + share * closed_gripper(self._fields[name])
@@ -94,7 +102,7 @@ class Script:
             yield from self._ease(18, dict(zip(places, seen if moved() else now(), strict=True)), finish)
 
         def carry_on(moves: Moves) -> Moves:
-            """As a policy does that is in the middle of a chunk."""
+            """Goes on with a grasp regardless, as a policy does in the middle of an action chunk."""
             yield from moves
             yield from self.grip(9, grip, *places)
             yield from self.lift(9, HOVER[2], *places)
@@ -102,7 +110,7 @@ class Script:
             yield from self.move(15, **{hand: self.position(hand) + astray for hand in places})
 
         def moved_from(seen: np.ndarray) -> Callable[[], bool]:
-            """By something else than the hands."""
+            """Returns a test of whether something other than the hands has moved the part."""
             return lambda: abs(now() - seen)[:, :3].max() > _MOVED and not self.world.touching(part) & places.keys()
 
         while True:
@@ -125,11 +133,12 @@ class Script:
             yield from self.move(9, **{hand: [*self.position(hand)[:2], heights[hand]] for hand in places})
 
     def release(self, *hands: str) -> Moves:
+        """Opens the hands' grippers, and lifts the hands clear."""
         yield from self.grip(7, 0, *hands)
         yield from self.lift(8, HOVER[2], *hands)
 
     def unless(self, happened: Callable[[], bool], moves: Moves) -> Generator[np.ndarray, None, bool]:
-        """Breaks off once something has happened. Returns whether it came to the end."""
+        """Plays `moves` until `happened` is true, and returns whether they came to their end."""
         for chunk in moves:
             yield chunk
             if happened():
@@ -137,7 +146,7 @@ class Script:
         return True
 
     def walk(self, forward: float, left: float) -> Moves:
-        """Each foot steps up to the other in turn, and the hands and torso go along."""
+        """Walks by these metres. Each foot steps up to the other in turn, and the hands and torso go along."""
         strides = int(np.ceil(np.hypot(forward, left) / STRIDE))
         stride = np.array([forward, left, 0]) / max(1, strides)
         plan = list(self.move(_LEAN_STEPS))
@@ -152,7 +161,7 @@ class Script:
         return (planned[step:] for step in range(len(planned)))
 
     def _ease(self, steps: int, targets: dict[str, Target], finish: float | np.ndarray) -> Moves:
-        """Each value arrives at its `finish` share of the time."""
+        """Eases action fields to their targets. Each value arrives at its `finish` share of the time."""
         origins = {name: self._action[self._columns[name]][: len(target)].copy() for name, target in targets.items()}
         for step in range(1, steps + 1):
             for name, origin in origins.items():

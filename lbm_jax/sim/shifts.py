@@ -11,7 +11,7 @@ from lbm_jax.sim.world import World
 
 SHIFTS = "colours", "distractors", "camera"
 
-# The most, on each channel or axis.
+# The largest shift on each channel or axis.
 _TINT = 0.25
 _CAMERA_METRES = 0.02
 _CAMERA_RADIANS = np.radians(3)
@@ -23,13 +23,15 @@ _TRIES = 50
 
 
 def add_distractors(spec: mujoco.MjSpec) -> None:
-    """They wait under the floor."""
+    """Adds the distractor bodies, which stay under the floor until `Shifts.apply` places them."""
     for name, (kind, colour) in _DISTRACTORS.items():
         body = spec.worldbody.add_body(name=f"distractor_{name}", pos=[0, 0, -1], mocap=True)
         body.add_geom(type=kind, size=[_HALF_SIZE] * 3, rgba=[*colour, 1], contype=0, conaffinity=0)
 
 
 class Shifts:
+    """Applies the named visual shifts to a world, at random for each episode."""
+
     def __init__(self, world: World, names: Collection[str]) -> None:
         self._world = world
         self._names = names
@@ -41,7 +43,7 @@ class Shifts:
         self._turns = Rotation.from_quat(model.cam_quat[self._cameras], scalar_first=True)
 
     def apply(self, part: str, rng: np.random.Generator) -> None:
-        """After the scene is laid out. Distractors lie around the body `part`."""
+        """Draws and applies the shifts, once the scene is laid out. Distractors are placed around the body `part`."""
         model = self._world.model
         (colours, distractors, camera) = rng.spawn(3)
         if "colours" in self._names:
@@ -58,7 +60,7 @@ class Shifts:
         self._world.update_poses()
 
     def _lay(self, mocap: int, part: str, rng: np.random.Generator) -> None:
-        """On free scenery, at about the part's height."""
+        """Places a distractor on a free spot of the scenery, at about the part's height."""
         model = self._world.model
         data = self._world.data
         hit = np.zeros(1, np.int32)

@@ -24,13 +24,13 @@ _FALLEN_LEAN = 0.35
 
 
 def fill_preview(chunk: Float[np.ndarray, "*given action"], steps: int) -> Float[np.ndarray, "steps action"]:
-    """The start of a chunk. Its last action fills up a short one."""
+    """Returns the first `steps` actions of a chunk, repeating the last action if it is too short."""
     chunk = np.atleast_2d(chunk)
     return chunk[np.minimum(np.arange(steps), len(chunk) - 1)]
 
 
 class World:
-    """Tasks may read all of it. A policy gets `state` and `images` alone."""
+    """Simulates a robot in a scene. Tasks may read all of it, and a policy gets only `state` and `images`."""
 
     def __init__(self, robot: StandIn, add_scene: Callable[[mujoco.MjSpec], None]) -> None:
         self.robot = robot
@@ -69,11 +69,12 @@ class World:
 
     @property
     def home_action(self) -> Float[np.ndarray, " action"]:
+        """Returns the action at which the robot stands in its home posture."""
         return self._controller.home_action.copy()
 
     @property
     def has_fallen(self) -> bool:
-        """Toppling onto a table counts."""
+        """Tells whether a robot with legs has fallen. Toppling onto a table counts."""
         if not self.robot.legs:
             return False
         right, left = (self.data.site(name).xpos for name in FEET)
@@ -81,10 +82,14 @@ class World:
         return bool(self.data.qpos[2] < _FALLEN_HEIGHT or np.linalg.norm(lean) > _FALLEN_LEAN)
 
     def position(self, body: str) -> Float[np.ndarray, " 3"]:
+        """Returns a body's position in the world frame."""
         return self.data.body(body).xpos.copy()
 
     def touching(self, body: str) -> set[str]:
-        """The other bodies' names. A hand with its fingers is `right_hand` or `left_hand`, and scenery is `world`."""
+        """Returns the names of the bodies in contact with `body`.
+
+        A hand with its fingers is `right_hand` or `left_hand`, and scenery is `world`.
+        """
         pairs = self._geom_owners[self.data.contact.geom] + self._flex_owners[self.data.contact.flex]
         return set(pairs[(pairs == body).any(axis=1)].ravel()) - {body}
 
@@ -102,7 +107,7 @@ class World:
             self.step(action)
 
     def step(self, chunk: Float[np.ndarray, "*steps action"]) -> None:
-        """Does one action, or the first of several. A humanoid needs the others to shift its weight before a step."""
+        """Executes one action, or a chunk's first. A humanoid needs the rest to shift its weight before a step."""
         previous = self.data.ctrl.copy()
         target = self._controller.joint_targets(fill_preview(chunk, self.preview_steps), self.data)
         # Joint torques that cancel gravity above the legs. Nothing outside the robot holds it up.
@@ -113,13 +118,16 @@ class World:
         self.update_poses()  # mj_step leaves them one substep behind the joints.
 
     def update_poses(self) -> None:
+        """Recomputes the poses of bodies, cameras and cloth from the joint positions."""
         for update in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_flex):
             update(self.model, self.data)
 
     def state(self) -> dict[str, Float[np.ndarray, " size"]]:
+        """Returns the robot's proprioception, by state field."""
         return {field.name: self._sense(field).astype(np.float32) for field in self.embodiment.state}
 
     def images(self) -> dict[str, UInt8[np.ndarray, "height width 3"]]:
+        """Renders each of the robot's cameras."""
         return {name: camera.render(self.data) for name, camera in self._cameras.items()}
 
     def _owner(self, body: int) -> str:

@@ -31,7 +31,7 @@ def _named(side: str, joints: tuple[str, ...]) -> list[str]:
 
 
 def _add_gripper(spec: mujoco.MjSpec, palm: mujoco.MjsBody, side: str) -> None:
-    """A thumb opposite two fingers. Each tip bends back as far as its base bends in, so the pads stay parallel."""
+    """Adds a thumb opposite two fingers. Each tip bends back as far as its base bends in, so the pads stay parallel."""
     add_shape(palm, BOX, [0.028, 0.04, 0.025], 0.6, pos=[0, 0, -0.04], rgba=DARK)
     palm.add_site(name=f"{side}_hand", pos=[0, 0, -0.145])
     inward = -SIDES[side]

@@ -56,7 +56,7 @@ def _build_ramen(spec: mujoco.MjSpec) -> None:
 
 
 def _build_solo(spec: mujoco.MjSpec) -> None:
-    """No camera lies or looks as one of the other stand-ins' does."""
+    """Builds the single arm. Its cameras' positions and directions differ from all the other stand-ins'."""
     hand = _add_arm(spec, "right", (-0.1, -0.05))
     add_camera(hand, "wrist", (-0.075, 0, -0.03), (0.005, 0, -0.21), 78, up=X)
     add_camera(spec.worldbody, "side", (0.62, 0.3, TABLE_HEIGHT + 0.6), (0.38, -0.1, TABLE_HEIGHT), 40)

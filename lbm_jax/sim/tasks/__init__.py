@@ -23,11 +23,15 @@ TASKS: dict[str, Task] = {
 
 
 def find_task(name: str) -> Task:
-    """It runs the user's code, so `name` must never come from a recording, a policy or a log."""
+    """Returns a built-in task or a user's own.
+
+    It runs the user's code, so `name` must never come from a recording, a policy or a log.
+    """
     return _load(name) if ":" in name else built_in_task(name, " Name your own as FILE.py:CLASS.")
 
 
 def built_in_task(name: str, hint: str = "") -> Task:
+    """Returns a built-in task, and never runs a user's code. `hint` ends the error for an unknown name."""
     if name not in TASKS:
         raise LbmError(f"--task: there is no task '{name}'. {suggest(name, TASKS)}{hint}")
     return TASKS[name]

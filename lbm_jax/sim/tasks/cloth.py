@@ -30,6 +30,8 @@ _UNSEEN_SENTENCES = "unfurl the {}", "Smooth the {} so that it lies open."
 
 
 class Cloth(Task):
+    """Spreads a bunched towel with both hands."""
+
     name = "cloth"
     robots = ("atlas",)
     time_limit = 12.0
@@ -100,7 +102,7 @@ def _edge(world: World, hand: str) -> Float[np.ndarray, " 3"]:
 
 
 def _covered(world: World) -> float:
-    """The area of its outline from above, as a share of the most that it can be."""
+    """Returns the area of the cloth's outline from above, as a share of its flat area."""
     return float(ConvexHull(world.data.flexvert_xpos[:, :2], qhull_options="QJ").volume / _FLAT_AREA)
 
 

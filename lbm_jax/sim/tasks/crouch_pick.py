@@ -13,7 +13,7 @@ from lbm_jax.sim.world import SPECTATOR, World
 
 _PALLET = 0.25
 _AREA = (0.39, -0.26), (0.5, 0.02)
-# By which the torso goes down, in metres, and forward, in radians.
+# How far the torso goes down, in metres, and bows forward, in radians.
 _CROUCH = 0.42
 _BOW = 0.6
 # The pelvis's height.
@@ -29,6 +29,8 @@ _UNSEEN_SENTENCES = "squat to collect the {}", "Bend your knees and lift the {} 
 
 
 class CrouchPick(Task):
+    """Picks the named cube off a low pallet, and stands up with it."""
+
     name = "crouch_pick"
     robots = ("atlas",)
     goals = tuple(cubes.COLOURS)

@@ -20,9 +20,9 @@ HALF_CUBE = 0.022
 TABLE_AREA: Area = (0.3, -0.2), (0.47, 0.06)
 
 _RESTING_HEIGHT = TABLE_HEIGHT + HALF_CUBE
-_SPACING = 0.11  # Leaves room for an open gripper.
+_SPACING = 0.11  # Leaves space for an open gripper.
 _TURN = 0.35
-_KNOCKED = 0.07  # Metres, where there is room.
+_KNOCKED = 0.07  # Metres, where there is space.
 
 _SENTENCES = (
     "put the {} on the {}",
@@ -53,16 +53,18 @@ _UNSEEN_PLACES = ("mat", "square")
 
 
 def names(colour: str, unseen: bool) -> list[str]:
+    """Returns the ways to name a cube: those used in recordings, or with `unseen` those that none has."""
     return [name.format(colour) for name in (_UNSEEN_NAMES if unseen else _NAMES)]
 
 
 def onto_mat(colour: str, unseen: bool, mat: str = "{}") -> list[str]:
-    """Instructions. `mat` says which, around the word for it."""
+    """Returns the instructions to put a cube on a mat. `mat` is a template, such as "far {}", that says which."""
     sentences, places = (_UNSEEN_SENTENCES, _UNSEEN_PLACES) if unseen else (_SENTENCES, _PLACES)
     return scenery.phrases(sentences, names(colour, unseen), [mat.format(place) for place in places])
 
 
 def add(spec: mujoco.MjSpec, colours: Collection[str] = COLOURS) -> None:
+    """Adds a free cube of each colour, named by its colour."""
     for colour in colours:
         cube = scenery.add_free_body(spec, colour)
         cube.add_geom(type=BOX, size=[HALF_CUBE] * 3, rgba=COLOURS[colour], mass=0.08, **scenery.GRASPABLE)
@@ -71,6 +73,7 @@ def add(spec: mujoco.MjSpec, colours: Collection[str] = COLOURS) -> None:
 def scatter(
     rng: np.random.Generator, area: Area = TABLE_AREA, surface: float = TABLE_HEIGHT, colours: Collection[str] = COLOURS
 ) -> dict[str, Float[np.ndarray, " 7"]]:
+    """Returns a random pose for each cube within `area`, far enough apart to grasp. `surface` is a height."""
     while True:
         places = rng.uniform(*area, (len(colours), 2))
         if all(np.linalg.norm(a - b) > _SPACING for a, b in itertools.combinations(places, 2)):
@@ -83,7 +86,7 @@ def scatter(
 
 
 def is_held(world: World, colour: str) -> bool:
-    """By a hand, and clear of the scenery."""
+    """Tells whether a hand touches the cube, and it is clear of the scenery."""
     touching = world.touching(colour)
     return bool(touching & scenery.HANDS) and "world" not in touching
 
@@ -91,12 +94,14 @@ def is_held(world: World, colour: str) -> bool:
 def lies_alone_on(
     world: World, colour: str, mat: Target, half: float = scenery.HALF_MAT, colours: Collection[str] = COLOURS
 ) -> bool:
+    """Tells whether this cube, and no other, rests on the mat with centre `mat` and half-width `half`."""
     over = [each for each in colours if (abs(world.position(each)[:2] - mat) < half).all()]
     is_down = abs(world.position(colour)[2] - _RESTING_HEIGHT) <= 0.005
     return over == [colour] and is_down and scenery.is_at_rest(world, colour)
 
 
 def pick(script: Script, colour: str, height: float = HOVER[2]) -> Moves:
+    """Grasps a cube with the right hand and lifts it by `height`, trying again until it is held."""
     while not is_held(script.world, colour):
         yield from script.grasp(colour, right_hand=lambda: pose(script.world.position(colour)))
         yield from script.lift(9, height, "right_hand")
@@ -105,6 +110,7 @@ def pick(script: Script, colour: str, height: float = HOVER[2]) -> Moves:
 
 
 def place(script: Script, mat: Target, height: float = 0.7 * HOVER[2]) -> Moves:
+    """Carries the held cube at `height` to the mat, and sets it down."""
     yield from script.move(16, right_hand=[*mat, _RESTING_HEIGHT + height])
     yield from script.move(8, right_hand=[*mat, _RESTING_HEIGHT + 0.004])
     yield from script.release("right_hand")
@@ -113,7 +119,7 @@ def place(script: Script, mat: Target, height: float = 0.7 * HOVER[2]) -> Moves:
 def knock(
     world: World, colour: str, rng: np.random.Generator, area: Area = TABLE_AREA, colours: Sequence[str] = (*COLOURS,)
 ) -> disturbances.Disturbance:
-    """To a place in `area` where there is room to grasp it."""
+    """Returns a disturbance that knocks the cube to a place in `area` where it can still be grasped."""
 
     def slide() -> Float[np.ndarray, " 2"]:
         places = rng.uniform(*area, (200, 2))

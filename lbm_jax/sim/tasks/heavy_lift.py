@@ -26,6 +26,8 @@ _UNSEEN_SENTENCES = "hoist the {}", "Heave the {} into the air."
 
 
 class HeavyLift(Task):
+    """Lifts a heavy crate with both hands, and holds it up."""
+
     name = "heavy_lift"
     robots = ("atlas",)
     time_limit = 12.0
@@ -79,6 +81,6 @@ def _handle(world: World, side: str) -> Float[np.ndarray, " 9"]:
 
 
 def _is_up(world: World, height: float) -> bool:
-    """In both hands, and on nothing else."""
+    """Tells whether the crate is raised by `height`, in both hands and touching nothing else."""
     is_high = world.position("crate")[2] > _BENCH + _HALF_CRATE[2] + height
     return is_high and world.touching("crate") == scenery.HANDS

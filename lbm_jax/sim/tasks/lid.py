@@ -34,6 +34,8 @@ _UNSEEN_SENTENCES = "unpack the {} and leave the {} on the mat", "Raise the cove
 
 
 class Lid(Task):
+    """Opens a box, and moves the cube inside it to the mat."""
+
     name = "lid"
     time_limit = 20.0
 
@@ -90,7 +92,7 @@ class Lid(Task):
 
     def disturbances(self, world: World, goal: str, rng: np.random.Generator) -> dict[str, Disturbance]:
         def shut(delay: float) -> Disturbance:
-            """Soon after it was let go."""
+            """Swings the lid shut `delay` seconds after it was let go."""
             waited = 0
             while waited < delay * world.embodiment.rate_hz:
                 waited = waited + 1 if _angle(world) > _OPEN and not world.touching("handle") else 0
@@ -120,7 +122,7 @@ def _open(script: Script) -> Moves:
     start = _angle(world)
 
     def arc(phase: float) -> Float[np.ndarray, " 9"]:
-        """The fingers tilt, since a wrist at the shoulder's height cannot point them down."""
+        """Returns the hand's pose. The fingers tilt, since a wrist at shoulder height cannot point them down."""
         turn = Rotation.from_rotvec([-start - phase * (_WIDEST - 0.05 - start), 0, 0])
         return pose(hinge + turn.apply(_HANDLE), roll=0.6 * phase, pitch=-0.4 * phase)
 

@@ -14,6 +14,8 @@ _MAT = 0.36, -0.34
 
 
 class PickPlace(Task):
+    """Puts the named cube on the mat."""
+
     name = "pick_place"
     goals = tuple(cubes.COLOURS)
     time_limit = 8.0

@@ -32,6 +32,8 @@ _UNSEEN_SENTENCES = "hook the {} about the {}", "Route the {} so that it goes ar
 
 
 class Rope(Task):
+    """Lays a rope around a peg."""
+
     name = "rope"
     robots = ("atlas",)
     time_limit = 14.0
@@ -92,7 +94,7 @@ class Rope(Task):
 
 
 def _end(world: World) -> Float[np.ndarray, " 9"]:
-    """The hand's pose with its fingers on both sides of the last link."""
+    """Returns the hand's pose with its fingers on both sides of the last link."""
     along = world.data.geom(_END).xpos - world.position(_END)
     yaw = (np.arctan2(along[1], along[0]) + np.pi / 4) % np.pi - np.pi / 4
     return pose(world.data.geom(_END).xpos + np.array([0, 0, 0.006]), yaw=yaw)
@@ -104,7 +106,7 @@ def _points(world: World) -> Float[np.ndarray, "links 3"]:
 
 
 def _winding(world: World) -> float:
-    """Clockwise about the peg, from the knot to the end."""
+    """Returns the rope's clockwise angle about the peg in radians, from the knot to the end."""
     x, y, _ = (_points(world) - world.position("peg")).T
     angles = np.unwrap(np.arctan2(y, x))
     return float(angles[0] - angles[-1])

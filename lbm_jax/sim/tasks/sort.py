@@ -18,6 +18,8 @@ _HALF_MAT = 0.045
 
 
 class Sort(Task):
+    """Puts three cubes on three mats, with an instruction for each in turn."""
+
     name = "sort"
     goals = tuple(map(" ".join, itertools.permutations(cubes.COLOURS)))  # In the order of the mats.
     time_limit = 24.0

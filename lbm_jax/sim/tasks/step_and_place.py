@@ -16,6 +16,8 @@ _MAT = 0.38, -0.34 - _WAY
 
 
 class StepAndPlace(Task):
+    """Carries the named cube sideways to a mat that is out of reach."""
+
     name = "step_and_place"
     robots = ("atlas",)
     goals = tuple(cubes.COLOURS)

@@ -15,7 +15,10 @@ from lbm_jax.sim.world import World
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """It is reached once `test` has held for `seconds`, or a later stage is reached."""
+    """Defines one milestone of a task.
+
+    It is reached once `test` has held for `seconds`, or a later stage is reached.
+    """
 
     name: str
     test: Callable[[], bool]
@@ -24,7 +27,7 @@ class Stage:
 
 
 class Task(abc.ABC):
-    """A scene, and the goals that an instruction can name in it. It keeps no state: episodes run at once."""
+    """Defines a scene, and the goals that an instruction can name in it. It keeps no state: episodes run at once."""
 
     name: str
     time_limit: float  # Simulated seconds.
@@ -32,7 +35,8 @@ class Task(abc.ABC):
     goals: Sequence[str] = ("default",)
 
     @abc.abstractmethod
-    def add_scene(self, spec: mujoco.MjSpec) -> None: ...
+    def add_scene(self, spec: mujoco.MjSpec) -> None:
+        """Adds the task's scenery and objects to a model that already holds the robot."""
 
     @abc.abstractmethod
     def reset(self, world: World, rng: np.random.Generator) -> Float[np.ndarray, " action"]:
@@ -40,19 +44,23 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def part(self, goal: str) -> str:
-        """The body that `goal` is about, or the first of them."""
+        """Returns the name of the body that `goal` is about, or of the first such body."""
 
     @abc.abstractmethod
     def stages(self, world: World, goal: str) -> Sequence[Stage]:
-        """Every goal has the same names. The last one is success."""
+        """Returns a goal's stages in order. Their names are the same for every goal, and the last one is success."""
 
     @abc.abstractmethod
     def wordings(self, goal: str, reached: int, unseen: bool) -> Sequence[str]:
-        """The instructions after so many stages, short of the last: those of recordings, or others that none has."""
+        """Returns the instructions for a goal once `reached` stages are done, which is never all of them.
+
+        They are those of the recordings, or with `unseen` others that no recording has.
+        """
 
     @abc.abstractmethod
-    def expert(self, script: Script, goal: str) -> Moves: ...
+    def expert(self, script: Script, goal: str) -> Moves:
+        """Yields the scripted actions that reach `goal`."""
 
     def disturbances(self, world: World, goal: str, rng: np.random.Generator) -> dict[str, Disturbance]:
-        """By name. A robot with legs can be pushed in any task."""
+        """Returns the task's own disturbances by name. A robot with legs can also be pushed, in any task."""
         return {}

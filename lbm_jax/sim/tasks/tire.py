@@ -27,6 +27,8 @@ _UNSEEN_SENTENCES = "invert the {}", "Put the {} upside down."
 
 
 class Tire(Task):
+    """Turns a tire over."""
+
     name = "tire"
     robots = ("atlas",)
     time_limit = 14.0
@@ -81,7 +83,7 @@ def _rim(world: World, side: int) -> Float[np.ndarray, " 3"]:
 
 
 def _swing(pivot: Float[np.ndarray, " 3"], phase: float) -> Float[np.ndarray, " 3"]:
-    """The tire rolls on its far edge, and in the fingers."""
+    """Returns the hand's position at a phase of the flip, as the tire rolls on its far edge and in the fingers."""
     angle = phase * _TIPPED
     rim = [0, _TUBE * angle - 2 * _RADIUS * np.cos(angle), 1.9 * _RADIUS * np.sin(angle)]
     return pivot + rim
