@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser, *, needs_workdir: bool = True) -> None:
+    """Adds the options of a run: its folder, profiling, resuming, data and hosts."""
     parser.add_argument(
         "--workdir",
         type=options.place,
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser, *, needs_workdir: bool = True
 
 
 def add_hosts(parser: argparse.ArgumentParser) -> None:
+    """Adds the options for a job on several hosts."""
     group = parser.add_argument_group("several hosts", "Run the command once in each process. launch/ does that.")
     group.add_argument("--coordinator", metavar="HOST:PORT", help="process 0 listens there. On a TPU pod: auto")
     group.add_argument("--processes", type=options.count, metavar="N", help="in the whole job")
@@ -39,7 +41,7 @@ def add_hosts(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def joined(arguments: argparse.Namespace) -> Iterator[None]:
-    """Nothing may use JAX's devices before it."""
+    """Joins the job's other processes while the context is open. Nothing may use JAX's devices before it."""
     _check_hosts(arguments.coordinator, arguments.processes, arguments.process)
 
     from lbm_jax.runtime import distributed
@@ -51,6 +53,7 @@ def joined(arguments: argparse.Namespace) -> Iterator[None]:
 def start_run(
     arguments: argparse.Namespace, config: "TrainConfig", tuning: "Tuning | None" = None, recipe: str = ""
 ) -> None:
+    """Trains or fine-tunes with the command's options, and prints the policy's location on process 0."""
     from lbm_jax.runtime import distributed
     from lbm_jax.training.train import train
 
