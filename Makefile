@@ -4,7 +4,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile --
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: setup demo test test-slow peers lint
+.PHONY: setup demo test test-slow test-demo peers lint
 
 # EXTRA=cuda or EXTRA=tpu adds JAX's support for that accelerator.
 setup: .venv/.ready
@@ -21,6 +21,10 @@ test: .venv/.ready-dev
 test-slow: .venv/.ready-dev peers
 	LBM_TEST_OPENPI=build/openpi LBM_TEST_TENSORFLOW=build/tensorflow/bin/python LBM_TEST_SKYPILOT=build/skypilot/bin/python \
 	  LBM_TEST_IWER=build/iwer/node_modules/iwer/build/iwer.js $(PYTEST) --no-loadscope-reorder -m slow
+
+# The whole demo, and the fine-tuning page and openpi's client on its policy. Run it after a change to a recipe.
+test-demo: .venv/.ready-dev build/openpi/.ready
+	LBM_TEST_OPENPI=build/openpi .venv/bin/pytest -m demo
 
 # Other projects that the slow tests check ours against.
 peers: build/tensorflow/.ready build/skypilot/.ready build/openpi/.ready build/iwer/.ready

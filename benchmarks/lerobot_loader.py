@@ -2,8 +2,8 @@
 
 python benchmarks/lerobot_loader.py DATASET --python PYTHON_WITH_LEROBOT
 
-A sample is each camera's image, the state and 48 actions. This loader also resizes to 224 px and normalises, and uses no
-frame cache. The contenders take turns in one process each, and each figure is the median over the rounds.
+A sample is each camera's image, the state and 48 actions. This loader also resizes to 224 px and normalises, and has
+no frame cache. The contenders take turns in one process each, and each figure is the median over the rounds.
 """
 
 import argparse

@@ -4,6 +4,8 @@ import typing
 import grimp
 import pytest
 
+import lbm_jax
+from lbm_jax import datasets, nn
 from lbm_jax.data.sources.spec import Condition, FieldMapping, SourceSpec
 from lbm_jax.evaluation.log import Failure, Rollout
 from lbm_jax.robot.embodiment import Environment
@@ -12,12 +14,13 @@ from lbm_jax.sweep import spec
 from lbm_jax.tools.audit.findings import Kind
 from lbm_jax.training.config import TrainConfig, config_keys
 
-SHARED = {"errors", "files", "parallel", "progress"}  # Any package may import these, so the diagram leaves them out.
+SHARED = {"errors", "io", "parallel", "progress"}  # Any package may import these, so the diagram leaves them out.
+ENTRIES = {"__main__", "cli", "demo", "research", "nn", "datasets"}  # Nothing imports these, so it leaves them out too.
 
 
 def test_the_diagram_is_the_import_graph(pytestconfig):
     graph = grimp.build_graph("lbm_jax", cache_dir=None)
-    packages = {name.removeprefix("lbm_jax.") for name in graph.find_children("lbm_jax")} - SHARED - {"__main__"}
+    packages = {name.removeprefix("lbm_jax.") for name in graph.find_children("lbm_jax")} - SHARED - ENTRIES
     imports = {
         (importer, imported)
         for importer in packages
@@ -70,7 +73,7 @@ def test_links_lead_to_files_and_the_readme_lists_every_page(pytestconfig):
             [
                 key
                 for each in vars(spec).values()
-                if hasattr(each, "model_fields")
+                if hasattr(each, "model_fields") and each.__module__ == spec.__name__ and each is not spec.SweepRecord
                 for key in each.model_fields
                 if key not in ("format_version", "description")
             ],
@@ -83,3 +86,13 @@ def test_links_lead_to_files_and_the_readme_lists_every_page(pytestconfig):
 def test_every_key_of_a_file_and_every_finding_is_documented(pytestconfig, page, keys):
     text = (pytestconfig.rootpath / f"docs/{page}.md").read_text()
     assert [key for key in keys if not re.search(rf"`({{[^`]*)?{key}", text)] == []
+
+
+def test_every_public_name_is_in_the_reference(pytestconfig):
+    page = (pytestconfig.rootpath / "docs/api.md").read_text()
+    names = [
+        *lbm_jax.__all__,
+        *(f"nn.{each}" for each in nn.__all__),
+        *(f"datasets.{each}" for each in datasets.__all__),
+    ]
+    assert [name for name in names if not re.search(rf"`{name}\b", page)] == []

@@ -28,7 +28,7 @@ MAX_SPEED = 10.0
 MAX_DELAY = 2.0  # Seconds.
 SMOOTHING_SECONDS = 0.06
 
-_LEAD = 2  # The past actions kept before a chunk. They give the smoothing a position and a velocity to go on from.
+_PAST = 2  # The past actions kept before a chunk. They give the smoothing a position and a velocity to go on from.
 _MARGIN = 1.2  # A safety factor on the longest recent latency.
 _REMEMBERED_LATENCIES = 8
 _RETRY_SECONDS = 0.25
@@ -37,7 +37,7 @@ _log = logging.getLogger("lbm_jax")
 
 @dataclasses.dataclass
 class _Plan:
-    path: Float[np.ndarray, "steps action"]  # The `_LEAD` actions before an observation, and then its chunk.
+    path: Float[np.ndarray, "steps action"]  # The `_PAST` actions before an observation, and then its chunk.
     observed: float  # The time of that observation.
     done: int = 0  # The robot's steps since that observation.
 
@@ -46,7 +46,7 @@ class _Plan:
 class _Request:
     answer: Future[Any]
     observed: float
-    lead: Float[np.ndarray, "lead action"]
+    past: Float[np.ndarray, "past action"]
     prefix_steps: int
     committed: int  # The robot's steps that the prefix covers.
     done: int = 0
@@ -143,14 +143,14 @@ class ChunkExecutor:
         """Returns up to `steps` of the actions that are planned after the last one, before the limits apply."""
         if not (plan := self._plan) or self.holding or (steps := min(steps, self._left())) < 1:
             return np.zeros((0, self._robot.width), np.float32)
-        return retime(self._robot, plan.path, self._speed, _LEAD + plan.done * self._speed, steps)
+        return retime(self._robot, plan.path, self._speed, _PAST + plan.done * self._speed, steps)
 
     def _start(self, observation: Mapping[str, Any]) -> Float[np.ndarray, " action"]:
         """Waits for the first action chunk, and returns what stands in for the last command."""
         observed = self._now()
         chunk = self._checked(self._infer(observation, None, self._seed))
         rest = safety.resting(self._robot, observation["state"], chunk[0])
-        self._plan = _Plan(smooth(self._robot, np.vstack([*[rest] * _LEAD, chunk]), _LEAD, self._smoothing), observed)
+        self._plan = _Plan(smooth(self._robot, np.vstack([*[rest] * _PAST, chunk]), _PAST, self._smoothing), observed)
         return rest
 
     def _now(self) -> float:
@@ -189,11 +189,11 @@ class ChunkExecutor:
         most = max(0, math.floor((self._robot.chunk_steps - 1) / self._speed))
         committed = min(self._expected_steps(), self._left(), most)
         prefix = np.zeros((0, self._robot.width), "f")
-        lead = np.tile(last, (_LEAD, 1))
+        past = np.tile(last, (_PAST, 1))
         if plan := self._plan:
-            now = _LEAD + plan.done * self._speed
+            now = _PAST + plan.done * self._speed
             count = math.ceil(committed * self._speed - 1e-9)
-            lead = retime(self._robot, plan.path, 1, now - _LEAD, _LEAD) if self._held is None else lead
+            past = retime(self._robot, plan.path, 1, now - _PAST, _PAST) if self._held is None else past
             if committed:
                 prefix = self._as_limited(retime(self._robot, plan.path, 1, now, count), last)
         sent["history"] = [self._seen[lag - 1] for lag in self._lags if lag <= len(self._seen)]
@@ -201,7 +201,7 @@ class ChunkExecutor:
         seed = self._seed + self._requests
         observed = self._now()
         answer = self._submit(lambda: self._infer(sent, prefix, seed))
-        self._request = _Request(answer, observed, lead, len(prefix), committed)
+        self._request = _Request(answer, observed, past, len(prefix), committed)
 
     def _as_limited(
         self, prefix: Float[np.ndarray, "steps action"], last: Float[np.ndarray, " action"]
@@ -227,10 +227,10 @@ class ChunkExecutor:
             self._plan, self._problem, self._retry_at = None, str(error) or repr(error), self._now() + _RETRY_SECONDS
             return
         self._latencies.append(request.waited)
-        path = np.vstack([request.lead, chunk])
-        fixed = _LEAD + request.prefix_steps
+        path = np.vstack([request.past, chunk])
+        fixed = _PAST + request.prefix_steps
         if self._held is not None:  # It goes on from where the robot stands.
-            fixed = _LEAD + math.floor(request.done * self._speed)
+            fixed = _PAST + math.floor(request.done * self._speed)
             path[:fixed] = self._held
         self._plan = _Plan(smooth(self._robot, path, fixed, self._smoothing), request.observed, request.done)
         self._problem = ""
@@ -262,7 +262,7 @@ class ChunkExecutor:
             request.waited += 1
         if not plan or self._left() < 1 or (request and request.done >= request.committed):
             return None
-        action = retime(self._robot, plan.path, self._speed, _LEAD + plan.done * self._speed, 1)[0]
+        action = retime(self._robot, plan.path, self._speed, _PAST + plan.done * self._speed, 1)[0]
         plan.done += 1
         if request:
             request.done += 1

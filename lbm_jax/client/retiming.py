@@ -15,10 +15,6 @@ from lbm_jax.robot import geometry
 
 if TYPE_CHECKING:
     from jaxtyping import Float
-if TYPE_CHECKING:
-    from jaxtyping import Float
-if TYPE_CHECKING:
-    from jaxtyping import Float
 
 _STEADY_SECONDS = 0.5  # A force that lasts this long counts as a load, and not as inertia.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 if TYPE_CHECKING:  # A robot's own computer need not have it.

@@ -28,7 +28,7 @@ class RequestLog:
         self._robot = robot
         self._settings = settings
         self._thread = ThreadPoolExecutor(1)
-        self._room = Semaphore(_WAITING_EPISODES)
+        self._capacity = Semaphore(_WAITING_EPISODES)
         with EpisodeWriter(folder):  # To refuse a wrong folder now.
             pass
 
@@ -65,7 +65,7 @@ class RequestLog:
         return step
 
     def _hand_over(self, steps: list[dict[str, Any]], began: float) -> None:
-        if steps and self._room.acquire(blocking=False):
+        if steps and self._capacity.acquire(blocking=False):
             self._thread.submit(self._write, steps.copy(), began)
         elif steps:
             notice(f"--log: {self._folder} cannot keep up, and misses {len(steps)} requests.")
@@ -80,4 +80,4 @@ class RequestLog:
         except Exception as error:  # Nobody waits for this thread's result.
             notice(f"--log: {len(steps)} requests were not recorded. {error}")
         finally:
-            self._room.release()
+            self._capacity.release()

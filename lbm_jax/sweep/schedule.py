@@ -14,6 +14,8 @@ from lbm_jax.sweep.search import Fit, suggested
 from lbm_jax.sweep.space import OPTIMUM, Candidate
 from lbm_jax.sweep.study import Journal, Study, Taken, Trial
 
+MOST_STARTS = 3  # Of a trial that ends its process each time, before it has saved anything new.
+
 _MOST_RANDOM_TRIALS = 10  # Before the Bayesian sampler has enough to go on.
 _UNPRUNED_TRIALS = 3
 

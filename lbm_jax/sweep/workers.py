@@ -4,23 +4,17 @@ import contextlib
 import math
 import multiprocessing
 import multiprocessing.connection
-import shlex
 import signal
 import sys
 import time
 import traceback
 from multiprocessing.process import BaseProcess
-from pathlib import Path
 from typing import Any
 
 import jax
-import submitit
-from submitit.core.utils import FailedJobError
 
 from lbm_jax.data.sources.source import Source
 from lbm_jax.errors import Diverged, JobError, LbmError, Preempted, StorageError, explain
-from lbm_jax.io import builtin, storage
-from lbm_jax.io.schema import Key
 from lbm_jax.parallel import follow_parent, keep_to_cores
 from lbm_jax.policy.policy import Parts
 from lbm_jax.progress import hide_bars, notice
@@ -28,21 +22,15 @@ from lbm_jax.runtime import distributed
 from lbm_jax.sweep import folder, objective
 from lbm_jax.sweep.plan import Plan, Request, make_plan
 from lbm_jax.sweep.report import write_report
-from lbm_jax.sweep.schedule import Assignment, Schedule
+from lbm_jax.sweep.schedule import MOST_STARTS, Assignment, Schedule
 from lbm_jax.sweep.study import Run
 from lbm_jax.sweep.trial import Segment, SegmentTrainer, realised_shares
 from lbm_jax.training.run_folder import RunFolder
-
-MOST_STARTS = 3  # Of a trial that ends its process each time, before it has saved anything new.
 
 _WAIT = "wait"
 _END = "end"
 _WAIT_SECONDS = 1
 _NOT_THE_TRIALS = Preempted, KeyboardInterrupt, OSError, StorageError
-
-LOGS_FOLDER = "slurm"
-
-_DEFAULTS = {"job_name": "lbm-sweep", "requeue": True, "signal": "TERM@120"}
 
 
 class _OutOfStep(JobError):
@@ -260,53 +248,6 @@ def _work(request: Request, number: int, count: int) -> None:
         sys.exit(explained[0])
 
 
-class _Executor(submitit.SlurmExecutor):
-    def submit_command(self, command: str) -> str:
-        """Submits a shell command as a job. `submit` would have the job unpickle a function from the shared folder."""
-        return self._submit_command(command).job_id
-
-
-def slurm_executor(plan: Plan) -> _Executor:
-    """Returns a submitit executor with the sweep's `slurm` options."""
-    try:
-        found = _Executor(plan.request.workdir / LOGS_FOLDER)
-    except RuntimeError:
-        raise LbmError(
-            "--slurm: there is no srun on the PATH. Run this on the cluster, or leave the flag out."
-        ) from None
-    options = _DEFAULTS | {key.replace("-", "_"): value for key, value in plan.spec.slurm.items()}
-    found.update_parameters(
-        time=None,  # The partition's own limit, in place of five minutes.
-        wckey=None,
-        use_srun=False,
-        stderr_to_stdout=True,
-        setup=[
-            f"export LBM_COMMAND=sweep PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH",
-            f"export RESTARTS=${{RESTARTS:-{max(MOST_STARTS, len(plan.trials))}}}",  # A failed trial may need one.
-        ],
-        additional_parameters={key: value for key, value in options.items() if value is not False},
-    )
-    return found
-
-
-def _submit_jobs(plan: Plan, slurm: _Executor, count: int) -> list[str]:
-    """Submits `count` jobs and returns their ids. They start in this working directory, with this environment."""
-    request = plan.request
-    slurm.folder.mkdir(exist_ok=True)
-    words = [builtin.reference("sweep", plan.path), f"--workdir={request.workdir.absolute()}", *request.access.flags()]
-    words += [f"--config.{key}={value}" for key, value in request.overrides.items()]
-    words += [f"--run-root={storage.absolute(request.run_root)}"] if request.run_root else []
-    try:
-        return [
-            slurm.submit_command(shlex.join(["exec", "bash", str(builtin.SLURM_LAUNCHER), *words]))
-            for _ in range(count)
-        ]
-    except FailedJobError as error:
-        raise LbmError(
-            f"{Key(plan.path) / 'slurm'}: {' '.join(str(error).split())[:300]}. Change the options."
-        ) from None
-
-
 def run_sweep(plan: Plan, workers: int, *, retry_failed: bool = False) -> dict[str, Any] | None:
     """Runs a sweep and returns its results, or None except on process 0.
 
@@ -332,11 +273,11 @@ def run_sweep(plan: Plan, workers: int, *, retry_failed: bool = False) -> dict[s
 
 def submit(plan: Plan, workers: int, *, retry_failed: bool = False) -> list[str]:
     """Sets up the sweep, submits a Slurm job for each worker, and returns the jobs' ids."""
-    # Importing submitit closes every handler of `logging`.
+    from lbm_jax.sweep import slurm  # Importing submitit closes every handler of `logging`.
 
-    executor = slurm_executor(plan)
+    executor = slurm.executor(plan)
     _set_up(plan, retry_failed)
-    return _submit_jobs(plan, executor, workers)
+    return slurm.submit(plan, executor, workers)
 
 
 def _set_up(plan: Plan, retry_failed: bool) -> None:

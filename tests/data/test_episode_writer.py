@@ -68,7 +68,7 @@ def test_reopening_appends_to_each_split(tmp_path):
         ({"phase": ["a", None, "c"]}, "'phase' holds values that are empty"),
         ({"phase": [b"\xff\xd8"] * 3}, "not UTF-8 text"),
         ({"observation/front": np.zeros((3, 7, 8, 3), np.uint8)}, "is uint8 [7, 8, 3], and was uint8 [6, 8, 3]"),
-        ({"observation/front": np.zeros((3, 3, 64, 64), np.uint8)}, "Give images as uint8 [steps, height, width, 3]"),
+        ({"observation/front": np.zeros((3, 64, 64, 3), np.float32)}, "Give images as uint8 [steps, height, width, 3]"),
         ({"wrist": {"left": np.zeros(3)}}, "Flatten it"),
         ({"observation": np.zeros(3)}, "'observation' clashes with 'observation/front'"),
         ({"is_last/x": np.zeros(3)}, "'is_last' clashes with 'is_last/x'"),

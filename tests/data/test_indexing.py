@@ -84,9 +84,10 @@ def test_processes_that_start_together_read_each_shard_once(tmp_path):
     path = toys.write_source(tmp_path, toys.ARM, toys.random_episodes(toys.ARM, [3] * 16))
     code = """
 import pathlib, sys, time
-from lbm_jax.data import frames, indexing
-index = indexing._index
-indexing._index = lambda split, shard, folder: (time.sleep(0.1), index(split, shard, folder), print(shard.first))
+from lbm_jax.data.datasets import index as indexing
+from lbm_jax.data.sources import source as frames
+index = indexing._index_shard
+indexing._index_shard = lambda *arguments: (time.sleep(0.1), index(*arguments), print(arguments[1].first))
 print("ready", flush=True), input()
 assert frames.open_source(pathlib.Path(sys.argv[1])).index.episode_starts[-1] == 48
 """
@@ -114,7 +115,7 @@ def test_a_partial_download_keeps_each_episode_on_its_side(tmp_path, capsys):
     with pytest.raises(LbmError, match=r"00000 is missing.*--partial"):
         open_source(path)
     source = open_source(path, Access(partial=True))
-    assert "using 2 of the 3 shards" in capsys.readouterr().err
+    assert "using 3 of 5 episodes" in capsys.readouterr().err
     assert (source.frame_count("training"), source.frame_count("held_out")) == toys.LENGTHS[2:4]
     assert [each.metadata["number"] for each in open_dataset(tmp_path / "arm data", partial=True)] == [2, 3, 4]
 

@@ -210,9 +210,9 @@ def test_a_resized_copy_follows_its_origin_s_review_until_it_has_its_own(tmp_pat
         assert main(["data", "resize", str(origin), f"--out={out}", "--size=6"]) == 0
         return toys.change_source(path, dataset="./small").selection.filtered_frames.get("review")
 
-    (origin / "lbm_teleop.json").write_text('{"task": "pick_place"}')
+    (origin / "lbm_teleop.json").write_text('{"embodiment": "arm", "rate_hz": 3}')
     assert [removed_from_the_copy(*each) for each in ([], [REJECTED], [], [TRIMMED])] == [None, 3, None, 6]
-    assert json.loads((out / "lbm_teleop.json").read_text()) == {"task": "pick_place"}
+    assert json.loads((out / "lbm_teleop.json").read_text()) == {"embodiment": "arm", "rate_hz": 3}
     decide(tmp_path, out / REVIEW_FILE, 0, rejected=True)
     assert (removed_from_the_copy(TRIMMED), "Warning" in capsys.readouterr().err) == (13, False)
     assert (removed_from_the_copy(REJECTED), "decisions of its own" in capsys.readouterr().err) == (13, True)

@@ -74,7 +74,7 @@ def test_of_two_exports_to_one_folder_the_slower_fails(exported, tmp_path, monke
 
 def test_the_next_export_removes_what_a_killed_one_left(exported, tmp_path):
     killed = (
-        "import os, pathlib, sys; from lbm_jax.files import atomic\n"
+        "import os, pathlib, sys; from lbm_jax.io import atomic\n"
         "with atomic.creating_folder(pathlib.Path(sys.argv[1])) as folder:\n"
         "    (folder / 'weights').touch(); os._exit(9)"
     )

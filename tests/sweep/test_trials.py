@@ -176,8 +176,8 @@ def test_a_sweep_keeps_the_recipes_that_it_began_with(write_sweep, sweep, tmp_pa
 
     rates = iter([0.004, 0.005])
 
-    def with_new_default(*arguments):
-        config, tuning = open_request(*arguments)
+    def with_new_default(*arguments, **keywords):
+        config, tuning = open_request(*arguments, **keywords)
         optimizer = config.optimizer.model_copy(update={"learning_rate": next(rates)})
         return stating(config.model_copy(update={"optimizer": optimizer}), ["seed"]), tuning
 

@@ -71,7 +71,13 @@ def test_the_run_of_release_d229e47_goes_on_with_what_it_stored(tmp_path, monkey
     assert main(["train", "tiny", "--workdir=run", *(f"--config.{key}" for key in keys.split())]) == 0
 
     old, new = (load_json(folder / "run/config.json", RunRecord) for folder in (released, copy))
-    assert {key for key, value in new if value != getattr(old, key)} == {"steps", "starts", "recipe", "sources"}
+    assert {key for key, value in new if value != getattr(old, key)} == {
+        "steps",
+        "starts",
+        "recipe",
+        "sources",
+        "workers",
+    }
     assert [each.model_copy(update={"source_keys": {}}) for each in new.sources] == list(old.sources)
     before, after = (load_bundle(folder / "run") for folder in (released, copy))
     assert after.manifest.step == 22

@@ -18,6 +18,7 @@ _FASTEST = 3.0  # Metres a second.
 _LEVELS = 8  # A command with so few values is a switch, however far apart they lie.
 _LEAST_FOR_A_FIT = 6  # Steps for each value of the action.
 _WELL_EXPLAINED = 0.2
+_ROUNDING = 1e-6  # A share of the variance that is as good as none.
 _GRIPPER_DELAY = 0.5  # Seconds.
 
 
@@ -146,6 +147,8 @@ def future_inputs(source: Source, steps: Steps) -> Iterator[Finding]:
         state = steps.of_state(field)[:, : 3 if field.rotation else None].astype(float)
         if field.kind not in ("pose", "joints", "vector"):
             continue
+        if _unexplained(state[now], steps.action[now]) <= _ROUNDING:  # The action was made from the state.
+            continue
         came = _unexplained(state[now] - state[before], steps.action[now], state[before])
         follows = _unexplained(state[after] - state[now], steps.action[now], state[now])
         if came < _WELL_EXPLAINED and 3 * came < follows:
@@ -164,7 +167,7 @@ def _unexplained(change: Float[np.ndarray, "frames n"], *causes: Float[np.ndarra
         return 1.0
     inputs = np.column_stack([*causes, np.ones(len(change))]).astype(float)
     left = moving - inputs @ np.linalg.lstsq(inputs, moving)[0]
-    return max(1e-3, float(np.median(left.var(axis=0) / moving.var(axis=0))))  # Less is only rounding.
+    return max(_ROUNDING, float(np.median(left.var(axis=0) / moving.var(axis=0))))
 
 
 def _quiet_turn(angles: Float[np.ndarray, " frames"], turn: float) -> tuple[float, float]:

@@ -106,7 +106,7 @@ def camera_faults(source: Source, repeating: Mapping[str, Sequence[int]]) -> Ite
                 frozen.add(episode)
         faults[camera] = {"black_camera": black, "frozen_camera": frozen - black}
     working = {
-        name: each.key if each.channels == "rgb" else each.model_dump()
+        name: keys if len(keys := each.model_dump(exclude_defaults=True)) > 1 else each.key
         for name, each in source.spec.cameras.items()
         if len(set().union(*faults[name].values()).intersection(sampled)) <= len(sampled) / 2
     }

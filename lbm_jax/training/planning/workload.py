@@ -76,12 +76,12 @@ class Workload:
         )
 
     @property
-    def samples_per_pass(self) -> int:
+    def samples_per_microbatch(self) -> int:
         """Returns the number of samples in one microbatch."""
         return self.config.batch_size // self.chips // self.microbatches
 
     @property
-    def images_per_pass(self) -> int:
+    def images_per_microbatch(self) -> int:
         """Returns the image capacity of one microbatch, including its history."""
         capacity = self.outline.image_capacity(self.config.batch_size, self.chips * self.microbatches)
         return self.config.model.codec_settings.image_frames * capacity
@@ -90,7 +90,7 @@ class Workload:
         """Returns the abstract inputs of `shards` microbatches, with instructions of the greatest length."""
         model = self.config.model
         layout = self.outline.layout
-        rows = shards * self.samples_per_pass
+        rows = shards * self.samples_per_microbatch
         frames = 1 + model.history
         state = layout.width("state")
         action = layout.width("action")
@@ -99,7 +99,7 @@ class Workload:
             return jax.ShapeDtypeStruct((rows, *shape), dtype, sharding=sharding)
 
         def each_image(dtype: Any, *shape: int) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct((shards, self.images_per_pass, *shape), dtype, sharding=sharding)
+            return jax.ShapeDtypeStruct((shards, self.images_per_microbatch, *shape), dtype, sharding=sharding)
 
         number = each_sample(np.int32)
         steps = each_sample(bool, model.horizon)
