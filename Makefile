@@ -19,7 +19,7 @@ test: .venv/.ready-dev
 
 # The closed-loop learning check, jobs of several processes, faults, Slurm, installation, the pages, and TensorFlow's reader.
 test-slow: .venv/.ready-dev peers
-	LBM_TEST_OPENPI=build/openpi LBM_TEST_TENSORFLOW=build/tensorflow/bin/python LBM_TEST_SKYPILOT=build/skypilot/bin/python \
+	LBM_TEST_TENSORFLOW=build/tensorflow/bin/python LBM_TEST_SKYPILOT=build/skypilot/bin/python \
 	  LBM_TEST_IWER=build/iwer/node_modules/iwer/build/iwer.js $(PYTEST) --no-loadscope-reorder -m slow
 
 # The whole demo, and the fine-tuning page and openpi's client on its policy. Run it after a change to a recipe.
@@ -27,7 +27,7 @@ test-demo: .venv/.ready-dev build/openpi/.ready
 	LBM_TEST_OPENPI=build/openpi .venv/bin/pytest -m demo
 
 # Other projects that the slow tests check ours against.
-peers: build/tensorflow/.ready build/skypilot/.ready build/openpi/.ready build/iwer/.ready
+peers: build/tensorflow/.ready build/skypilot/.ready build/iwer/.ready
 
 lint: .venv/.ready-dev
 	.venv/bin/ruff check .
