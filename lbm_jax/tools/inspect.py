@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from lbm_jax.data.datasets import index
 from lbm_jax.data.datasets.base import Feature, Split
 from lbm_jax.data.datasets.formats import read_dataset
@@ -24,7 +26,8 @@ def inspect_dataset(path: Location, *, partial: bool = False, quick: bool = Fals
     if not quick and not errors:
         errors = [error for split in splits for error in index.index_shards(split)]
     if not (quick or errors or partial):
-        problems = [each for split in splits if split.shards for each in index.Index(split).problems.items()]
+        indexes = [index.Index(split) for split in splits if split.shards]
+        problems = [(each.episode_numbers(np.array(n)), why) for each in indexes for n, why in each.problems.items()]
         errors = [LbmError(f"Episode {number}: {why}. Pass --partial to do without it.") for number, why in problems]
     if errors:
         more = [f"{len(errors) - _NAMED_SHARDS} more shards are damaged."] * (len(errors) > _NAMED_SHARDS)

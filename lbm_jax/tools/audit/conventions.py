@@ -147,10 +147,14 @@ def future_inputs(source: Source, steps: Steps) -> Iterator[Finding]:
         state = steps.of_state(field)[:, : 3 if field.rotation else None].astype(float)
         if field.kind not in ("pose", "joints", "vector"):
             continue
-        if _unexplained(state[now], steps.action[now]) <= _ROUNDING:  # The action was made from the state.
+        # A value that the action repeats exactly was the action's origin, and not its effect.
+        state = state[
+            :, (_unexplained(state, steps.action) > _ROUNDING) & (np.var(state[now] - state[before], 0) > 1e-12)
+        ]
+        if not state.size:
             continue
-        came = _unexplained(state[now] - state[before], steps.action[now], state[before])
-        follows = _unexplained(state[after] - state[now], steps.action[now], state[now])
+        came = np.median(_unexplained(state[now] - state[before], steps.action[now], state[before]))
+        follows = np.median(_unexplained(state[after] - state[now], steps.action[now], state[now]))
         if came < _WELL_EXPLAINED and 3 * came < follows:
             yield Finding(
                 "future_input",
@@ -160,14 +164,13 @@ def future_inputs(source: Source, steps: Steps) -> Iterator[Finding]:
             )
 
 
-def _unexplained(change: Float[np.ndarray, "frames n"], *causes: Float[np.ndarray, "frames _"]) -> float:
-    """Returns the share of a change's variance that a linear fit leaves, for the median of the values that move."""
-    moving = change[:, change.var(axis=0) > 1e-12]
-    if not moving.size:
-        return 1.0
-    inputs = np.column_stack([*causes, np.ones(len(change))]).astype(float)
-    left = moving - inputs @ np.linalg.lstsq(inputs, moving)[0]
-    return max(_ROUNDING, float(np.median(left.var(axis=0) / moving.var(axis=0))))
+def _unexplained(
+    values: Float[np.ndarray, "frames n"], *causes: Float[np.ndarray, "frames _"]
+) -> Float[np.ndarray, " n"]:
+    """Returns the share of each column's variance that a linear fit to the causes leaves."""
+    inputs = np.column_stack([*causes, np.ones(len(values))]).astype(float)
+    left = values - inputs @ np.linalg.lstsq(inputs, values)[0]
+    return np.maximum(_ROUNDING, left.var(axis=0) / np.maximum(values.var(axis=0), 1e-30))
 
 
 def _quiet_turn(angles: Float[np.ndarray, " frames"], turn: float) -> tuple[float, float]:

@@ -147,7 +147,7 @@ def _arrivals(
             found[name].append((time, number))
     for name in (name for name in found if not found[name]):
         raise IncompleteEpisode(bag, f"has no message for '{name}'")
-    return [tuple(np.array(sorted(each)).T[::-1]) for each in found.values()]  # type: ignore[misc]
+    return [tuple(np.array(sorted(each)).T[::-1]) for each in found.values()]
 
 
 def _choose_messages(plan: _Plan, bag: Path, reader: AnyReader) -> dict[str, Int[np.ndarray, "steps parts"]]:
