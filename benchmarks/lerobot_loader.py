@@ -23,7 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import synthetic
 
-from lbm_jax.data.datasets.reading import read_samples
+from lbm_jax.data.datasets.image_reader import read_samples
 from lbm_jax.data.sources.source import open_source
 from lbm_jax.tools.init.draft import write_draft
 

@@ -12,9 +12,9 @@ from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.images import encode_jpeg
 from lbm_jax.data.datasets.rlds.metadata import INFO_FILE
 from lbm_jax.data.datasets.rlds.writer import DatasetWriter
+from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.robot.codec import CodecSettings
 
 SETTINGS = CodecSettings(horizon=48, image_size=224)

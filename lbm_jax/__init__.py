@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from lbm_jax.errors import LbmError
 
 if TYPE_CHECKING:
+    from lbm_jax.api import open_batches, train
     from lbm_jax.client.executor import ChunkExecutor
     from lbm_jax.client.remote import RemotePolicy
     from lbm_jax.data.datasets.episodes import open_dataset
     from lbm_jax.data.datasets.writer import EpisodeWriter
     from lbm_jax.policy.policy import Policy
-    from lbm_jax.research import open_batches, train
     from lbm_jax.sim.tasks.task import Stage, Task
     from lbm_jax.tools.teleop.rig import Rig
     from lbm_jax.training.config import load_config
@@ -41,8 +41,8 @@ _LAZY = {
     "Stage": "lbm_jax.sim.tasks.task",
     "Task": "lbm_jax.sim.tasks.task",
     "load_config": "lbm_jax.training.config",
-    "open_batches": "lbm_jax.research",
-    "train": "lbm_jax.research",
+    "open_batches": "lbm_jax.api",
+    "train": "lbm_jax.api",
     "open_dataset": "lbm_jax.data.datasets.episodes",
 }
 

@@ -15,7 +15,7 @@ from lbm_jax.tools.audit.findings import Kind
 from lbm_jax.training.config import TrainConfig, config_keys
 
 SHARED = {"errors", "io", "parallel", "progress"}  # Any package may import these, so the diagram leaves them out.
-ENTRIES = {"__main__", "cli", "demo", "research", "nn", "datasets"}  # Nothing imports these, so it leaves them out too.
+ENTRIES = {"__main__", "cli", "demo", "api", "nn", "datasets"}  # Nothing imports these, so it leaves them out too.
 
 
 def test_the_diagram_is_the_import_graph(pytestconfig):

@@ -111,6 +111,14 @@ def test_a_format_of_ones_own_gives_the_batches_of_rlds(toy_overrides, tmp_path)
     (found,) = lbm_jax.open_batches(config)._prepared.batches.stream(2, 3, workers=1)
     jax.tree.map(np.testing.assert_array_equal, found, expected)
 
+    code = (EXAMPLES / "npz_format.py").read_text()
+    for factor in (1, 2):  # The index follows the format's code.
+        (tmp_path / "own.py").write_text(
+            code.replace("dict(arrays)", f"dict(arrays, action={factor} * arrays['action'])")
+        )
+        found = toys.change_source(source, format="own.py:NpzFormat").index.column("action")[0]
+        np.testing.assert_array_equal(found, factor * toys.random_episodes(toys.ARM)[0]["action"][0])
+
 
 def test_a_network_of_ones_own_and_parameter_rules_apply(toy_overrides, tmp_path):
     (tmp_path / "gain.py").write_text(
@@ -138,3 +146,21 @@ def test_a_network_of_ones_own_and_parameter_rules_apply(toy_overrides, tmp_path
         "dit/blocks/modulate/kernel",
         "dit/blocks/modulate/bias",
     }
+
+
+def test_a_policys_own_mixture_runs_no_code_that_its_user_has_not_run(toy_run, tmp_path, capsys):
+    (tmp_path / "theirs.py").write_text(
+        f"open({str(tmp_path / 'ran')!r}, 'w')\nadd = lambda episode: dict(a=episode['action'])"
+    )
+    source = toys.write_source(tmp_path, toys.ARM, transform="theirs.py:add")
+    manifest = shutil.copytree(toy_run / "policy", tmp_path / "received") / "policy.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"mixture": str(source)}))
+    (tmp_path / "mine").mkdir()
+    mine = toys.write_source(tmp_path / "mine", toys.ROVER)
+    offline = ["eval", str(manifest.parent), "--offline", "--samples=2", "--draws=2", f"--out={tmp_path / 'a.html'}"]
+    assert (
+        main(offline) == main(["finetune", str(mine), f"--from={manifest.parent}", "--co-train=0.5", "--dry-run"]) == 2
+    )
+    assert capsys.readouterr().err.count("If you trust it") == 2
+    assert not (tmp_path / "ran").exists()
+    assert main([*offline, f"--source={source}"]) == main(offline) == 0

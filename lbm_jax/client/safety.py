@@ -135,6 +135,8 @@ def limit_chunk(
     robot = dataclasses.replace(robot, parts=tuple(parts))
     limited = chunk.copy()
     last = limited[committed - 1] if committed else resting(robot, state, chunk[0])
+    for part in () if committed else robot.parts:  # The robot may be under way, at a velocity that is not known here.
+        last[part.columns] = np.where(part.moving_as("velocity"), chunk[0, part.columns], last[part.columns])
     for step in range(committed, len(chunk)):
         limited[step] = limit(robot, chunk[step], last)[0]
         last = limited[step]

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lbm_jax.data.datasets.reading import read_images
+from lbm_jax.data.datasets.image_reader import read_images
 from lbm_jax.data.datasets.table import Rows, Table
 from lbm_jax.data.sources.source import Source
 from lbm_jax.io import cache
@@ -35,22 +35,29 @@ def cache_frames(
     """
     cache.root().mkdir(parents=True, exist_ok=True)
     reads = {source.name: count / source.index.episode_starts[-1] for source, count in zip(sources, draws, strict=True)}
+    free = shutil.disk_usage(cache.root()).free / 2
     tables = {}
     for source in sorted(sources, key=lambda each: -reads[each.name]):
         size = int(source.index.episode_starts[-1]) * len(source.spec.cameras) * 3 * settings.image_size**2
         if not 0 < size <= limit:
             continue
         resizing = settings.model_dump(include={"image_size", "image_crop", "image_filter"})
-        key = [_VERSION, source.index.key, repr(source.views), source.spec.model_dump(include={"cameras"}), resizing]
-        fits = size <= shutil.disk_usage(cache.root()).free / 2
-        if cache.has(_KIND, key) or (fits and reads[source.name] >= 1 and _is_slow(source, settings)):
+        key = [
+            _VERSION,
+            source.selection.key,
+            repr(source.views),
+            source.spec.model_dump(include={"cameras"}),
+            resizing,
+        ]
+        if cache.has(_KIND, key) or (size <= free and reads[source.name] >= 1 and _is_slow(source, settings)):
             tables[source.name] = Table.cached(_KIND, key, functools.partial(_resized, source, settings), shared=False)
             limit -= size
+            free -= size
     return tables
 
 
 def _is_slow(source: Source, settings: CodecSettings) -> bool:
-    images = list(source.images(np.zeros(1, int))[0].values())
+    images = list(source.images(source.selection.frames("training", np.zeros(1, int)))[0].values())
     if any(image.reader.is_video for image in images):
         return True
     return any(pixels.size >= _LEAST_SHRINKING * 3 * settings.image_size**2 for _, pixels in read_images(images))
@@ -58,14 +65,17 @@ def _is_slow(source: Source, settings: CodecSettings) -> bool:
 
 def _resized(source: Source, settings: CodecSettings) -> Iterator[Rows]:
     total = int(source.index.episode_starts[-1])
+    used = np.concatenate([source.selection.episodes("training"), source.selection.episodes("held_out")])
 
     def block(first: int) -> Rows:
-        samples = source.images(np.arange(first, min(first + _BLOCK_FRAMES, total)))
+        frames = np.arange(first, min(first + _BLOCK_FRAMES, total))
+        places = np.flatnonzero(np.isin(source.index.episode_of(frames), used))  # The others may be damaged.
+        samples = source.images(frames[places])
         rows = {}
         for camera in source.spec.cameras:
-            rows[camera] = np.empty((len(samples), settings.image_size, settings.image_size, 3), np.uint8)
+            rows[camera] = np.zeros((len(frames), settings.image_size, settings.image_size, 3), np.uint8)
             for place, pixels in read_images([sample[camera] for sample in samples]):
-                rows[camera][place] = resize(pixels, settings)
+                rows[camera][places[place]] = resize(pixels, settings)
         return rows
 
     firsts = range(0, total, _BLOCK_FRAMES)

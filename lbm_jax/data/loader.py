@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from lbm_jax.data.buffers import Buffers, Ticket, open_buffers
-from lbm_jax.data.datasets.reading import StoredImage, read_images
+from lbm_jax.data.datasets.image_reader import StoredImage, read_images
 from lbm_jax.data.datasets.table import Table
 from lbm_jax.data.frame_cache import cache_frames
 from lbm_jax.data.mixture import Mixture, deal, draw_sources, image_capacity

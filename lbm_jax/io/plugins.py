@@ -61,9 +61,13 @@ def find_file(where: object, name: str) -> Path:
     if module.endswith(".py"):
         path = local_path(module, f"{where}: ").absolute()
     else:
+        top, *inner = module.split(".")  # Looking a submodule up would run its package.
         with contextlib.suppress(ImportError, ValueError):
-            spec = importlib.util.find_spec(module)
-            path = Path(spec.origin) if spec and spec.origin else None
+            spec = importlib.util.find_spec(top)
+            files = [Path(spec.origin)] if spec and spec.origin and not inner else []
+            for folder in (spec and inner and spec.submodule_search_locations) or ():
+                files += [Path(folder, *inner).with_suffix(".py"), Path(folder, *inner, "__init__.py")]
+            path = next(filter(Path.is_file, files), None)
     if not path or not path.is_file():
         raise LbmError(f"{where}: there is no {path or module}. Name a .py file, or an installed module.")
     return path

@@ -25,7 +25,7 @@ from lbm_jax.robot.batch import Batch, Observation, Text
 class Objective(abc.ABC):
     """Defines a loss, and how to sample action chunks from a network trained on it. Both run under `jax.jit`."""
 
-    config: FlowConfig = dataclasses.field(default_factory=FlowConfig)  # The run's `flow` keys. Inference has none.
+    config: FlowConfig = dataclasses.field(default_factory=FlowConfig)  # The run's `flow` keys, in training only.
     euler_steps: int | None = None  # In place of the network's own number.
 
     @abc.abstractmethod

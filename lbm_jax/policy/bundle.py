@@ -209,6 +209,10 @@ def load_bundle(path: Path, code: Code = ()) -> Bundle:
     weights = {upgrade_path(path): each for path, each in _load_arrays(folder / WEIGHTS_FILE).items()}
     arrays = _load_arrays(folder / STATISTICS_FILE)
     if misfit := manifest.skeleton().first_misfit(weights):
+        if model.code:
+            raise LbmError(
+                f"{folder} has no '{misfit}' of the shape that your code gives. Pass the code that trained it."
+            )
         raise _incomplete(folder / WEIGHTS_FILE, f"has no '{misfit}' of the shape that {MANIFEST_FILE} implies")
     statistics = {}
     for embodiment in manifest.layout.embodiments:
@@ -231,14 +235,17 @@ def load_bundle(path: Path, code: Code = ()) -> Bundle:
 def _passed(name: str, code: Code, folder: Path) -> str:
     """Returns the name of a policy's class within the caller's own file. The policy's path to it is never followed."""
     module, _, attribute = name.rpartition(":")
-    for given in [code] if isinstance(code, str | os.PathLike) else code:
-        if Path(given).name == Path(module).name:
-            return plugins.anchored(f"{given}:{attribute}")
     file = Path(module).name
-    raise LbmError(
-        f"{folder} needs the class {attribute} of {file}, and a policy never runs code by itself. If you trust that "
-        f"code, pass --code {file} with its path, or in Python code=['{file}']."
-    )
+    given = [os.fspath(each) for each in ([code] if isinstance(code, str | os.PathLike) else code)]
+    alike = [each for each in given if Path(each).name in (file, f"{file.rpartition('.')[2]}.py")]
+    if not alike:
+        raise LbmError(
+            f"{folder} needs the class {attribute} of {file}, and a policy never runs code by itself. If you trust "
+            f"that code, pass --code {file} with its path, or in Python code=['{file}']."
+        )
+    names = [plugins.anchored(f"{each}:{attribute}") for each in alike]
+    # Of several files with one name, take the one that has the class.
+    return next((each for each in names[:-1] if hasattr(plugins.load_module("--code", each), attribute)), names[-1])
 
 
 def no_policy(place: object) -> LbmError:

@@ -120,7 +120,7 @@ class Service:
         timing = {"infer_ms": 1000 * (time.perf_counter() - start)}
         if not np.isfinite(actions).all():
             raise LbmError("The policy's chunk is not finite. Check the state's values and the policy's files.")
-        committed = 0 if prefix is None else len(prefix)
+        committed = 0 if prefix is None else np.size(prefix) // actions.shape[1]
         if message.get("raw") is not True:  # The client may send the chunk straight to its robot, as openpi's does.
             actions = safety.limit_chunk(self._fields, actions, observation["state"], committed)
             actions = actions[: self.robot.client.steps if self.robot.client else None]

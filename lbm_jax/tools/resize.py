@@ -13,9 +13,9 @@ from google.protobuf import json_format
 
 from lbm_jax.data.datasets.base import Dataset, Feature, Split
 from lbm_jax.data.datasets.formats import read_dataset
+from lbm_jax.data.datasets.image_reader import damaged
 from lbm_jax.data.datasets.images import decode_image, encode_jpeg, is_jpeg, shrink, shrunk_size
 from lbm_jax.data.datasets.provenance import IMPORT_FILE, RECORDING_FILE, RESIZE_FILE, TELEOP_FILE, check_out
-from lbm_jax.data.datasets.reading import damaged
 from lbm_jax.data.datasets.rlds import tfrecord
 from lbm_jax.data.datasets.rlds.examples import FEATURES_FILE, STEPS, StoredEpisode
 from lbm_jax.data.datasets.rlds.metadata import INFO_FILE, RldsShard, rlds_shards

@@ -1,11 +1,12 @@
 """AdamW or Muon, with warm-up and cosine decay."""
 
+import fnmatch
 from collections.abc import Callable
 
 import optax
 from jaxtyping import Array, Float
 
-from lbm_jax.model.params import Weights
+from lbm_jax.model.params import KERNELS, Weights
 from lbm_jax.training.config import OptimizerConfig
 
 
@@ -27,9 +28,7 @@ def make_optimizer(
     def matrices(weights: Weights) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
         # The axes before the last two are a stack's layers, or a convolution's spatial positions.
         last_two = optax.contrib.MuonDimensionNumbers(-2, -1)
-        return {
-            path: last_two if decays(path) and getattr(each, "ndim", 2) > 1 else None for path, each in weights.items()
-        }
+        return {path: last_two if decays(path) and fnmatch.fnmatchcase(path, KERNELS) else None for path in weights}
 
     if config.muon:
         rule = optax.contrib.muon(

@@ -11,17 +11,17 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
 
-from lbm_jax.data.datasets.reading import read_samples
+from lbm_jax.data.datasets.image_reader import read_samples
+from lbm_jax.data.fitting import extend_codec
 from lbm_jax.data.loader import Batches, SampleTransform
 from lbm_jax.data.mixture import Mixture, open_mixture
-from lbm_jax.data.normalisation import extend_codec
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.source import Source
 from lbm_jax.io import plugins
 from lbm_jax.io.upgrades import SOURCE_KEYS
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders import hub
-from lbm_jax.model.encoders.choice import ImageEncoderReference, describe_checkpoint
+from lbm_jax.model.encoders.choice import ImageEncoderReference, configured_encoder, describe_checkpoint
 from lbm_jax.model.encoders.text import TextEncoder
 from lbm_jax.model.params import Weights
 from lbm_jax.policy.bundle import Bundle, Manifest, TextEncoderReference, TrainedSource
@@ -32,7 +32,7 @@ from lbm_jax.robot.layout import Layout
 from lbm_jax.robot.letterbox import Bars, find_bars
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.finetuning.tuning import Tuning
-from lbm_jax.training.parameters import ParameterRules, Rule
+from lbm_jax.training.parameter_rules import ParameterRules, Rule
 from lbm_jax.training.resume import StoredCodec, data_digest
 from lbm_jax.training.run_record import RunRecord, describe_start
 from lbm_jax.training.sharding import count_microbatches, own_shards
@@ -114,7 +114,8 @@ def prepare(
         revision = before.text_encoder.revision if before and before.model.text.encoder == model.text.encoder else None
         encoder = TextEncoder(hub.locate(model.text.encoder, revision), model.text.max_tokens, model.text.fold_case)
         image = _image_encoder(config, before)
-        settings = model.codec_settings.model_copy(update={"image_filter": image.spec.filter} if image else {})
+        spec = image.spec if image else configured_encoder(model.image)
+        settings = model.codec_settings.model_copy(update={"image_filter": spec.filter})
     codec = _codec(config, mixture, settings, image, tuning, stored)
     batches = Batches(
         mixture,

@@ -19,7 +19,7 @@ from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.training import sharding
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.optimizer import make_optimizer, make_schedule
-from lbm_jax.training.parameters import ParameterRules, Rule
+from lbm_jax.training.parameter_rules import ParameterRules, Rule
 
 Inputs = tuple[Batch, Text]
 Metrics = dict[str, Float[Array, ""]]

@@ -14,7 +14,8 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
 
-from lbm_jax.data.sources.access import Access
+from lbm_jax.data.mixture_spec import load_mixture
+from lbm_jax.data.sources.access import Access, check_code_is_known
 from lbm_jax.errors import BucketError, BucketOutage, JobError, LbmError, Preempted
 from lbm_jax.io.schema import read_json
 from lbm_jax.io.storage import Location
@@ -143,6 +144,9 @@ def _resumed(run: RunFolder, asked: TrainConfig, before: RunRecord, start: int, 
             f"{run.place} began with {key}={config.code[key]}, and a run's folder never runs code by itself. "
             "If you trust that code, give the key again."
         )
+    if config.mixture != asked.mixture and not before.tuning:
+        sources = load_mixture(config.mixture).sources().values()
+        check_code_is_known(sources, f"pass --config.mixture={config.mixture}")
     if start > config.steps:
         raise LbmError(f"{run.place} is already at step {start}. Raise --config.steps, or name a new --workdir.")
     report_kept("run", config, asked)

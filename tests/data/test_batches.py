@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from lbm_jax import LbmError
+from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.robot.codec import CodecSettings
 from tests.support import toys
 

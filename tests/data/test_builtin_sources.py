@@ -12,10 +12,10 @@ from lbm_jax import EpisodeWriter
 from lbm_jax.data.datasets.formats import read_dataset
 from lbm_jax.data.datasets.images import encode_png
 from lbm_jax.data.datasets.rlds import tfrecord
+from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.mixture_spec import load_mixture
-from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.io import builtin

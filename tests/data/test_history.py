@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.mixture_spec import load_mixture
-from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.io.schema import load_yaml
 from lbm_jax.robot.codec import CodecSettings, resize

@@ -10,8 +10,8 @@ import pytest
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
 from lbm_jax.data.datasets import index
+from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.source import open_source
 from lbm_jax.robot.codec import CodecSettings

@@ -10,10 +10,10 @@ import yaml
 
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
-from lbm_jax.data.datasets.reading import read_samples
+from lbm_jax.data.datasets.image_reader import read_samples
+from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.source import open_source
 from lbm_jax.io import buckets, cache, huggingface, storage
@@ -168,3 +168,12 @@ def test_subtasks_and_rephrasings_become_instructions(tmp_path):
     source = open_source(tmp_path / "draft.yaml")
     assert set(toys.instructions(source, [4, 5] * 30)) == {"count up", "start low", "go upwards", "add one"}
     assert set(toys.instructions(source, [6] * 30)) == {"count up", "end high", "go upwards"}
+
+
+def test_a_list_of_episodes_that_is_cut_short_is_refused(tmp_path):
+    listed = write_set(tmp_path / "set", version="v2.1") / "meta/episodes.jsonl"
+    listed.write_text("\n".join(listed.read_text().splitlines()[:2]))
+    with pytest.raises(LbmError, match="lacks episode 2"):
+        open_source(robot_file(tmp_path))
+    (tmp_path / "set/data/chunk-000/episode_000002.parquet").unlink()
+    check_frames(open_source(robot_file(tmp_path)), 23)

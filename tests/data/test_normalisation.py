@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from lbm_jax.data import normalisation
+from lbm_jax.data import fitting
+from lbm_jax.data.fitting import extend_codec, fit_codec
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.normalisation import extend_codec, fit_codec
 from lbm_jax.robot.codec import CodecSettings
 from lbm_jax.tools.audit.faults import Survey
 from tests.support import toys
@@ -65,8 +65,8 @@ def test_a_known_robot_may_go_further_than_in_pretraining(tmp_path, reach):
 
 
 def test_a_large_source_is_searched_with_fewer_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr(normalisation, "SAMPLE_FRAMES", 50)
-    monkeypatch.setattr(normalisation, "EXTREME_FRAMES", 50)
+    monkeypatch.setattr(fitting, "SAMPLE_FRAMES", 50)
+    monkeypatch.setattr(fitting, "EXTREME_FRAMES", 50)
     mixture = mixture_of(tmp_path / "data", swaying(1.7), False)
     check_every_move_survives(fit_codec(mixture, SETTINGS), mixture)
 

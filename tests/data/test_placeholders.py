@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from lbm_jax import LbmError, Policy
+from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.robot.codec import CodecSettings
 from lbm_jax.training.config import load_config
 from lbm_jax.training.train import train

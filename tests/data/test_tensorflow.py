@@ -8,8 +8,8 @@ import pytest
 
 from lbm_jax import open_dataset
 from lbm_jax.data.datasets.formats import read_dataset
+from lbm_jax.data.datasets.image_reader import read_samples
 from lbm_jax.data.datasets.index import Index
-from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.tools.resize import resize_dataset
 
 pytestmark = pytest.mark.slow

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.io import buckets, cache
 from lbm_jax.io.storage import location
 from lbm_jax.model.encoders.text_cache import TextTable

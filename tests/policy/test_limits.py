@@ -13,9 +13,9 @@ from lbm_jax import ChunkExecutor, LbmError, Policy
 from lbm_jax.client import safety
 from lbm_jax.client.retiming import retime
 from lbm_jax.client.robot import Robot
+from lbm_jax.data.opening import open_target
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.source import open_source
-from lbm_jax.data.targets import open_target
 from lbm_jax.evaluation.rollout import SimulatedExecutor
 from lbm_jax.policy.bundle import load_bundle, save_bundle
 from lbm_jax.policy.description import describe_actions

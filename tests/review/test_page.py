@@ -12,9 +12,9 @@ import pytest
 from playwright.sync_api import expect
 
 from lbm_jax.data.datasets.provenance import IMPORT_FILE, ImportNote
+from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.data.sources.access import Access
 from lbm_jax.robot.codec import CodecSettings
 from lbm_jax.tools.review import desk, server

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
-from lbm_jax.data.normalisation import fit_codec
 from lbm_jax.model.network import make_skeleton
 from lbm_jax.robot.batch import Text
 from lbm_jax.training.config import load_config

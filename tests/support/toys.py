@@ -5,8 +5,8 @@ import yaml
 
 from lbm_jax.data.datasets.base import Feature
 from lbm_jax.data.datasets.formats import read_dataset
+from lbm_jax.data.datasets.image_reader import read_samples
 from lbm_jax.data.datasets.images import encode_png
-from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.data.datasets.rlds.writer import DatasetWriter
 from lbm_jax.data.sources import source as sources
 from lbm_jax.robot.embodiment import Embodiment

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from lbm_jax.data.datasets.reading import FileImages, ImageReader
+from lbm_jax.data.datasets.image_reader import FileImages, ImageReader
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.io import plugins, storage
 from lbm_jax.io.storage import Location
@@ -109,6 +109,7 @@ class Split:
     column_names: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)  # By step feature.
     origin_ids: tuple[str, ...] = ()  # What their origin calls the episodes, unless that is their numbers.
     left_out: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Why each other column is no feature.
+    reader_version: str = ""  # The digest of a user's format. The shards are indexed again when it changes.
     action_shift: int = 0  # 1 if each observation was stored after its step's action had been carried out.
 
     def __post_init__(self) -> None:

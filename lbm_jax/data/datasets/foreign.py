@@ -1,11 +1,10 @@
-"""What the readers of other programs' formats share: keys, errors, and a list of episodes that are read one by one."""
+"""What the readers of other programs' formats share: keys, limits, and the errors of missing or damaged files."""
 
 import contextlib
-import dataclasses
 import errno
 import re
 import unicodedata
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,31 +22,6 @@ MAX_STEPS = 1_000_000
 AGAIN = "Download it again, or remove it and pass --skip-missing."
 
 _NOT_THE_FILES_FAULT = errno.EACCES, errno.EPERM, errno.EIO, errno.EMFILE, errno.ESTALE, errno.ENOMEM
-
-# Keys and values. A value is valid until the next is asked for, and a camera is not read unless it is iterated.
-Features = Generator[tuple[str, Any], None, None]
-
-
-@dataclasses.dataclass(frozen=True)
-class OriginEpisode:
-    """Describes one episode of another program's dataset. `read` yields its features."""
-
-    id: str
-    steps: int
-    read: Callable[[], Features]
-
-
-@dataclasses.dataclass
-class Origin:
-    """Describes another program's dataset: its episodes, what is missing, and what is known of its recording."""
-
-    episodes: list[OriginEpisode] = dataclasses.field(default_factory=list)
-    missing: dict[str, Location] = dataclasses.field(default_factory=dict)  # An absent file, by episode.
-    left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # The reason for each feature.
-    rate_hz: float | None = None
-    action_shift: int = 0
-    topics: dict[str, Any] | None = None  # What was chosen of a ROS bag.
-    column_names: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
 
 class IncompleteEpisode(LbmError):
@@ -73,10 +47,10 @@ class Foreign(Schema):
 
 def is_missing(path: Path) -> bool:
     """Tells whether a file is absent, or is only a stand-in for a download: empty, or a Git LFS pointer."""
-    return not path.is_file() or is_stand_in(path, path.stat().st_size)
+    return not path.is_file() or is_placeholder_file(path, path.stat().st_size)
 
 
-def is_stand_in(path: Location, size: int) -> bool:
+def is_placeholder_file(path: Location, size: int) -> bool:
     """Tells whether a file of `size` bytes is empty or a Git LFS pointer."""
     return not size or (size <= 200 and storage.read_range(path, 0, size).startswith(b"version https://git-lfs"))
 

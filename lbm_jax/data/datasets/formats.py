@@ -1,5 +1,6 @@
 """Opens a dataset in whichever format it has."""
 
+import dataclasses
 import os
 
 from lbm_jax.data.datasets.base import Dataset, DatasetFormat
@@ -23,7 +24,9 @@ def read_dataset(path: Location, preferred_version: str | None = None, own_forma
     """Lists a dataset's splits and features. `own_format` is a user's `FILE.py:CLASS`."""
     if own_format:
         dataset: Dataset = plugins.instantiate("format", own_format, DatasetFormat).open(path)
-        return dataset
+        code = plugins.code_digest(plugins.find_file("format", own_format))
+        splits = {name: dataclasses.replace(each, reader_version=code) for name, each in dataset.splits.items()}
+        return dataclasses.replace(dataset, splits=splits)
     # Each format's libraries are slow to import.
     if storage.has_file(path / "meta", "info.json"):
         from lbm_jax.data.datasets.lerobot.dataset import read_lerobot

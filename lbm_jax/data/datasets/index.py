@@ -17,8 +17,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from lbm_jax.data.datasets.base import COPIES_FILE, EpisodeColumns, Feature, Shard, Split
+from lbm_jax.data.datasets.image_reader import ImageReader, Located, StoredImage, checksum
 from lbm_jax.data.datasets.images import channels_last, encode_png
-from lbm_jax.data.datasets.reading import ImageReader, Located, StoredImage, checksum
 from lbm_jax.data.datasets.table import Rows, Table, pack_texts, unpack_texts
 from lbm_jax.errors import BucketOutage, LbmError
 from lbm_jax.io import cache, storage
@@ -48,7 +48,7 @@ def indexed_features(split: Split) -> dict[str, Feature]:
 def shard_keys(split: Split) -> list[Any]:
     """Returns the cache key of each shard's index."""
     features = cache.digest({name: dataclasses.astuple(feature) for name, feature in indexed_features(split).items()})
-    folder = str(storage.absolute(split.folder))
+    folder = f"{storage.absolute(split.folder)}{split.reader_version}"
     return [[_VERSION, folder, shard.path.name, shard.stamp, shard.episodes, features] for shard in split.shards]
 
 

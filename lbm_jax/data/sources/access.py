@@ -1,13 +1,14 @@
 """Where a user keeps the datasets that sources name, and what to do about those that are not all there."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from lbm_jax.data.datasets.formats import dataset_location
 from lbm_jax.data.sources.spec import SourceSpec
-from lbm_jax.io import builtin, storage
+from lbm_jax.errors import LbmError
+from lbm_jax.io import builtin, cache, plugins, storage
 from lbm_jax.io.buckets import BucketPath
 from lbm_jax.io.schema import load_yaml, validate
 from lbm_jax.io.storage import Location
@@ -15,6 +16,7 @@ from lbm_jax.io.upgrades import SOURCE_KEYS
 
 # In a built-in source these are a part of the recipe, which a later release may improve.
 _SAMPLING_KEYS = "early_frames", "drop_idle", "frame_weights"
+_KNOWN_CODE = "known_code"  # A mark in the cache for each transform or format that this user has run.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Access:
     def load_source(self, path: Path) -> SourceSpec:
         """Reads a source's file. A resumed run keeps what it took from a default or from a built-in file."""
         spec = load_yaml(path, SourceSpec)
+        for _, digest in _own_code(path, spec):
+            cache.entry(_KNOWN_CODE, digest, lambda folder: None, shared=False)
         if path.stem not in self.stored:
             return spec
         is_built_in = builtin.reference("source", path) == path.stem
@@ -69,3 +73,20 @@ class Access:
         if storage.list_folder(folder) is None:
             return f"{where}: there is no folder {storage.absolute(folder)}. {remedy}."
         return folder
+
+
+def check_code_is_known(sources: Iterable[Path], remedy: str) -> None:
+    """Refuses sources that a policy or a run names, if they have code that this user has never run by choice."""
+    for path in sources:
+        for file, digest in _own_code(path, load_yaml(path, SourceSpec)):
+            if not cache.has(_KNOWN_CODE, digest):
+                raise LbmError(
+                    f"{path} would run {file}, and only a stored policy names it. If you trust it, {remedy}."
+                )
+
+
+def _own_code(path: Path, spec: SourceSpec) -> Iterator[tuple[Path, str]]:
+    for key in ("transform", "format"):
+        if name := getattr(spec, key):
+            file = plugins.find_file(f"{path}: {key}", plugins.anchored(name, path.parent))
+            yield file, f"{plugins.code_digest(file)}:{name.rpartition(':')[2]}"

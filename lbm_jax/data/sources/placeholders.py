@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from jaxtyping import Bool, Int
 
+from lbm_jax.data.datasets.image_reader import read_samples
 from lbm_jax.data.datasets.images import is_placeholder
 from lbm_jax.data.datasets.index import Index
-from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.data.datasets.table import Rows, Table
 from lbm_jax.data.sources.filters import BLOCK_FRAMES
 

@@ -11,9 +11,9 @@ from jaxtyping import Bool, Float, Int
 
 from lbm_jax.data.datasets.base import Dataset, Feature, Split
 from lbm_jax.data.datasets.formats import read_dataset
+from lbm_jax.data.datasets.image_reader import StoredImage
 from lbm_jax.data.datasets.index import Index
 from lbm_jax.data.datasets.provenance import read_recording
-from lbm_jax.data.datasets.reading import StoredImage
 from lbm_jax.data.sources import mapping
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.columns import Columns, apply_transform

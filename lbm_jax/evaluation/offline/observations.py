@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from lbm_jax.data.datasets.reading import read_samples
+from lbm_jax.data.datasets.image_reader import read_samples
 from lbm_jax.data.sources.source import Source
 from lbm_jax.policy.policy import Policy
 

@@ -2,15 +2,17 @@
 
 import dataclasses
 import itertools
+import os
 from pathlib import Path
 
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from lbm_jax.data.sources.access import Access
+from lbm_jax.data.mixture_spec import load_mixture
+from lbm_jax.data.opening import open_target
+from lbm_jax.data.sources.access import Access, check_code_is_known
 from lbm_jax.data.sources.source import Source
-from lbm_jax.data.targets import open_target
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.evaluation.offline.observations import Replay
 from lbm_jax.evaluation.offline.scores import Score
@@ -103,8 +105,11 @@ def _choose(manifest: Manifest, target: str | None, embodiment: str | None, acce
     # The default split may have changed since training, and would then hold out episodes that the policy has seen.
     stored = {each.name: upgrade_part(each.source_keys, "source") for each in (*manifest.inherited, *manifest.sources)}
     access = dataclasses.replace(access, stored=stored)
+    own = manifest.tuning.robot if manifest.tuning else manifest.mixture
     try:
-        sources = open_target(target or (manifest.tuning.robot if manifest.tuning else manifest.mixture), access)
+        if not target and os.path.isfile(path := os.path.expanduser(own)):
+            check_code_is_known(load_mixture(os.path.abspath(path)).sources().values(), f"pass --source {own}")
+        sources = open_target(target or own, access)
     except LbmError as error:
         raise LbmError(f"{error}{'' if target else ' --source names another source or mixture.'}") from None
     names = {source.embodiment.name for source in sources}

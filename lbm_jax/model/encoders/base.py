@@ -18,7 +18,7 @@ _FILTERS = {2: "bilinear", 3: "bicubic"}  # By Pillow's numbers.
 
 
 class ImageEncoder(Schema, abc.ABC):
-    """Describes an encoder's sizes and preprocessing, as plain values that a policy can store. It holds no weights."""
+    """Describes an encoder's sizes and preprocessing. It holds no weights: `build` makes the module that does."""
 
     scope: ClassVar[str] = "encoder"  # The first part of its weights' paths.
 

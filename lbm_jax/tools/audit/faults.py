@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
+from lbm_jax.data.datasets.image_reader import read_samples
 from lbm_jax.data.datasets.index import Index
-from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.data.sources.selection import episode_digests, first_copies, held_out_share
 from lbm_jax.data.sources.source import Source, open_dataset_of
 from lbm_jax.data.sources.spec import FieldMapping, Idle

@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Int
 from matplotlib.figure import Figure
 
+from lbm_jax.data.datasets.image_reader import read_samples
 from lbm_jax.data.datasets.images import encode_png
-from lbm_jax.data.datasets.reading import read_samples
+from lbm_jax.data.opening import open_target
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.source import Source
 from lbm_jax.data.sources.spec import FieldMapping
-from lbm_jax.data.targets import open_target
 from lbm_jax.progress import progress_bar
 from lbm_jax.robot.codec import CodecSettings, resize
 from lbm_jax.robot.embodiment import Field

@@ -6,11 +6,12 @@ import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
-from lbm_jax.data.datasets.foreign import Origin, is_missing, natural_order
+from lbm_jax.data.datasets.foreign import is_missing, natural_order
 from lbm_jax.data.datasets.lerobot.meta import INFO
 from lbm_jax.errors import LbmError
 from lbm_jax.tools.importers.hdf5 import hdf5_layout, list_hdf5
 from lbm_jax.tools.importers.lerobot import list_lerobot
+from lbm_jax.tools.importers.origin import Origin
 from lbm_jax.tools.importers.replay_buffer import is_replay_buffer, list_replay_buffer
 from lbm_jax.tools.importers.tri import list_tri
 

@@ -13,19 +13,10 @@ import h5py
 import numpy as np
 
 from lbm_jax.data.datasets.encoding import MAX_STEP_VALUES, Frames, RgbImage, holds_images
-from lbm_jax.data.datasets.foreign import (
-    ABOUT,
-    LANGUAGE,
-    Features,
-    Origin,
-    OriginEpisode,
-    is_missing,
-    key_part,
-    natural_order,
-    reading,
-)
+from lbm_jax.data.datasets.foreign import ABOUT, LANGUAGE, is_missing, key_part, natural_order, reading
 from lbm_jax.data.datasets.images import channels_last, decode_image
 from lbm_jax.errors import LbmError
+from lbm_jax.tools.importers.origin import Features, Origin, OriginEpisode
 
 _ACTIONS = {"robomimic": "actions", "aloha": "action"}
 _RENAMED = {"actions": "action", "rewards": "reward", "observations/qpos": "observation/state"}

@@ -9,16 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lbm_jax.data.datasets.encoding import EncodedEpisode, Images, encode_episode
-from lbm_jax.data.datasets.foreign import (
-    ABOUT,
-    AGAIN,
-    MAX_EPISODES,
-    MAX_STEPS,
-    IncompleteEpisode,
-    Origin,
-    OriginEpisode,
-    natural_order,
-)
+from lbm_jax.data.datasets.foreign import ABOUT, AGAIN, MAX_EPISODES, MAX_STEPS, IncompleteEpisode, natural_order
 from lbm_jax.data.datasets.provenance import IMPORT_FILE, IMPORT_SPLIT, ImportNote, check_out, read_import_note
 from lbm_jax.data.datasets.writer import appending
 from lbm_jax.errors import LbmError, suggest
@@ -26,6 +17,7 @@ from lbm_jax.io import atomic
 from lbm_jax.parallel import ordered_map, usable_cores
 from lbm_jax.progress import progress_bar
 from lbm_jax.tools.importers.detection import open_origin
+from lbm_jax.tools.importers.origin import Origin, OriginEpisode
 
 _MAX_WORKERS = 8  # Each has up to two encoded episodes waiting in memory.
 _STEPS_PER_WORKER = 500  # A worker process is not worth starting for fewer steps.

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from lbm_jax.data.datasets.foreign import Features, IncompleteEpisode, Origin, OriginEpisode, reading
+from lbm_jax.data.datasets.foreign import IncompleteEpisode, reading
 from lbm_jax.data.datasets.lerobot.meta import Episode
 from lbm_jax.data.datasets.lerobot.reader import Filmed, Reader, list_episodes
 from lbm_jax.io import storage
+from lbm_jax.tools.importers.origin import Features, Origin, OriginEpisode
 
 
 def list_lerobot(root: Path, exclude: Collection[str]) -> Origin:

@@ -16,18 +16,9 @@ import numpy as np
 import zarr
 
 from lbm_jax.data.datasets.encoding import MAX_EPISODE_BYTES, MAX_STEP_VALUES, Frames, RgbImage
-from lbm_jax.data.datasets.foreign import (
-    ABOUT,
-    LANGUAGE,
-    MAX_EPISODES,
-    Features,
-    Origin,
-    OriginEpisode,
-    is_missing,
-    key_part,
-    reading,
-)
+from lbm_jax.data.datasets.foreign import ABOUT, LANGUAGE, MAX_EPISODES, is_missing, key_part, reading
 from lbm_jax.errors import LbmError
+from lbm_jax.tools.importers.origin import Features, Origin, OriginEpisode
 
 EPISODE_ENDS = "meta/episode_ends"
 _METADATA = (".zarray", "zarr.json")  # Of zarr's formats 2 and 3.

@@ -7,7 +7,8 @@ the robot's program could not have had the message at that time.
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,20 +19,12 @@ from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
 from lbm_jax.data.datasets.encoding import Frames
-from lbm_jax.data.datasets.foreign import (
-    ABOUT,
-    LANGUAGE,
-    MAX_STEPS,
-    Features,
-    IncompleteEpisode,
-    Origin,
-    OriginEpisode,
-    reading,
-)
+from lbm_jax.data.datasets.foreign import ABOUT, LANGUAGE, MAX_STEPS, IncompleteEpisode, reading
 from lbm_jax.data.sources.spec import Some
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.io.schema import Document, Key, Schema, load_yaml
 from lbm_jax.robot.embodiment import Rate
+from lbm_jax.tools.importers.origin import Features, Origin, OriginEpisode
 
 _NANOSECONDS = 10**9
 _COMPRESSED = "sensor_msgs/msg/CompressedImage"
@@ -59,6 +52,7 @@ class Topic(Schema):
     field: str = ""  # Such as `pose.position`. By default a JointState's `position`, or else all the numbers.
     joints: Some[str] = ()  # Of a JointState. By default all that the first bag has, in the order of its messages.
     max_age_seconds: pydantic.PositiveFloat = 0.5  # A longer silence makes the episode unusable. Text never ages.
+    initial: tuple[float, ...] = ()  # The values until the first message, for a topic that is sent only on a change.
 
 
 class TopicsFile(Document):
@@ -66,15 +60,16 @@ class TopicsFile(Document):
 
     rate_hz: Rate
     features: dict[str, Annotated[Topic, _SHORT_FORM]] = pydantic.Field(min_length=1)
-    instruction: str = ""  # For bags that have no topic with one.
+    instruction: str = ""  # Until a topic gives another.
+    max_trim_seconds: pydantic.NonNegativeFloat = 2.0  # What either end of a bag may lose while a topic is absent.
 
 
 @dataclasses.dataclass(frozen=True)
 class _Plan:
     file: Path
-    rate_hz: float
-    features: dict[str, Topic]
-    instruction: str
+    spec: TopicsFile
+    features: dict[str, Topic]  # With each JointState's joints.
+    texts: set[str]  # The features that are text.
 
 
 def list_bags(root: Path, bags: Sequence[Path], topics: Path | None) -> Origin:
@@ -84,12 +79,22 @@ def list_bags(root: Path, bags: Sequence[Path], topics: Path | None) -> Origin:
             known = ", ".join(sorted(f"{name} ({each.msgtype})" for name, each in reader.topics.items()))
         raise LbmError(f"{bags[0]} is a bag. Pass --topics FILE, as docs/importing.md shows. It has: {known:.2000}.")
     spec = load_yaml(topics, TopicsFile)
-    plan = _Plan(topics, spec.rate_hz, dict(spec.features), spec.instruction)
+    plan = _Plan(topics, spec, dict(spec.features), set())
     origin = Origin(rate_hz=spec.rate_hz, topics=spec.model_dump(mode="json", exclude_defaults=True))
-    for bag in bags:
+    unseen = dict(spec.features)
+    known = set()
+    for bag in itertools.takewhile(lambda _: unseen, bags):
         with contextlib.suppress(IncompleteEpisode), _opened(bag) as reader:
-            origin.column_names = _fix_columns(plan, bag, reader)
-            break
+            known |= set(reader.topics)
+            for key in [key for key, each in unseen.items() if next(_messages(reader, each.topic), None)]:
+                if names := _fix_columns(plan, key, reader):
+                    origin.column_names[key] = names
+                del unseen[key]
+    for key, wanted in unseen.items() if known else ():
+        where = Key(topics, ("features", key))
+        raise LbmError(
+            f"{where}: no bag has a message on '{wanted.topic}'. {suggest(wanted.topic, known - {wanted.topic})}"
+        )
     for bag in bags:
         name = bag.relative_to(root).as_posix()
         steps = 1  # Reading the episode names whatever keeps its steps from being counted.
@@ -113,25 +118,29 @@ def _messages(reader: AnyReader, topic: str) -> Iterator[tuple[str, int, bytes]]
         yield connection.msgtype, time, content
 
 
-def _fix_columns(plan: _Plan, bag: Path, reader: AnyReader) -> dict[str, tuple[str, ...]]:
-    """Checks the topics against one bag, fixes the order of their joints in `plan`, and names the columns."""
-    names = {}
-    for key, wanted in plan.features.items():
-        where = Key(plan.file, ("features", key))
-        if wanted.topic not in reader.topics:
-            raise LbmError(f"{where}: {bag} has no topic '{wanted.topic}'. {suggest(wanted.topic, reader.topics)}")
-        kind = reader.topics[wanted.topic].msgtype
-        messages: Iterator[Any] = (
-            reader.deserialize(content, each) for each, _, content in _messages(reader, wanted.topic)
-        )
-        if kind == _JOINTS:
-            seen = tuple(dict.fromkeys(name for message in messages for name in message.name))
-            for joint in set(wanted.joints) - set(seen):
-                raise LbmError(f"{where / 'joints'}: '{wanted.topic}' has no joint '{joint}'. {suggest(joint, seen)}")
-            names[key] = wanted.joints or seen
-            plan.features[key] = wanted.model_copy(update={"joints": names[key]})
-        elif kind not in (_COMPRESSED, _RAW, _TEXT) and (first := next(messages, None)):
-            names[key] = tuple(name for name, _ in _numbers(_field(first, wanted.field, where), ""))
+def _fix_columns(plan: _Plan, key: str, reader: AnyReader) -> tuple[str, ...]:
+    """Checks a feature against a bag that has it, notes its kind and its joints in `plan`, and names its columns."""
+    wanted = plan.features[key]
+    where = Key(plan.file, ("features", key))
+    kind = reader.topics[wanted.topic].msgtype
+    messages: Iterator[Any] = (
+        reader.deserialize(content, each) for each, _, content in _messages(reader, wanted.topic)
+    )
+    names: tuple[str, ...] = ()
+    if kind == _JOINTS:
+        seen = tuple(dict.fromkeys(name for message in messages for name in message.name))
+        for joint in set(wanted.joints) - set(seen):
+            raise LbmError(f"{where / 'joints'}: '{wanted.topic}' has no joint '{joint}'. {suggest(joint, seen)}")
+        names = wanted.joints or seen
+        plan.features[key] = wanted.model_copy(update={"joints": names})
+    elif wanted.joints:
+        raise LbmError(f"{where / 'joints'}: '{wanted.topic}' is a {kind}, and no JointState. Give a 'field' instead.")
+    elif kind == _TEXT:
+        plan.texts.add(key)
+    elif kind not in (_COMPRESSED, _RAW):
+        names = tuple(name for name, _ in _numbers(_field(next(messages), wanted.field, where), ""))
+    if wanted.initial and len(wanted.initial) != len(names):
+        raise LbmError(f"{where / 'initial'}: the feature has {len(names)} numbers. Give as many, or remove the key.")
     return names
 
 
@@ -145,38 +154,53 @@ def _arrivals(
         message: Any = reader.deserialize(content, kind) if wanted.joints else None
         for name in found.keys() & message.name if message else found:
             found[name].append((time, number))
-    for name in (name for name in found if not found[name]):
+    for name in (name for name in found if not (found[name] or wanted.initial or key in plan.texts)):
         raise IncompleteEpisode(bag, f"has no message for '{name}'")
-    return [tuple(np.array(sorted(each)).T[::-1]) for each in found.values()]
+    return [tuple(np.array(sorted(each), np.int64).reshape(-1, 2).T[::-1]) for each in found.values()]
 
 
 def _choose_messages(plan: _Plan, bag: Path, reader: AnyReader) -> dict[str, Int[np.ndarray, "steps parts"]]:
     """Returns the message that each step takes, by feature. Steps run for as long as every topic is there."""
     arrivals = {key: _arrivals(plan, key, bag, reader) for key in plan.features}
-    texts = {key for key, each in plan.features.items() if reader.topics[each.topic].msgtype == _TEXT}
-    timed = [(plan.features[key], times) for key in arrivals.keys() - texts for _, times in arrivals[key]]
-    if not timed:
-        raise LbmError(f"{Key(plan.file, ('features',))}: all of them are text. Add the action's topic.")
-    start = max(times[0] for _, times in timed)
-    # A topic that may be silent for long, such as a gripper's command, does not end the episode by falling silent.
-    briefest = min(wanted.max_age_seconds for wanted, _ in timed)
-    end = min(times[-1] + int((wanted.max_age_seconds - briefest) * _NANOSECONDS) for wanted, times in timed)
-    count = int((end - start) / _NANOSECONDS * plan.rate_hz + 1e-6) + 1
-    if end < start or count > MAX_STEPS:
-        raise IncompleteEpisode(bag, f"has topics that share no time, or more than {MAX_STEPS:,} steps of it")
-    ticks = start + np.round(np.arange(count) * _NANOSECONDS / plan.rate_hz).astype(np.int64)
+    ticks = _ticks(plan, bag, {key: [times for _, times in each] for key, each in arrivals.items()})
     chosen = {}
     for key, wanted in plan.features.items():
         columns = []
         for numbers, times in arrivals[key]:
             last = np.searchsorted(times, ticks, side="right") - 1
-            ages = (ticks - times[last]) / _NANOSECONDS
-            if key not in texts and ages.max() > wanted.max_age_seconds:
-                problem = f"has no message on '{wanted.topic}' for {ages.max():.2f} s, beyond its max_age_seconds"
-                raise IncompleteEpisode(bag, problem)
-            columns.append(np.where(last < 0, -1, numbers[last]))
+            age = (ticks[last >= 0] - times[last[last >= 0]]).max(initial=0) / _NANOSECONDS
+            if key not in plan.texts and age > wanted.max_age_seconds:
+                raise IncompleteEpisode(
+                    bag, f"has no message on '{wanted.topic}' for {age:.2f} s, beyond its max_age_seconds"
+                )
+            columns.append(np.append(numbers, -1)[last])  # -1 is before the first message.
         chosen[key] = np.column_stack(columns)
     return chosen
+
+
+def _ticks(plan: _Plan, bag: Path, times: Mapping[str, Sequence[np.ndarray]]) -> Int[np.ndarray, " steps"]:
+    """Returns each step's time: from when every topic has spoken, until the first falls silent."""
+    needed = {key: each for key, each in plan.features.items() if not (each.initial or key in plan.texts)}
+    if not needed:
+        raise LbmError(
+            f"{Key(plan.file, ('features',))}: each is text or has 'initial'. Add one that is sent steadily."
+        )
+    briefest = min(each.max_age_seconds for each in needed.values())
+    firsts = [(part[0], each.topic) for key, each in needed.items() for part in times[key]]
+    lasts = [(part[-1], each) for key, each in needed.items() for part in times[key]]
+    start, late = max(firsts)
+    # A topic that may be silent for long does not end the episode by falling silent.
+    end, early = min((time + int((each.max_age_seconds - briefest) * _NANOSECONDS), each.topic) for time, each in lasts)
+    for topic, loss, how in (
+        (late, start - min(firsts)[0], "first"),
+        (early, max(time for time, _ in lasts) - end, "last"),
+    ):
+        if (seconds := loss / _NANOSECONDS) > plan.spec.max_trim_seconds:
+            raise IncompleteEpisode(bag, f"lacks '{topic}' for its {how} {seconds:.1f} s, beyond max_trim_seconds")
+    count = int((end - start) / _NANOSECONDS * plan.spec.rate_hz + 1e-6) + 1
+    if end < start or count > MAX_STEPS:
+        raise IncompleteEpisode(bag, f"has topics that share no time, or more than {MAX_STEPS:,} steps of it")
+    return start + np.round(np.arange(count) * _NANOSECONDS / plan.spec.rate_hz).astype(np.int64)
 
 
 def _read(plan: _Plan, bag: Path, name: str) -> Features:
@@ -184,19 +208,20 @@ def _read(plan: _Plan, bag: Path, name: str) -> Features:
     with _opened(bag) as reader:
         chosen = _choose_messages(plan, bag, reader)
         if LANGUAGE not in plan.features:
-            yield LANGUAGE, plan.instruction
+            yield LANGUAGE, plan.spec.instruction
         for key, wanted in plan.features.items():
             where = Key(plan.file, ("features", key))
-            kind = reader.topics[wanted.topic].msgtype
+            kind = reader.topics[wanted.topic].msgtype if wanted.topic in reader.topics else None
             steps = chosen[key]
             messages = _chosen_messages(reader, wanted.topic, steps)
             if kind in (_COMPRESSED, _RAW):
                 yield key, Frames(_images(bag, messages, steps[:, 0], where))
-            elif kind == _TEXT:
+            elif key in plan.texts:
                 texts = {number: message.data for number, message in messages}
-                yield key, [texts.get(number, plan.instruction) for number in steps[:, 0].tolist()]
+                yield key, [texts.get(number, plan.spec.instruction) for number in steps[:, 0].tolist()]
             elif wanted.joints:
                 values = {number: _by_joint(message, wanted.field or "position", where) for number, message in messages}
+                values[-1] = dict(zip(wanted.joints, wanted.initial, strict=False))
                 yield (
                     key,
                     [[values[n][joint] for n, joint in zip(row, wanted.joints, strict=True)] for row in steps.tolist()],
@@ -206,7 +231,7 @@ def _read(plan: _Plan, bag: Path, name: str) -> Features:
                     n: [each for _, each in _numbers(_field(message, wanted.field, where), "")]
                     for n, message in messages
                 }
-                yield key, [rows[number] for number in steps[:, 0].tolist()]
+                yield key, [rows.get(number, wanted.initial) for number in steps[:, 0].tolist()]
 
 
 def _chosen_messages(reader: AnyReader, topic: str, chosen: np.ndarray) -> Iterator[tuple[int, Any]]:

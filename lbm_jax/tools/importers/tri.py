@@ -14,21 +14,11 @@ import pydantic
 from numpy.lib import format as npy
 
 from lbm_jax.data.datasets.encoding import Frames, RgbImage, holds_images
-from lbm_jax.data.datasets.foreign import (
-    ABOUT,
-    AGAIN,
-    LANGUAGE,
-    Features,
-    Foreign,
-    Origin,
-    OriginEpisode,
-    is_missing,
-    key_part,
-    reading,
-)
+from lbm_jax.data.datasets.foreign import ABOUT, AGAIN, LANGUAGE, Foreign, is_missing, key_part, reading
 from lbm_jax.errors import LbmError
 from lbm_jax.io.schema import load_yaml
 from lbm_jax.progress import notice
+from lbm_jax.tools.importers.origin import Features, Origin, OriginEpisode
 
 RATE_HZ = 10
 # Every import has all six, so that stations with fewer can join it later.

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from lbm_jax.data.datasets.base import MAX_COLUMN_VALUES
+from lbm_jax.data.datasets.image_reader import read_images
 from lbm_jax.data.datasets.index import Index
-from lbm_jax.data.datasets.reading import read_images
 from lbm_jax.robot.embodiment import MAX_RATE_HZ, plain_name
 from lbm_jax.robot.motion import SAMPLE_FRAMES, sample_runs
 from lbm_jax.tools.init.fields import FieldGuess, Numbers, draft_fields

@@ -7,8 +7,8 @@ from jaxtyping import Bool, Int
 from PIL import Image
 
 from lbm_jax.data.datasets.base import Feature
+from lbm_jax.data.datasets.image_reader import read_samples
 from lbm_jax.data.datasets.images import encode_jpeg
-from lbm_jax.data.datasets.reading import read_samples
 from lbm_jax.data.sources.source import Source
 from lbm_jax.data.sources.spec import Idle
 from lbm_jax.tools.audit.sample import spread

@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeInt
 
+from lbm_jax.data.opening import open_target
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.curation import MAX_CHARACTERS, Decision
-from lbm_jax.data.targets import open_target
 from lbm_jax.errors import LbmError, explain
 from lbm_jax.io import storage
 from lbm_jax.io.schema import Schema, validate

@@ -17,7 +17,7 @@ from lbm_jax.policy import loading
 from lbm_jax.policy.bundle import Bundle, Code
 from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key, stating
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning
-from lbm_jax.training.parameters import check_pattern
+from lbm_jax.training.parameter_rules import check_pattern
 from lbm_jax.training.run_folder import RunFolder
 from lbm_jax.training.run_record import MODEL_MAY_CHANGE, read_record
 

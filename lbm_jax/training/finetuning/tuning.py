@@ -5,6 +5,7 @@ import hashlib
 from pathlib import Path
 
 from lbm_jax.data.mixture_spec import Node, load_mixture, mixture_around
+from lbm_jax.data.sources.access import check_code_is_known
 from lbm_jax.data.sources.spec import FinetuneSpec
 from lbm_jax.errors import LbmError
 from lbm_jax.io.upgrades import released_path
@@ -13,7 +14,7 @@ from lbm_jax.model.network import Network
 from lbm_jax.model.params import KERNELS
 from lbm_jax.policy.bundle import Bundle, Manifest, TuningReference
 from lbm_jax.training.config import TrainConfig
-from lbm_jax.training.parameters import ParameterRules, Rule
+from lbm_jax.training.parameter_rules import ParameterRules, Rule
 
 START_FOLDER = "starting_policy"  # A run's own copy, since the original may move, or go on training.
 
@@ -49,6 +50,8 @@ class Tuning:
             pretraining = load_mixture(config.mixture).fixed_at(self._pretrained_steps)
         except LbmError as error:
             raise LbmError(f"co_train: {error} --config.mixture names the mixture to train with.") from None
+        if "mixture" not in config.model_fields_set:
+            check_code_is_known(pretraining.sources().values(), f"pass --config.mixture={config.mixture}")
         return mixture_around(self.robot, pretraining, self.spec.co_train)
 
     def describe(self, trained: Manifest) -> Manifest:

@@ -18,7 +18,7 @@ from lbm_jax.progress import notice
 from lbm_jax.runtime.devices import assuming
 from lbm_jax.training import sharding
 from lbm_jax.training.config import TrainConfig
-from lbm_jax.training.parameters import Rule
+from lbm_jax.training.parameter_rules import Rule
 from lbm_jax.training.planning.targets import Target
 from lbm_jax.training.planning.workload import Workload, count_bytes
 from lbm_jax.training.step import Inputs, Trainer

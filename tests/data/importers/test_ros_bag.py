@@ -113,6 +113,7 @@ def test_a_long_silence_names_its_bag_and_both_remedies_work(tmp_path, imports, 
         ("/cmd_vell", "Did you mean '/cmd_vel'?"),
         ({"topic": "/cmd_vel", "field": "liner"}, "Did you mean 'linear'?"),
         ({"topic": "/cmd_vel", "feild": "linear"}, "Did you mean 'field'?"),
+        ({"topic": "/cmd_vel", "joints": ["a"]}, "no JointState"),
         ({"topic": "/joint_states", "joints": ["c"]}, "has no joint 'c'"),
         ({"topic": "/joint_states", "field": "effort"}, "has 0 values of 'effort'"),
     ],
@@ -122,3 +123,12 @@ def test_a_mistake_in_the_topics_is_named(tmp_path, refuses, action, expected):
     assert expected in refuses(
         next(tmp_path.glob("bag/*.mcap")), *([topics(tmp_path, action=action)] if action else [])
     )
+
+
+def test_a_topic_that_starts_late_loses_no_steps_unasked(tmp_path, imports, refuses, out):
+    write_bag(tmp_path / "bag", silence=(0, 2.5))
+    assert "lacks '/cmd_vel' for its first 2.6 s" in refuses(tmp_path / "bag", topics(tmp_path))
+    imports(tmp_path / "bag", topics(tmp_path, action=FEATURES["action"] | {"initial": [-1, 0, 0]}))
+    commands = open_dataset(out)[0]["action"][:, 0]
+    assert (commands[:20] == -1).all()
+    assert commands[-1] > 2.5

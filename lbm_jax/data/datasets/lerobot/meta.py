@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from lbm_jax.data.datasets.foreign import MAX_EPISODES, Foreign, is_stand_in, natural_order, reading
+from lbm_jax.data.datasets.foreign import MAX_EPISODES, Foreign, is_placeholder_file, natural_order, reading
 from lbm_jax.data.datasets.lerobot.video import Clip
 from lbm_jax.errors import LbmError
 from lbm_jax.io import storage
@@ -125,7 +125,7 @@ class Meta:
         """Returns a file's stamp, or None if it is absent or only a stand-in for a download."""
         folder, file = posixpath.split(name)
         stamp = self._list(folder).files.get(file)
-        return None if not stamp or is_stand_in(self.root / name, stamp.size) else stamp
+        return None if not stamp or is_placeholder_file(self.root / name, stamp.size) else stamp
 
     def texts(self, kind: str) -> dict[int, str]:
         """Returns the "task" or "subtask" of each index, or none if the dataset has no such file."""
@@ -166,6 +166,8 @@ class Meta:
             if number in found:
                 raise LbmError(f"{where}: episode {number} is listed twice. Remove one.")
             tables = counts.get(number) or {self._locate("data_path", "data", number, where, row)[0]: listed.length}
+            if self.is_v3 and sum(tables.values()) < listed.length and (absent := self._next_table(where, row, tables)):
+                tables = tables | {absent: 0}  # Its rows go on in a table that is not downloaded.
             clips = {}
             for key in videos:
                 name, span = self._locate("video_path", f"videos/{key}", number, where, row, video_key=key)
@@ -180,7 +182,14 @@ class Meta:
                 {key: each for key, each in row.items() if isinstance(each, str) and key != "tasks"},
             )
         expected = range(min(self.info.total_episodes, MAX_EPISODES))
-        unlisted = [each for each in expected if each not in found] if self.is_v3 and len(found) < len(expected) else []
+        unlisted = [each for each in expected if each not in found] if len(found) < len(expected) else []
+        for number in () if self.is_v3 else unlisted:  # An episode that was removed from the list leaves no table.
+            if self.stamp(name := self._locate("data_path", "data", number, "", {})[0]):
+                raise LbmError(
+                    f"{self.root / 'meta/episodes.jsonl'} lacks episode {number}, which {INFO} counts. Download the "
+                    f"meta folder again, or remove {name} if it is not wanted."
+                )
+        unlisted = unlisted if self.is_v3 else []
         return _with_neighbours(dict(sorted(found.items()))), unlisted
 
     def _list(self, folder: str) -> storage.Listing:
@@ -236,6 +245,11 @@ class Meta:
             return self._fill(key, values | camera), (at.from_timestamp, at.to_timestamp)
         name = self._fill(key, {"episode_index": number, "episode_chunk": number // self.info.chunks_size} | camera)
         return name if self.stamp(name) else self._search(name, number, *camera.values()) or name, None
+
+    def _next_table(self, where: str, row: Mapping[str, Any], tables: Mapping[str, int]) -> str | None:
+        """Returns the table that the metadata names for an episode, if it is absent and the rows lie in others."""
+        name, _ = self._locate("data_path", "data", row["episode_index"], where, row)
+        return None if name in tables or self.stamp(name) else name
 
     def _search(self, name: str, number: int, camera: str = "") -> str | None:
         """Finds an episode's own file where the template is wrong about its chunk, its padding or its folders."""

@@ -19,6 +19,7 @@ from lbm_jax.data.datasets.foreign import ABOUT, LANGUAGE, IncompleteEpisode, ke
 from lbm_jax.data.datasets.images import channels_last
 from lbm_jax.data.datasets.lerobot import meta, video
 from lbm_jax.data.datasets.lerobot.meta import Episode
+from lbm_jax.errors import LbmError
 from lbm_jax.io import storage
 from lbm_jax.io.storage import Location
 
@@ -133,8 +134,11 @@ class Reader:
                 yield image.get("bytes") or b""
                 continue
             path = self.root / meta.inside(where, image["path"])
-            with reading(path), storage.open_stream(path) as file:
-                content = file.read()
+            try:
+                with storage.open_stream(path) as file:
+                    content = file.read()
+            except FileNotFoundError:  # Not an episode's own problem, which the index would remember.
+                raise LbmError(f"{path} is missing. Download the dataset's images.") from None
             yield content
 
 
@@ -190,6 +194,8 @@ def _keys(features: Mapping[str, meta.Declared]) -> dict[str, str]:
         natural = camera if feature.is_camera or _is_image_array(feature) else _RENAMED.get(name, literal)
         taken = natural in keys.values() or natural.replace("/", ".") in features.keys() - {name}
         keys[name] = literal if taken else natural
+        while list(keys.values()).count(keys[name]) > 1:  # As for `action.left` and `action_left`.
+            keys[name] += "_2"
     return keys
 
 

@@ -16,7 +16,7 @@ from av.video.reformatter import VideoReformatter
 from jaxtyping import Float, Int
 
 from lbm_jax.data.datasets.foreign import IncompleteEpisode, reading
-from lbm_jax.data.datasets.reading import ByteRange, ImageReader, StoredImage, damaged
+from lbm_jax.data.datasets.image_reader import ByteRange, ImageReader, StoredImage, damaged
 from lbm_jax.io import storage
 from lbm_jax.io.schema import read_json
 from lbm_jax.io.storage import Location

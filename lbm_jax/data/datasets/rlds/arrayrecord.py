@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow
 from array_record.python.array_record_module import ArrayRecordReader
 
-from lbm_jax.data.datasets.reading import ByteRange, FileImages, StoredImage, damaged
+from lbm_jax.data.datasets.image_reader import ByteRange, FileImages, StoredImage, damaged
 from lbm_jax.data.datasets.rlds.tfrecord import Record
 from lbm_jax.errors import LbmError
 from lbm_jax.io import storage

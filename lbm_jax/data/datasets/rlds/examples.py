@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
 from lbm_jax.data.datasets.base import EpisodeColumns, Feature, Split
+from lbm_jax.data.datasets.image_reader import Located, checksum, damaged
 from lbm_jax.data.datasets.images import decode_stored_image
-from lbm_jax.data.datasets.reading import Located, checksum, damaged
 from lbm_jax.data.datasets.rlds.tfrecord import Record
 from lbm_jax.io.storage import Location
 

@@ -14,6 +14,7 @@ from tensorflow_datasets.core import naming
 from tensorflow_datasets.core.proto import dataset_info_pb2
 
 from lbm_jax.data.datasets.base import Dataset, EpisodeColumns, Feature, Shard, Split, distinct_ids
+from lbm_jax.data.datasets.image_reader import FileImages, ImageReader, damaged
 from lbm_jax.data.datasets.provenance import (
     IMPORT_FILE,
     IMPORT_SPLIT,
@@ -22,7 +23,6 @@ from lbm_jax.data.datasets.provenance import (
     read_import_note,
     read_teleop_note,
 )
-from lbm_jax.data.datasets.reading import FileImages, ImageReader, damaged
 from lbm_jax.data.datasets.rlds.examples import FEATURES_FILE, StoredEpisode
 from lbm_jax.data.datasets.rlds.tfrecord import Record, RecordFile, TfRecordFile
 from lbm_jax.errors import LbmError

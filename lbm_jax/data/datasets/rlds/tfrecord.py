@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, Protocol
 
-from lbm_jax.data.datasets.reading import checksum, damaged
+from lbm_jax.data.datasets.image_reader import checksum, damaged
 from lbm_jax.io import storage
 from lbm_jax.io.storage import Location
 

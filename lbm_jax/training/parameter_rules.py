@@ -22,7 +22,7 @@ class Rule(NamedTuple):
     pattern: str
     frozen: bool | None = None
     learning_rate_factor: float | None = None
-    decay: bool | None = None  # Only a matrix that decays is updated by Muon.
+    decay: bool | None = None  # Muon updates the kernels that decay, and under it nothing else decays.
     lora_rank: int | None = None  # The matrix is frozen, and a trained update of this rank is added to it.
     rows: tuple[int, ...] | None = None  # Only these rows are trained.
 

@@ -95,7 +95,7 @@ class TrainingData(Sequence[Batch]):
     def save_policy(self, weights: Weights, folder: str | os.PathLike[str], step: int | None = None) -> Path:
         """Writes these weights into a new folder that `Policy.load` and `lbm eval` take, and returns it."""
         out = atomic.new_folder(local_path(folder))
-        manifest = self._prepared.manifest.model_copy(update={"step": len(self) if step is None else step})
+        manifest = self._prepared.manifest.model_copy(update={"step": len(self) if step is None else int(step)})
         with atomic.creating_folder(out, alone=True) as scratch:
             save_bundle(scratch, Bundle(manifest, self._prepared.codec, sharding.to_host(weights)))
         return out
