@@ -76,13 +76,13 @@ def list_bags(root: Path, bags: Sequence[Path], topics: Path | None) -> Origin:
     """Lists an episode for each bag. `topics` is the file that chooses the features."""
     if not topics:
         with _opened(bags[0]) as reader:
-            known = ", ".join(sorted(f"{name} ({each.msgtype})" for name, each in reader.topics.items()))
-        raise LbmError(f"{bags[0]} is a bag. Pass --topics FILE, as docs/importing.md shows. It has: {known:.2000}.")
+            listed = ", ".join(sorted(f"{name} ({each.msgtype})" for name, each in reader.topics.items()))
+        raise LbmError(f"{bags[0]} is a bag. Pass --topics FILE, as docs/importing.md shows. It has: {listed:.2000}.")
     spec = load_yaml(topics, TopicsFile)
     plan = _Plan(topics, spec, dict(spec.features), set())
     origin = Origin(rate_hz=spec.rate_hz, topics=spec.model_dump(mode="json", exclude_defaults=True))
     unseen = dict(spec.features)
-    known = set()
+    known: set[str] = set()
     for bag in itertools.takewhile(lambda _: unseen, bags):
         with contextlib.suppress(IncompleteEpisode), _opened(bag) as reader:
             known |= set(reader.topics)
