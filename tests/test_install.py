@@ -34,7 +34,7 @@ def environment(tmp_path_factory):
 
 
 def static_files(package):
-    return {each.relative_to(package) for each in package.glob("*/static/*")}
+    return {each.relative_to(package) for each in package.glob("**/static/*")}
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

@@ -112,10 +112,10 @@ def test_hosts_that_share_only_a_bucket_prepare_once_and_resume(unbroken, overri
 
 WARNED_WHILE_COMPILING = """
 import os, signal, sys, time
-from lbm_jax.training import hosts
-with hosts.joined(sys.argv[1], 2, int(sys.argv[2])), hosts.watching_for_sigterm() as got_sigterm:
-    hosts.wait_for_all("watching")
-    if not hosts.is_process_0():
+from lbm_jax.runtime import distributed
+with distributed.joined(sys.argv[1], 2, int(sys.argv[2])), distributed.watching_for_sigterm() as got_sigterm:
+    distributed.wait_for_all("watching")
+    if not distributed.is_process_0():
         os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(3)
     print(next((step for step in range(1, 50) if time.sleep(0.1) or got_sigterm()), None))
