@@ -3,6 +3,8 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile --
 # Packages are compiled on first import, and every later process would otherwise do that again.
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# The tests' models are so small that compiling them takes longer than running them.
+QUICKLY = JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS="$$(.venv/bin/python -m tests.support.compiling)"
 
 .PHONY: setup demo test test-slow test-demo peers lint
 
@@ -13,12 +15,12 @@ setup: .venv/.ready
 demo: .venv/.ready
 	.venv/bin/lbm demo
 
-# The tests' models are so small that compiling them takes longer than running them.
 test: .venv/.ready-dev
-	JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS="$$(.venv/bin/python -m tests.support.compiling)" $(PYTEST)
+	$(QUICKLY) $(PYTEST)
 
-# The closed-loop learning check, jobs of several processes, faults, Slurm, installation, the pages, and TensorFlow's reader.
+# Whole toy runs. Then the closed-loop learning check, several processes, faults, Slurm, installation, pages and TensorFlow.
 test-slow: .venv/.ready-dev peers
+	$(QUICKLY) $(PYTEST) -m integration
 	LBM_TEST_TENSORFLOW=build/tensorflow/bin/python LBM_TEST_SKYPILOT=build/skypilot/bin/python \
 	  LBM_TEST_IWER=build/iwer/node_modules/iwer/build/iwer.js $(PYTEST) --no-loadscope-reorder -m slow
 

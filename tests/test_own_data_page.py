@@ -5,9 +5,13 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
 from lbm_jax import Policy
 from lbm_jax.cli.main import main
 from tests.support import toys
+
+pytestmark = pytest.mark.integration
 
 
 def test_the_page_runs_as_written(pytestconfig, rlds_root, t5_folder, tmp_path, monkeypatch):

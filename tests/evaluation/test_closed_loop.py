@@ -16,6 +16,8 @@ from lbm_jax.evaluation.rollout import Trajectory
 from lbm_jax.policy.policy import Policy
 from tests.support import toys
 
+pytestmark = pytest.mark.integration
+
 MAPPING = {
     "id": "tests.support.toy_environment:Drift-v0",
     "images": {"front": "pixels/top"},

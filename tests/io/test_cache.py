@@ -19,6 +19,7 @@ from tests.support import toys
 
 ENCODER = types.SimpleNamespace(
     pretrained=types.SimpleNamespace(revision="toy"),
+    lowers=False,
     max_tokens=4,
     features=2,
     encode=lambda texts: (np.full((3, 2), 1 + len(text)) for text in texts),

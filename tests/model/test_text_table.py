@@ -11,6 +11,8 @@ from lbm_jax.model.encoders.text_cache import TextTable
 class CountingEncoder:
     """A text's tokens are its digits."""
 
+    lowers = False
+
     max_tokens, features = 8, 2
 
     def __init__(self, revision, fail_after=None):

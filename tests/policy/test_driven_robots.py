@@ -12,6 +12,8 @@ from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.serving.service import Service
 from tests.support import toys
 
+pytestmark = pytest.mark.integration
+
 CRAB = toys.ARM | {"name": "crab"}
 
 

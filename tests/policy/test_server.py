@@ -19,6 +19,8 @@ from lbm_jax.serving.service import Service
 from tests.support import toys
 from tests.support.clients import serving
 
+pytestmark = pytest.mark.integration
+
 KEY = "sesame"
 CLIENT = {"images": {"front": "observation/image", "rear": "images/cam_low"}, "state": "observation/state"}
 

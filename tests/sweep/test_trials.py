@@ -24,6 +24,8 @@ from lbm_jax.training.loop import Meter
 from lbm_jax.training.train import TrainerCache
 from tests.support import jobs, toys
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module", autouse=True)
 def _one_series():

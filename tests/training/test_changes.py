@@ -12,6 +12,8 @@ from lbm_jax.training.config import load_config
 from lbm_jax.training.train import train
 from tests.support import jobs, toys
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def run(toy_run, tmp_path):

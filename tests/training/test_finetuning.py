@@ -11,6 +11,8 @@ from lbm_jax.training.checkpoints import Checkpoints
 from lbm_jax.training.run_folder import RunFolder
 from tests.support import jobs, toys
 
+pytestmark = pytest.mark.integration
+
 OCTOPUS = {
     "name": "octopus",
     "rate_hz": 4,

@@ -21,6 +21,8 @@ from lbm_jax.training.run_folder import RunFolder
 from lbm_jax.training.run_record import read_record
 from tests.support import jobs, toys
 
+pytestmark = pytest.mark.integration
+
 
 def test_step_names_any_kept_checkpoint(toy_run, tmp_path, capsys):
     early = open_bundle(at_step(str(toy_run), 3))

@@ -16,6 +16,8 @@ from lbm_jax.training.config import load_config
 from lbm_jax.training.train import train
 from tests.support import random_towers, toys
 
+pytestmark = pytest.mark.integration
+
 STEPS, RATE = 8, 1e-3
 
 

@@ -13,6 +13,8 @@ from lbm_jax.training.config import load_config
 from tests.support import toys
 from tests.support.jobs import lines, losses
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def copied(toy_run, tmp_path):

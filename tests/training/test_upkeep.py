@@ -21,6 +21,8 @@ from lbm_jax.training.run_folder import RunFolder
 from lbm_jax.training.train import train
 from tests.support import jobs, toys
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def before_step(monkeypatch):

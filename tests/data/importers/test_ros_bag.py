@@ -127,7 +127,7 @@ def test_a_mistake_in_the_topics_is_named(tmp_path, refuses, action, expected):
 
 def test_a_topic_that_starts_late_loses_no_steps_unasked(tmp_path, imports, refuses, out):
     write_bag(tmp_path / "bag", silence=(0, 2.5))
-    assert "lacks '/cmd_vel' for its first 2.6 s" in refuses(tmp_path / "bag", topics(tmp_path))
+    assert "lacks '/cmd_vel' for its first 2.5 s" in refuses(tmp_path / "bag", topics(tmp_path))
     imports(tmp_path / "bag", topics(tmp_path, action=FEATURES["action"] | {"initial": [-1, 0, 0]}))
     commands = open_dataset(out)[0]["action"][:, 0]
     assert (commands[:20] == -1).all()
