@@ -126,19 +126,19 @@ def limit_chunk(
 ) -> Float[np.ndarray, "steps action"]:
     """Limits each action after the committed ones, for a client that has no executor.
 
-    Of the default limits, only the ranges apply. Those of a step depend on the pace at which the client plays it.
+    No default limit applies to the step from the state to the first action: a moving robot trails its commands.
     """
     ranges = [
         {key: value for key, value in part.default_limits.items() if key in ("low", "high")} for part in robot.parts
     ]
     parts = (dataclasses.replace(part, default_limits=each) for part, each in zip(robot.parts, ranges, strict=True))
-    robot = dataclasses.replace(robot, parts=tuple(parts))
+    at_first = dataclasses.replace(robot, parts=tuple(parts))
     limited = chunk.copy()
     last = limited[committed - 1] if committed else resting(robot, state, chunk[0])
     for part in () if committed else robot.parts:  # The robot may be under way, at a velocity that is not known here.
         last[part.columns] = np.where(part.moving_as("velocity"), chunk[0, part.columns], last[part.columns])
     for step in range(committed, len(chunk)):
-        limited[step] = limit(robot, chunk[step], last)[0]
+        limited[step] = limit(robot if step else at_first, chunk[step], last)[0]
         last = limited[step]
     return limited
 

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from lbm_jax.data.mixture_spec import Node, load_mixture, phase_shares
 from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.selection import episode_digests
 from lbm_jax.data.sources.source import PlannedSource, Source
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError, suggest
@@ -51,7 +52,7 @@ def open_mixture(mixture: str | Node, access: Access | None = None) -> Mixture:
     tree = present(whole, access)
     planned = [PlannedSource.load(path, access) for path in tree.sources().values()]
     _check_embodiments(planned)
-    sources = tuple(map(Source, planned))
+    sources = _open_apart(planned)
     frames = {source.name: source.frame_count("training") for source in sources}
     starts = tree.phase_starts()
     phases = np.array([_probabilities(tree, frames, step) for step in starts])
@@ -90,6 +91,21 @@ def present(whole: Node, access: Access) -> Node:
             f"{missing[first]}{also}{' To go without, pass --drop SOURCE or --drop-missing.' if tree else ''}"
         )
     return tree
+
+
+def _open_apart(planned: Sequence[PlannedSource]) -> tuple[Source, ...]:
+    """Opens the sources so that none trains on a copy of an episode that another holds out."""
+    sources = list(map(Source, planned))
+    digests = {
+        number: episode_digests(source.index, source.spec)
+        for number, source in enumerate(sources)
+        if source.spec.group_duplicates and len(sources) > 1
+    }
+    held = {each for n in digests for each in digests[n][sources[n].selection.episodes("held_out")].tolist() if each}
+    for number, own in digests.items():
+        if shared := held.intersection(own[sources[number].selection.episodes("training")].tolist()):
+            sources[number] = Source(planned[number], shared)
+    return tuple(sources)
 
 
 def _check_embodiments(sources: Sequence[PlannedSource]) -> None:

@@ -45,8 +45,9 @@ def describe_actions(robot: Embodiment, envelope: Envelope | None) -> list[dict[
     """Describes the action's fields, each with what the executor needs to hold, retime and limit it."""
     described: list[dict[str, Any]] = robot.describe()["action"]
     for field, values in zip(robot.action, described, strict=True):
-        if moves := envelope and envelope.action[field.name]:
-            values["motion"] = motions_of(field, moves)
+        moves = envelope.action[field.name] if envelope else None
+        values["motion"] = motions_of(field, moves)
+        if moves:
             values["rest"] = [None if np.isnan(each) else each for each in rests_of(field, moves).tolist()]
             values["default_limits"] = default_limits(field, moves, robot.rate_hz)
     return described

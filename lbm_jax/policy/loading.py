@@ -7,7 +7,7 @@ from typing import Literal
 
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError
-from lbm_jax.io import atomic, buckets, builtin, cache, huggingface, storage
+from lbm_jax.io import buckets, builtin, cache, huggingface, storage
 from lbm_jax.io.buckets import BucketPath
 from lbm_jax.io.schema import Document, has_key, load_json, load_yaml
 from lbm_jax.io.storage import Location, location
@@ -96,12 +96,13 @@ def _from_bucket(place: BucketPath) -> Path:
     stamps = {name: listed[name] for name in _FILES if name in listed}
     encoder = buckets.list_folder(folder / TEXT_FOLDER)[0]
     stamps |= {f"{TEXT_FOLDER}/{name}": stamp for name, stamp in encoder.items()}
-    if not (copy := cache.place("policies", [str(folder), stamps])).is_dir():
-        with atomic.creating_folder(copy) as scratch:
-            buckets.download({folder / name: scratch / name for name in stamps})
-            if any(buckets.list_folder(folder)[0].get(name) != listed.get(name) for name in _FILES):
-                raise LbmError(f"{folder} changed while it was copied, as a run does at each save. Try again.")
-    return copy
+
+    def download(copy: Path) -> None:
+        buckets.download({folder / name: copy / name for name in stamps})
+        if any(buckets.list_folder(folder)[0].get(name) != listed.get(name) for name in _FILES):
+            raise LbmError(f"{folder} changed while it was copied, as a run does at each save. Try again.")
+
+    return cache.entry("policies", [str(folder), stamps], download, shared=False)
 
 
 def _from_hub(text: str) -> Path:

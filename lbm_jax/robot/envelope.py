@@ -48,20 +48,24 @@ class Moves(Range):
     turn: float = 0  # The same for a rotation, in radians.
     motion: tuple[Motion | None, ...]  # None where the data does not show it.
     rest: tuple[float, ...]  # The usual value of a flag or a constant.
+    may_be_velocity: tuple[bool, ...]  # Where a velocity would show the same `motion`.
 
     def merged(self, other: "Moves") -> "Moves":
         """Combines what two datasets show of the same field."""
-        readings = list(map(_agreed, self._readings(), other._readings()))
+        readings = list(map(_agreed, self.readings(), other.readings()))
         return Moves(
             **dict(self.joined(other)),
             step=np.maximum(self.step, other.step).tolist(),
             turn=max(self.turn, other.turn),
             motion=tuple(each.motion for each in readings),
             rest=tuple(each.rest for each in readings),
+            may_be_velocity=tuple(each.may_be_velocity for each in readings),
         )
 
-    def _readings(self) -> list[Reading]:
-        return [Reading(motion, rest=rest) for motion, rest in zip(self.motion, self.rest, strict=True)]
+    def readings(self) -> list[Reading]:
+        """Returns what the data shows of each column."""
+        columns = zip(self.motion, self.rest, self.may_be_velocity, strict=True)
+        return [Reading(motion, None, rest, may_be_velocity) for motion, rest, may_be_velocity in columns]
 
 
 class Envelope(Schema):
@@ -118,20 +122,40 @@ class Envelope(Schema):
 def motions_of(field: ActionField, moves: Moves | None) -> list[Motion | None]:
     """Returns how each column moves the robot: as declared, or else as the data shows. None is unknown."""
     declared = field.declared_motions
-    if not moves or field.kind not in ("joints", "vector"):
+    if field.kind not in ("joints", "vector"):
         return declared
+    if not moves:  # One of several columns that hold at zero may be a gripper, which that would close.
+        return [None] * field.size if field.hold == "zero" and field.size > 1 and not field.motion else declared
+    readings = moves.readings()
     shown = list(moves.motion)
+    if field.holds_by == "zero" and not isinstance(field.motion, tuple):
+        return _among_steps(declared[0], readings)
     if field.motion:
-        return [seen if own == "constant" else own for own, seen in zip(declared, shown, strict=True)]
-    if field.hold == "zero":
-        # A gripper's column among steps must not be held at zero, and a target's would jump there.
-        if not {"step", None} & set(shown):
-            return declared
-        meaning: dict[Motion | None, Motion | None] = {None: "step", "target": None if "step" in shown else "step"}
-        return [meaning.get(seen, seen) for seen in shown]
-    if field.hold or field.relative_to or (field.kind == "joints" and "step" not in shown):
+        return [
+            _if_certain(seen) if own == "constant" != seen.motion else own
+            for own, seen in zip(declared, readings, strict=True)
+        ]
+    are_joint_targets = field.kind == "joints" and "step" not in shown and ("target" in shown or None not in shown)
+    if field.hold or field.relative_to or are_joint_targets:
         return [seen if seen in ("switch", "flag") else "target" for seen in shown]
-    return shown
+    return list(map(_if_certain, readings))
+
+
+def _among_steps(declared: Motion | None, readings: Sequence[Reading]) -> list[Motion | None]:
+    """Returns the motions of a field that is declared as steps or velocities as a whole.
+
+    A gripper's column among them must not be held at zero, and a target's would jump there.
+    """
+    shown = {each.motion for each in readings}
+    if not shown & {"step", "target", None}:
+        return [declared] * len(readings)
+    meaning: dict[Motion | None, Motion | None] = {"step": declared, None: declared}
+    meaning["target"] = None if "step" in shown else declared
+    return [meaning.get(each.motion, _if_certain(each)) for each in readings]
+
+
+def _if_certain(reading: Reading) -> Motion | None:
+    return None if reading.may_be_velocity else reading.motion
 
 
 def rests_of(field: ActionField, moves: Moves | None) -> Float[np.ndarray, " size"]:
@@ -227,6 +251,7 @@ def _measure_moves(
         turn=frames_per_step * turn,
         motion=tuple(each.motion for each in readings),
         rest=tuple(each.rest for each in readings),
+        may_be_velocity=tuple(each.may_be_velocity for each in readings),
     )
 
 
@@ -247,11 +272,17 @@ def _shared(margin: Float[np.ndarray, " columns"]) -> Float[np.ndarray, " column
 def _agreed(first: Reading, second: Reading) -> Reading:
     """Combines what two datasets show of one column. Where they contradict each other, nothing is known."""
     motions = {first.motion, second.motion}
+    doubt = first.may_be_velocity and second.may_be_velocity
+    if len(motions) == 1 and first.rest == second.rest:
+        return Reading(first.motion, rest=first.rest, may_be_velocity=doubt)
+    either = first.may_be_velocity or second.may_be_velocity
     if len(motions) == 1:
-        return first if first.rest == second.rest else Reading("switch" if first.motion == "constant" else None)
+        return Reading("switch", may_be_velocity=either) if first.motion == "constant" else Reading(None)
     for silent in ("constant", None):
         if silent in motions:
             return second if first.motion == silent else first
     if motions == {"flag", "step"}:
         return Reading("step")
-    return Reading("switch" if "step" not in motions else None)
+    if "step" in motions:
+        return Reading("step" if either else None)
+    return Reading("switch", may_be_velocity=doubt)

@@ -27,6 +27,7 @@ class Reading:
     motion: Motion | None  # None where the data does not show it. A velocity moves as a step does, and reads as one.
     follows: int | None = None  # The state column that a target commands, in the same units.
     rest: float = 0.0  # The usual value of a flag or a constant.
+    may_be_velocity: bool = False  # The data would look the same if it were one, so only a name or a key can tell.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,23 +106,24 @@ class _Evidence:
         values = self._actions[:, column] if np.ptp(self._actions[:, column]) else self._raw[:, column]
         drive = self.drives[column]
         if not np.ptp(values):
-            return Reading("constant", rest=float(values[0]))
+            is_measured = (np.abs(self._state - values[0]).max(axis=0) < 0.1 * abs(values[0])).any()
+            return Reading("constant", rest=float(values[0]), may_be_velocity=bool(values[0] and not is_measured))
         if _has_two_levels(values):
             if drive.repeated > 0.95:
                 return Reading("step")
             if self._is_flag(values):
                 return Reading("flag", rest=float(np.median(values)))
             # A wheel that is on or off has two levels too, and must not be held at the last one.
-            may_drive = drive.repeated > 0.8 and 0 in (values.min(), values.max()) and column not in self._followed
-            return Reading(None if may_drive else "switch")
+            may_drive = 0 in (values.min(), values.max()) and column not in self._followed
+            return Reading("switch", may_be_velocity=may_drive and (drive.repeated > 0.8 or not self._shows(column)))
         if column in self._followed:
             return self._read_followed(column)
         if drive.repeated > max(0.55, self._chance) or self._by_changes[column] > 0.4:
             return Reading("step")
         if self._is_flag(values):
             return Reading("flag", rest=float(np.median(values)))
-        if self._by_positions[column] > 0.8 and not self._starts_and_ends_at_zero(column):
-            return Reading("switch" if self._wraps(column) else "target")
+        if self._by_positions[column] > 0.8:
+            return self._as_position(column, None)
         return Reading(None)
 
     def _read_followed(self, column: int) -> Reading:
@@ -137,10 +139,22 @@ class _Evidence:
         # A swinging position is proportional to the change of its own velocity, and of its partner on a circle.
         if drive.pooled > 0.8 and not has_own_target and not self._is_velocity[drive.column]:
             return Reading("step" if drive.repeated > 0.8 and drive.gain > 0 else None)
-        if self._starts_and_ends_at_zero(column):
-            return Reading(None)
+        return self._as_position(column, followed)
+
+    def _as_position(self, column: int, followed: int | None) -> Reading:
         # Like a switch, an angle that jumps by a full turn has no values between two of its commands.
-        return Reading("switch") if self._wraps(column) else Reading("target", followed)
+        if self._wraps(column):
+            return Reading("switch")
+        return Reading("target", followed, may_be_velocity=self._starts_and_ends_at_zero(column))
+
+    def _shows(self, column: int) -> bool:
+        """Returns whether a state column keeps to a switch's two levels in any units, as a gripper's width does."""
+        for lag in _TARGET_LAGS:
+            if len(frames := self._frames(0, lag)) >= _MIN_PAIRS:
+                told = _centred(self._actions[frames, column : column + 1])
+                if (np.abs(_cosines(told, _centred(self._state[frames + lag]))) > 0.75).any():
+                    return True
+        return False
 
     def _frames(self, first: int, last: int) -> Int[np.ndarray, " chosen"]:
         """Returns the frames whose run includes the steps from `first` to `last` after them."""
@@ -201,12 +215,11 @@ class _Evidence:
         return bool(0 < np.count_nonzero(raised[now]) <= _LONGEST_FLAG * lowered)
 
     def _starts_and_ends_at_zero(self, column: int) -> bool:
-        """Returns whether a column goes both ways from zero and returns there, as a velocity does."""
+        """Returns whether a column is at zero at both ends of most episodes, as a velocity is."""
         values = self._actions[:, column]
         near = 0.05 * np.abs(values).max()
         starts = np.flatnonzero(np.diff(self._runs, prepend=-1))
-        at_zero = all(np.median(np.abs(values[frames])) < near for frames in (starts, starts - 1))
-        return at_zero and min(values.max(), -values.min()) > 4 * near
+        return all(np.median(np.abs(values[frames])) < near for frames in (starts, starts - 1))
 
     def _wraps(self, column: int) -> bool:
         now = self._frames(0, 1)
@@ -223,7 +236,7 @@ def _from_neighbours(readings: list[Reading], column: int, drive: _Drive) -> Rea
     before = readings[column - 1] if column else Reading(None)
     after = readings[column + 1] if column + 1 < len(readings) else Reading(None)
     if before.follows is not None and after.follows == before.follows + 2:
-        return Reading("target", before.follows + 1)
+        return Reading("target", before.follows + 1, may_be_velocity=before.may_be_velocity and after.may_be_velocity)
     beside = [each.motion for each in (before, after)]
     return Reading("step" if "step" in beside and "target" not in beside and drive.pooled > 0.4 else None)
 

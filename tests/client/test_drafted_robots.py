@@ -11,12 +11,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lbm_jax import LbmError
+from lbm_jax.client.robot import Robot as ClientRobot
+from lbm_jax.client.safety import hold_still, limit_chunk
 from lbm_jax.data.sources.source import open_source
 from lbm_jax.evaluation.rollout import SimulatedExecutor
 from lbm_jax.policy.description import describe_actions
 from lbm_jax.tools.init.draft import write_draft
 from tests.support import toys
-from tests.support.recordings import wander, write_numbers
+from tests.support.recordings import trailing, wander, write_numbers
 
 RATE_HZ = 10
 STEPS = 80
@@ -33,6 +35,12 @@ KINDS = {
     "gripper": (["gripper"],) * 2,
     "flag": (["shutter"], ["photos"]),
     "constant": (["neck"],) * 2,
+}
+# The data of these looks like that of a target, a constant and a gripper. No state has the place that they change.
+VELOCITIES = {
+    "wheels": (["left_wheel", "right_wheel"],) * 2,
+    "cruise": (["forward"], ["battery"]),
+    "conveyor": (["conveyor"], ["temperature"]),
 }
 
 
@@ -162,3 +170,111 @@ def test_any_speed_and_the_smoothing_keep_each_step_flag_and_grip(tmp_path, form
     assert set(places[:, 1]) == {-1, 1}
     np.testing.assert_allclose(robot.place[:6], expected.place[:6], atol=1e-5)
     np.testing.assert_allclose(robot.place[6:], expected.place[6:], atol=0.02)
+
+
+def recorded(folder, make, **names):
+    episodes = [make(np.random.default_rng(seed)) for seed in range(10)]
+    return write_numbers(
+        folder / "data", [{"action": a, "observation/state": s} for a, s in episodes], RATE_HZ, **names
+    )
+
+
+def described(source, envelope=True):
+    robot = source.embodiment
+    actions = describe_actions(robot, source.envelope if envelope else None)
+    return ClientRobot.of(robot.describe() | {"chunk_steps": 16, "history_steps": [], "action": actions})
+
+
+def plain(folder, size, **field):
+    whole = {"name": "all", "kind": "vector", "size": size}
+    robot = {"name": "plain", "rate_hz": RATE_HZ, "state": [whole | {"name": "sensed"}], "action": [whole | field]}
+    keys = {"dataset": "./data", "state": "observation/state", "action": "action"}
+    return open_source(toys.write_yaml(folder / "plain.yaml", {"embodiment": robot} | keys))
+
+
+def velocity(kind, rng):
+    """Returns the commands and the state."""
+    time = np.arange(STEPS)[:, None]
+    if kind == "wheels":
+        commands = np.minimum(1, np.minimum(time, time[::-1]) / 10) * (0.4 + 0.2 * wander(rng, 2, STEPS))
+        return commands, trailing(commands)
+    commands = np.full((STEPS, 1), 0.3) if kind == "cruise" else 1.0 * (np.abs(time - rng.integers(35, 45)) < 15)
+    return commands, wander(rng, 1, STEPS)
+
+
+def grip(rng):
+    return 1.0 * (np.abs(np.arange(STEPS)[:, None] - rng.integers(25, 35)) > 15)
+
+
+@pytest.mark.parametrize("kind", VELOCITIES)
+@pytest.mark.parametrize("form", ["named", "unnamed", "plain"])
+def test_what_may_be_a_velocity_is_refused_until_it_is_declared(tmp_path, kind, form):
+    names = dict(zip(("action", "state"), VELOCITIES[kind], strict=True))
+    size = len(names["action"])
+    write_draft(
+        recorded(tmp_path, lambda rng: velocity(kind, rng), **names if form == "named" else {}), tmp_path / "r.yaml"
+    )
+    source = plain(tmp_path, size) if form == "plain" else open_source(tmp_path / "r.yaml")
+    with pytest.raises(LbmError, match="give that field a `motion`"):
+        described(source).check_motions()
+    declared = described(plain(tmp_path, size, motion="velocity"))
+    declared.check_motions()
+    assert not hold_still(declared, np.full(size, 0.3), {}).any()
+
+
+@pytest.mark.parametrize("keys", [{"hold": "zero"}, {"motion": "step"}, {"motion": "velocity"}])
+def test_declaring_a_whole_vector_stops_the_wheels_and_keeps_the_grip(tmp_path, keys):
+    def make(rng):
+        commands = np.hstack([velocity("wheels", rng)[0], grip(rng)])
+        return commands, trailing(commands) * [1, 1, 0.08]
+
+    recorded(tmp_path, make)
+    source = plain(tmp_path, 3, **keys)
+    assert hold_still(described(source), np.array([0.4, 0.4, 1]), {}).tolist() == [0, 0, 1]
+    if "hold" in keys:  # A released policy has no record of its data, and so cannot tell which column is the gripper.
+        with pytest.raises(LbmError, match="a list with one for each value"):
+            described(source, envelope=False).check_motions()
+
+
+@pytest.mark.parametrize("names", [[], ["motor_0", "motor_1"]])
+def test_a_hold_keeps_pressing_on_what_an_unnamed_finger_grasps(tmp_path, names):
+    def make(rng):
+        finger = np.clip(np.abs(np.arange(STEPS)[:, None] - rng.integers(38, 43)) / 8 - 1.5, 0, 1)
+        commands = np.hstack([wander(rng, 1, STEPS), finger])
+        return commands, np.maximum(trailing(commands), [-9, 0.3])
+
+    write_draft(recorded(tmp_path, make, **{"action": names, "state": names} if names else {}), tmp_path / "r.yaml")
+    held = hold_still(described(open_source(tmp_path / "r.yaml")), np.array([0.2, 0]), {"state": [0.2, 0.3]})
+    assert held.tolist() == [0.2, 0]
+
+
+def test_a_torque_is_never_held_at_a_position(tmp_path):
+    def make(rng):
+        angles = wander(rng, 2, STEPS)
+        return np.sin(angles), angles
+
+    data = recorded(tmp_path, make, action=["j1_torque", "j2_torque"], state=["j1_pos", "j2_pos"])
+    write_draft(data, tmp_path / "r.yaml")
+    (field,) = open_source(tmp_path / "r.yaml").embodiment.action
+    assert (field.relative_to, field.hold) == (None, None)
+
+
+def test_joints_that_no_state_follows_are_not_taken_for_targets(tmp_path):
+    names = ["joint_1.pos", "joint_2.pos"]
+    data = recorded(tmp_path, lambda rng: (0.05 * wander(rng, 2, STEPS), wander(rng, 2, STEPS)), action=names)
+    write_draft(data, tmp_path / "r.yaml")
+    for source in (open_source(tmp_path / "r.yaml"), plain(tmp_path, 2, kind="joints")):
+        with pytest.raises(LbmError, match="does not know how"):
+            described(source).check_motions()
+
+
+def test_the_server_limits_a_jump_within_a_chunk_and_a_value_out_of_range(tmp_path):
+    source = drafted(tmp_path, ["target"], "named", 0)
+    robot = described(source)
+    chunk = source.chunks(np.array([10]), 8).actions[0]
+    state = {"left_arm": chunk[0] - 0.6}  # The robot trails its commands.
+    np.testing.assert_array_equal(limit_chunk(robot, chunk, state, 0), chunk)
+    limits = robot.parts[0].default_limits
+    assert limit_chunk(robot, chunk + 400, state, 0).max(axis=0) == pytest.approx(limits["high"])
+    chunk[1:, 0] += 1
+    assert np.diff(limit_chunk(robot, chunk, state, 0)[:2, 0]) == pytest.approx(limits["step"][0])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from lbm_jax import EpisodeWriter
+from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.source import open_source
 from lbm_jax.io.upgrades import upgrade_part
@@ -20,7 +21,10 @@ def write(folder, splits, **keys):
 
 
 def sides(path, access=None):
-    source = open_source(path, access)
+    return sides_of(open_source(path, access))
+
+
+def sides_of(source):
     firsts = (source.index.episode_starts[source.selection.episodes(each)] for each in ("training", "held_out"))
     return tuple(source.index.column("action")[frames, 0].astype(int).tolist() for frames in firsts)
 
@@ -55,7 +59,7 @@ def test_copies_do_not_starve_training(tmp_path, recordings, expected):
 def test_a_declared_split_keeps_the_few_episodes_that_training_shares(tmp_path, capsys):
     path = write(tmp_path, {"train": [0, 1, 2, 3, 1, 5], "val": [9, 1]}, held_out_split="val")
     assert sides(path) == ([0, 2, 3, 5], [9, 1])
-    assert "2 copies are unused" in capsys.readouterr().err
+    assert "2 episodes are unused" in capsys.readouterr().err
 
 
 def test_splits_that_are_the_same_episodes_are_divided(tmp_path):
@@ -72,3 +76,12 @@ def test_bridges_val_is_really_held_out(rlds_root, tmp_path):
         for subset in ("training", "held_out")
     )
     assert (len(training), len(held_out), len(training & held_out)) == (20, 5, 0)
+
+
+def test_no_source_trains_on_what_another_holds_out(tmp_path):
+    for name, recordings in {"old": range(5), "new": range(1, 11)}.items():
+        (tmp_path / name).mkdir()
+        write(tmp_path / name, {"train": recordings}).rename(tmp_path / name / f"{name}.yaml")
+    entries = [{"source": f"./{name}/{name}.yaml"} for name in ("old", "new")]
+    old, new = open_mixture(str(toys.write_yaml(tmp_path / "both.yaml", {"sources": entries}))).sources
+    assert (sides_of(old), sides_of(new)) == (([2, 3, 4], [0]), ([2, 3, 4, 5, 7, 8, 9, 10], [1, 6]))

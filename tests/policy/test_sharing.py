@@ -99,6 +99,10 @@ def test_a_policy_loads_from_a_bucket_and_follows_its_changes(exported, toy_run,
     found = open_bundle("s3://robots/run")
     assert found.text_folder.is_dir()
     np.testing.assert_equal(found.weights, load_bundle(toy_run).weights)
+    copy = found.text_folder.with_name("weights.safetensors")
+    content = copy.read_bytes()
+    copy.write_bytes(content[:-64] + b"\x01" * 64)
+    np.testing.assert_equal(open_bundle("s3://robots/run").weights, load_bundle(toy_run).weights)
     with pytest.raises(LbmError, match=r"s3://robots/other has no policy\.json"):
         Policy.load("s3://robots/other")
 

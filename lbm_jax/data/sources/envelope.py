@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # A source asks for its own envelope.
 
 RANGE_FRAMES = 200_000  # Of each source, to find its rarest moves.
 
-_VERSION = 1
+_VERSION = 2
 _FILE = "envelope.json"
 
 

@@ -2,7 +2,7 @@
 
 import collections
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -20,14 +20,14 @@ _DIGESTS_VERSION = 1
 
 Subset = Literal["training", "held_out"]
 
-_VERSION = 1
+_VERSION = 2
 
 
 class Sides(NamedTuple):
     """Says which episodes are held out, and which are used on neither side."""
 
     held_out: Bool[np.ndarray, " episodes"]
-    unused: Bool[np.ndarray, " episodes"]  # Copies of an episode that another declared split keeps.
+    unused: Bool[np.ndarray, " episodes"]  # Copies of an episode that another split or source keeps.
 
 
 def held_out_share(index: Index, spec: SourceSpec) -> float:
@@ -38,8 +38,18 @@ def held_out_share(index: Index, spec: SourceSpec) -> float:
     return next((each for each in _DEFAULT_SHARES if _count(episodes, each) >= _ENOUGH_EPISODES), _DEFAULT_SHARES[-1])
 
 
-def choose_sides(index: Index, spec: SourceSpec) -> Sides:
-    """Chooses the held-out episodes before any filter applies, so that none changes sides when a filter does."""
+def choose_sides(index: Index, spec: SourceSpec, held_elsewhere: Collection[int] = ()) -> Sides:
+    """Chooses the held-out episodes before any filter applies, so that none changes sides when a filter does.
+
+    `held_elsewhere` has the digests of episodes that other sources hold out, which this one then does not train on.
+    """
+    held_out, unused = _own_sides(index, spec)
+    if held_elsewhere:
+        unused |= ~held_out & np.isin(episode_digests(index, spec), np.array(list(held_elsewhere), np.uint64))
+    return Sides(held_out, unused)
+
+
+def _own_sides(index: Index, spec: SourceSpec) -> Sides:
     recorded = np.diff(index.episode_starts) > 0
     episodes = np.arange(len(recorded))
     own = index.in_split(episodes, spec.split)
@@ -106,9 +116,9 @@ def _count(episodes: Int[np.ndarray, "*batch"], share: float) -> np.ndarray:
 class Selection:
     """Holds the kept frames of the training and held-out subsets. A position counts through one subset's frames."""
 
-    def __init__(self, index: Index, spec: SourceSpec, filters: Filters) -> None:
+    def __init__(self, index: Index, spec: SourceSpec, filters: Filters, held_elsewhere: Collection[int]) -> None:
         numbering = [(shard.split, shard.first) for shard in index.split.shards]
-        self.sides = choose_sides(index, spec)
+        self.sides = choose_sides(index, spec, held_elsewhere)
         sides = hashlib.sha256(np.packbits(self.sides).tobytes()).hexdigest()
         key = [_VERSION, filters.key, numbering, spec.split, sides]
         self._table = Table.cached("selection", key, lambda: _select(index, spec, filters, self.sides))
@@ -188,7 +198,11 @@ def _select(index: Index, spec: SourceSpec, filters: Filters, sides: Sides) -> I
     held_out = sides.held_out
     lengths = np.diff(starts)
     kept = lengths > 0
-    whole = {"duplicates": ~sides.unused, "exclude": filters.not_excluded(), "keep_episodes": filters.kept_episodes()}
+    whole = {
+        "group_duplicates": ~sides.unused,
+        "exclude": filters.not_excluded(),
+        "keep_episodes": filters.kept_episodes(),
+    }
     for name, passes in whole.items():
         yield {f"dropped/{name}": lengths[kept & ~passes].sum(keepdims=True)}
         kept &= passes

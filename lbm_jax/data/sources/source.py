@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -172,7 +172,7 @@ class PlannedSource:
 class Source:
     """Reads states, action chunks and images from an indexed dataset, with its filters and review applied."""
 
-    def __init__(self, planned: PlannedSource) -> None:
+    def __init__(self, planned: PlannedSource, held_elsewhere: Collection[int] = ()) -> None:
         path = planned.path
         spec = planned.spec
         self.name = path.stem
@@ -200,7 +200,7 @@ class Source:
         if spec.trim_non_finite and (trims := non_finite_ends((self.state, self.action), self.columns)):
             self.review.trim(trims)
             notice(f"{self.name}: NaN or infinity is trimmed from the start or the end of {len(trims):,} episodes.")
-        self.selection = Selection(self.index, spec, self.filters)
+        self.selection = Selection(self.index, spec, self.filters, held_elsewhere)
         if not self.frame_count("training"):
             causes = ", ".join([*self.selection.filtered_frames, "held_out"])
             raise LbmError(f"{path}: no frame is left to train on. Loosen one of: {causes}.")
@@ -217,7 +217,7 @@ class Source:
         if not self.frame_count("held_out") and (self.selection.sides.held_out & ~self.review.accepted()).any():
             notice(f"Warning: {path}: held_out: the review leaves no held-out episode. To evaluate, hold out more.")
         if copies := int(self.selection.sides.unused.sum()):
-            notice(f"{self.name}: '{spec.split}' and '{spec.held_out_split}' overlap, so {copies:,} copies are unused.")
+            notice(f"{self.name}: {copies:,} episodes are unused, since another split or source has their copies.")
         if not (planned.split.missing or planned.split.awaited or self.review.cuts or copies):
             kept = self.episode_count("training") + (0 if spec.held_out_split else self.episode_count("held_out"))
             _compare(path, "kept_episodes", spec.expect.kept_episodes, kept)

@@ -135,6 +135,11 @@ def _complete(columns: Sequence[_Column], readings: list[Reading], state: Sequen
     label = columns[0].label
     if label.quantity == "velocity":
         return [Reading("velocity")] * len(columns)
+    if label.quantity in ("effort", "wrench"):  # It may rise with a position, but is in other units.
+        readings = [dataclasses.replace(each, follows=None) for each in readings]
+    elif columns[0].rotation or label.quantity == "position" or label.part not in ("", "base"):
+        readings = [dataclasses.replace(each, may_be_velocity=False) for each in readings]
+    readings = [Reading(None) if each.may_be_velocity else each for each in readings]
     if columns[0].rotation:  # Angles wrap and quaternions change sign, so the position speaks for a pose.
         readings = [*readings[:3], *[Reading(None)] * (len(columns) - 3)]
     shown = collections.Counter(
@@ -151,7 +156,9 @@ def _complete(columns: Sequence[_Column], readings: list[Reading], state: Sequen
             usual = [Reading(motion, offset + number) for number in range(len(columns))]
         joining = {None, "constant", motion, *([each.motion for each in readings] if columns[0].rotation else ())}
         readings = [new if old.motion in joining else old for old, new in zip(readings, usual, strict=True)]
-    named = Reading("step" if label.quantity == "step" else "target" if label.quantity == "position" else None)
+    # Steps are often named after the positions that they change, so that name alone proves nothing.
+    are_targets = label.quantity == "position" and any(motion == "target" for motion, _ in shown)
+    named = Reading("step" if label.quantity == "step" else "target" if are_targets else None)
     return [each if each.motion else named for each in readings]
 
 
@@ -290,8 +297,8 @@ def _relative(field: dict[str, Any], anchor: dict[str, Any], label: Label) -> di
     if field["kind"] != anchor["kind"] or field.get("rotation") != anchor.get("rotation"):
         return field if field["kind"] == "pose" else field | {"motion": "target"}
     # Fingers press by being told to go further than they can, so holding their measured place would drop the object.
-    grasps = field["kind"] != "pose" and label.part in ("hand", "gripper")
-    return field | {"relative_to": anchor["name"]} | ({} if grasps else {"hold": anchor["name"]})
+    may_grasp = field["kind"] != "pose" and label.part in ("hand", "gripper", "")
+    return field | {"relative_to": anchor["name"]} | ({} if may_grasp else {"hold": anchor["name"]})
 
 
 def _rests_between(values: Float[np.ndarray, "frames size"]) -> bool:

@@ -71,6 +71,8 @@ def read_label(text: str) -> Label:
         found[1] or found[0] for word in words if (found := _AXIS.fullmatch(word) or re.fullmatch(r"r\d\d()", word))
     ]
     axis = axes[-1] if axes else ""
+    if len(axis) == 1 and has("linear|angular"):  # As in a ROS Twist.
+        quantity = quantity or "velocity"
     if len(axis) == 1 and has(r"quat(ernion)?|orientation"):
         axis = f"q{axis}"
     is_limb = part in ("arm", "hand", "leg", "head", "torso") and axis not in ("x", "y", "z")
