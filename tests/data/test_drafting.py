@@ -94,7 +94,7 @@ def test_a_target_is_relative_to_just_the_columns_that_follow_it(tmp_path, extra
         {"action": each[:, :2], "observation/state": trailing(each[:, :5]), extra: each[:, 5:]} for each in paths
     ]
     robot = draft(write_numbers(tmp_path / "pusher", episodes, 10), tmp_path / "robot.yaml").embodiment
-    assert summary(robot.action) == [("action", "vector", 2, "state", "state")]
+    assert summary(robot.action) == [("action", "vector", 2, "state", "last")]
     assert sorted(each.size for each in robot.state) == sorted(sizes)
 
 
