@@ -8,7 +8,7 @@ from lbm_jax.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a source or mixture, by name or file, or an RLDS folder")
+    parser.add_argument("target", metavar="TARGET", help="a source or mixture, by name or file, or a dataset's folder")
     parser.add_argument(
         "--out", type=options.path, default=Path("audit.html"), metavar="FILE", help="default: audit.html"
     )
