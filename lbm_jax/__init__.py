@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lbm_jax.client.remote import RemotePolicy
     from lbm_jax.data.datasets.episodes import open_dataset
     from lbm_jax.data.datasets.writer import EpisodeWriter
+    from lbm_jax.policy.onnx.runtime import OnnxPolicy
     from lbm_jax.policy.policy import Policy
     from lbm_jax.sim.tasks.task import Stage, Task
     from lbm_jax.tools.teleop.rig import Rig
@@ -20,6 +21,7 @@ __all__ = [
     "ChunkExecutor",
     "EpisodeWriter",
     "LbmError",
+    "OnnxPolicy",
     "Policy",
     "RemotePolicy",
     "Rig",
@@ -35,6 +37,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "ChunkExecutor": "lbm_jax.client.executor",
     "EpisodeWriter": "lbm_jax.data.datasets.writer",
+    "OnnxPolicy": "lbm_jax.policy.onnx.runtime",
     "Policy": "lbm_jax.policy.policy",
     "RemotePolicy": "lbm_jax.client.remote",
     "Rig": "lbm_jax.tools.teleop.rig",

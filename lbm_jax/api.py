@@ -97,7 +97,7 @@ class TrainingData(Sequence[Batch]):
         out = atomic.new_folder(local_path(folder))
         manifest = self._prepared.manifest.model_copy(update={"step": len(self) if step is None else int(step)})
         with atomic.creating_folder(out, alone=True) as scratch:
-            save_bundle(scratch, Bundle(manifest, self._prepared.codec, sharding.to_host(weights)))
+            save_bundle(scratch, Bundle(manifest, self._prepared.codec, sharding.to_host(jax.device_put(weights))))
         return out
 
     @functools.cached_property

@@ -29,7 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     import asyncio
 
     from lbm_jax.client.remote import KEY_VARIABLE
-    from lbm_jax.policy.loading import at_step, open_bundle
+    from lbm_jax.policy.loading import at_step
+    from lbm_jax.policy.opening import open_policy
     from lbm_jax.serving import server
     from lbm_jax.serving.service import Service
 
@@ -37,11 +38,9 @@ def run(arguments: argparse.Namespace) -> None:
     limits = (arguments.max_message_mb * 2**20, arguments.max_queue)
     settings = server.Settings(arguments.host, arguments.port, key, arguments.no_key, *limits)
     with server.listen(settings) as listener, contextlib.ExitStack() as stack:
-        bundle = open_bundle(at_step(arguments.run, arguments.step), arguments.code)
-        chosen = {"robot_file": arguments.robot, "prompt": arguments.prompt, "euler_steps": arguments.euler_steps}
-        service = Service(bundle, arguments.embodiment, **chosen)
-        codec = bundle.codec.settings
-        del bundle  # The devices have the weights now.
+        policy = open_policy(at_step(arguments.run, arguments.step), arguments.euler_steps, arguments.code)
+        service = Service(policy, arguments.embodiment, robot_file=arguments.robot, prompt=arguments.prompt)
+        codec = policy.manifest.codec
         log: Any = contextlib.nullcontext
         if arguments.log:
             from lbm_jax.serving.request_log import RequestLog

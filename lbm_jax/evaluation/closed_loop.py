@@ -19,9 +19,10 @@ from lbm_jax.evaluation.results import Result
 from lbm_jax.evaluation.rollout import Trajectory
 from lbm_jax.io import atomic
 from lbm_jax.parallel import usable_cores
-from lbm_jax.policy.bundle import Code, Manifest
-from lbm_jax.policy.loading import load_robot, open_bundle, with_robot
-from lbm_jax.policy.policy import Policy
+from lbm_jax.policy.base import BasePolicy
+from lbm_jax.policy.loading import load_robot
+from lbm_jax.policy.manifest import BaseManifest, Code
+from lbm_jax.policy.opening import open_policy
 from lbm_jax.progress import notice, progress_bar
 
 _EPISODES_PER_WORKER = 12  # A worker process is not worth starting for fewer episodes.
@@ -61,23 +62,21 @@ def evaluate(
     robot = load_robot(robot_file, embodiment) if robot_file else None
     name = robot.name if robot else embodiment
     with contextlib.ExitStack() as stack:
-        policy: Policy | RemotePolicy
+        policy: BasePolicy | RemotePolicy
         if str(run).startswith(SCHEMES):
             if euler_steps:
                 raise LbmError("--euler-steps: the server has its own. Give the flag to `lbm serve`.")
             policy = stack.enter_context(RemotePolicy(str(run)))
-            bundle = None
             served = policy.describe(name)
             known = [(served["embodiment"], each["embodiment"], each["task"]) for each in served["simulated"]]
         else:
-            bundle = with_robot(open_bundle(run, code), robot, robot_file) if robot else open_bundle(run, code)
-            known = _trained(run, bundle.manifest, name)
+            policy = open_policy(run, euler_steps, code)
+            policy = policy.with_robot(robot, robot_file) if robot else policy
+            known = _trained(run, policy.manifest, name)
         if robot:
             settings = cases.select_gymnasium(str(robot_file), robot, task, protocol)
         else:
             settings = cases.select_simulated(run, known, name, task, protocol)
-        if bundle:
-            policy = Policy(bundle, euler_steps)
         for each in settings:
             if each.stand_in and (key := cases.misfit(policy.describe(each.embodiment), each.stand_in)):
                 problem = f"the {key} of '{each.embodiment}' is not the simulated {each.stand_in}'s"
@@ -101,7 +100,7 @@ def evaluate(
 
 
 def play(
-    policy: Policy | RemotePolicy,
+    policy: BasePolicy | RemotePolicy,
     setting: cases.Setting,
     protocol: Protocol,
     effort: Effort,
@@ -129,7 +128,7 @@ def play(
 
 
 def _answer(
-    policy: Policy | RemotePolicy, name: str, slots: int, asked: Mapping[int, Request]
+    policy: BasePolicy | RemotePolicy, name: str, slots: int, asked: Mapping[int, Request]
 ) -> dict[int, np.ndarray]:
     if isinstance(policy, RemotePolicy):
         return {
@@ -143,7 +142,7 @@ def _answer(
     return {slot: chunks[slot] for slot in asked}
 
 
-def _trained(run: str | Path, manifest: Manifest, embodiment: str | None) -> list[cases.Trained]:
+def _trained(run: str | Path, manifest: BaseManifest, embodiment: str | None) -> list[cases.Trained]:
     if embodiment:
         manifest.check_drives(embodiment, f"--embodiment: {run}")
     every = manifest.sources + (manifest.inherited if embodiment else ())

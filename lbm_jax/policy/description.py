@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from lbm_jax.policy.bundle import Manifest
+from lbm_jax.policy.manifest import BaseManifest
 from lbm_jax.robot.codec import Codec
 from lbm_jax.robot.embodiment import Embodiment
 from lbm_jax.robot.envelope import Envelope, Range, accepted_range, default_limits, motions_of, rests_of
 
 
 def describe(
-    manifest: Manifest, codec: Codec, robot: Embodiment, camera_sets: Sequence[Sequence[str]]
+    manifest: BaseManifest, codec: Codec, robot: Embodiment, camera_sets: Sequence[Sequence[str]]
 ) -> dict[str, Any]:
     """Returns the robot's rate, fields, limits, cameras and action chunk length, as plain values."""
     recordings = (source.simulated for source in manifest.sources_of(robot.name))
@@ -30,7 +30,7 @@ def describe(
     }
 
 
-def describe_state(manifest: Manifest, codec: Codec, robot: Embodiment) -> list[dict[str, Any]]:
+def describe_state(manifest: BaseManifest, codec: Codec, robot: Embodiment) -> list[dict[str, Any]]:
     """Describes the state's fields, each with the values that the policy accepts."""
     envelope = manifest.envelopes.get(robot.name)
     seen = envelope.state if envelope else _normalised_ranges(codec, robot)

@@ -11,8 +11,8 @@ import safetensors.numpy
 from lbm_jax.io import atomic
 from lbm_jax.io.schema import read_json
 from lbm_jax.model.encoders import hub
-from lbm_jax.policy.bundle import TEXT_FOLDER, Code, Manifest, save_bundle
-from lbm_jax.policy.loading import open_bundle
+from lbm_jax.policy.bundle import Manifest, load_bundle, save_bundle
+from lbm_jax.policy.manifest import MANIFEST_FILE, ONNX_FOLDER, STATISTICS_FILE, TEXT_FOLDER, Code, save_arrays
 
 _UNUSED = "decoder.", "lm_head.", "vision_model.", "visual_projection."  # T5's other half, and the image towers.
 
@@ -20,14 +20,32 @@ _UNUSED = "decoder.", "lm_head.", "vision_model.", "visual_projection."  # T5's 
 def export(run: str, out: Path, code: Code = ()) -> int:
     """Copies a policy into the new folder `out`, and returns the bytes written."""
     out = atomic.new_folder(out)
-    bundle = open_bundle(run, code)
+    bundle = load_bundle(run, code)
     with atomic.creating_folder(out, alone=True, keep=False) as folder:
         _copy_encoder(bundle.text_encoder().pretrained, folder / TEXT_FOLDER)
         contained = {"contained": hub.digest(folder / TEXT_FOLDER, "text")}
         reference = bundle.manifest.text_encoder.model_copy(update=contained)
         manifest = _without_paths(bundle.manifest.model_copy(update={"text_encoder": reference}))
         save_bundle(folder, dataclasses.replace(bundle, manifest=manifest, text_folder=None))
-        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        return _size(folder)
+
+
+def export_onnx(run: str, out: Path, code: Code = (), *, quantise: bool, euler_steps: int | None = None) -> int:
+    """Writes a policy as ONNX into the new folder `out`, and returns the bytes written."""
+    from lbm_jax.policy.onnx.writing import write_onnx
+
+    out = atomic.new_folder(out)
+    bundle = load_bundle(run, code)
+    with atomic.creating_folder(out, alone=True, keep=False) as folder:
+        write_onnx(folder / ONNX_FOLDER, bundle, quantise=quantise, euler_steps=euler_steps)
+        save_arrays(folder / STATISTICS_FILE, bundle.codec.statistics_arrays())
+        manifest = _without_paths(bundle.manifest).model_dump(mode="json", exclude={"image_encoder"})
+        atomic.write_json(folder / MANIFEST_FILE, manifest)
+        return _size(folder)
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def _without_paths(manifest: Manifest) -> Manifest:

@@ -1,18 +1,26 @@
-"""Opens a policy from a disk, a bucket or the Hugging Face hub, and applies a robot's file to it."""
+"""Finds a policy on a disk, in a bucket or on the Hugging Face hub, and reads a robot's file for it."""
 
-import dataclasses
 import os
 from pathlib import Path
 from typing import Literal
+
+import pydantic
 
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError
 from lbm_jax.io import buckets, builtin, cache, huggingface, storage
 from lbm_jax.io.buckets import BucketPath
-from lbm_jax.io.schema import Document, has_key, load_json, load_yaml
+from lbm_jax.io.schema import Document, Schema, has_key, load_json, load_yaml
 from lbm_jax.io.storage import Location, location
-from lbm_jax.policy import bundle
-from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TEXT_FOLDER, Bundle, Code
+from lbm_jax.policy.manifest import (
+    MANIFEST_FILE,
+    ONNX_FOLDER,
+    POLICY_FOLDER,
+    STATISTICS_FILE,
+    TEXT_FOLDER,
+    WEIGHTS_FILE,
+    no_policy,
+)
 from lbm_jax.robot.embodiment import Embodiment
 
 KEPT_FOLDER = "kept_policies"  # In a run: a policy folder for each kept step, and `BEST_FILE`.
@@ -22,7 +30,8 @@ Step = int | Literal["best"]
 
 # A bare OWNER/NAME is always a path. Otherwise a mistyped `runs/demo` could put a stranger's policy on a robot.
 _HUB = "hf://"
-_FILES = MANIFEST_FILE, bundle.WEIGHTS_FILE, bundle.STATISTICS_FILE
+_FILES = MANIFEST_FILE, WEIGHTS_FILE, STATISTICS_FILE
+_FOLDERS = TEXT_FOLDER, ONNX_FOLDER
 
 
 class Best(Document):
@@ -33,12 +42,23 @@ class Best(Document):
     value: float
 
 
-def open_bundle(run: str | os.PathLike[str], code: Code = ()) -> Bundle:
-    """Opens a run or a policy, with the user's `code` if it needs any. A remote one is cached for each version."""
-    if (text := os.fspath(run)).startswith(_HUB):
-        return bundle.load_bundle(_from_hub(text), code)
-    place = location(text)
-    return bundle.load_bundle(place if isinstance(place, Path) else _from_bucket(place), code)
+class _Step(Schema):
+    """Reads only the step of a manifest."""
+
+    model_config = pydantic.ConfigDict(extra="ignore")
+
+    step: int
+
+
+def find_policy(run: str | os.PathLike[str]) -> Path:
+    """Returns the local folder of a run's policy, or of a policy. A remote one is cached for each version."""
+    text = os.fspath(run)
+    place = _from_hub(text) if text.startswith(_HUB) else location(text)
+    path = place if isinstance(place, Path) else _from_bucket(place)
+    for folder in (path, path / POLICY_FOLDER):
+        if (folder / MANIFEST_FILE).exists():
+            return folder
+    raise no_policy(text if text.startswith(_HUB) else path)
 
 
 def at_step(run: str, step: Step | None) -> str:
@@ -56,8 +76,8 @@ def at_step(run: str, step: Step | None) -> str:
         return f"{run.rstrip('/')}/{KEPT_FOLDER}/{step}"
     folder = next((each for each in (place, place / POLICY_FOLDER) if storage.has_file(each, MANIFEST_FILE)), None)
     if not folder:
-        raise bundle.no_policy(run)
-    last = load_json(folder / MANIFEST_FILE, bundle.Manifest).step
+        raise no_policy(run)
+    last = load_json(folder / MANIFEST_FILE, _Step).step
     if step == last:
         return run
     listed = ", ".join(f"{each}{' (best)' * bool(best and each == best.step)}" for each in sorted({*kept, last}))
@@ -92,10 +112,10 @@ def _from_bucket(place: BucketPath) -> Path:
         if MANIFEST_FILE in (listed := buckets.list_folder(folder)[0]):
             break
     else:
-        raise bundle.no_policy(place)
+        raise no_policy(place)
     stamps = {name: listed[name] for name in _FILES if name in listed}
-    encoder = buckets.list_folder(folder / TEXT_FOLDER)[0]
-    stamps |= {f"{TEXT_FOLDER}/{name}": stamp for name, stamp in encoder.items()}
+    for inner in _FOLDERS:
+        stamps |= {f"{inner}/{name}": stamp for name, stamp in buckets.list_folder(folder / inner)[0].items()}
 
     def download(copy: Path) -> None:
         buckets.download({folder / name: copy / name for name in stamps})
@@ -106,11 +126,9 @@ def _from_bucket(place: BucketPath) -> Path:
 
 
 def _from_hub(text: str) -> Path:
-    wanted = tuple(f"{folder}{each}" for folder in ("", f"{POLICY_FOLDER}/") for each in (*_FILES, f"{TEXT_FOLDER}/*"))
-    folder = huggingface.download(text, "model", wanted)
-    if not any((each / MANIFEST_FILE).exists() for each in (folder, folder / POLICY_FOLDER)):
-        raise bundle.no_policy(text)
-    return folder
+    patterns = (*_FILES, *(f"{inner}/*" for inner in _FOLDERS))
+    wanted = tuple(f"{folder}{each}" for folder in ("", f"{POLICY_FOLDER}/") for each in patterns)
+    return huggingface.download(text, "model", wanted)
 
 
 def load_robot(file: str, wanted: str | None) -> Embodiment:
@@ -122,20 +140,3 @@ def load_robot(file: str, wanted: str | None) -> Embodiment:
     if wanted not in (None, robot.name):
         raise LbmError(f"--robot: {path} is of '{robot.name}', and --embodiment is '{wanted}'. Make them agree.")
     return robot
-
-
-def with_robot(bundle: Bundle, robot: Embodiment, file: str | None) -> Bundle:
-    """Returns the bundle with `robot`, read from `file`, in place of its own embodiment of that name.
-
-    The two may differ only in what training does not depend on, such as limits.
-    """
-    layout = bundle.manifest.layout
-    if robot.name not in layout.names or not robot.is_same(layout.embodiment(robot.name)):
-        raise LbmError(
-            f"--robot: the policy has no '{robot.name}' as in {file}. "
-            "Only limits, motion, client and gymnasium may differ."
-        )
-    robots = tuple(robot if each.name == robot.name else each for each in layout.embodiments)
-    layout = layout.model_copy(update={"embodiments": robots})
-    manifest = bundle.manifest.model_copy(update={"layout": layout})
-    return dataclasses.replace(bundle, manifest=manifest, codec=dataclasses.replace(bundle.codec, layout=layout))

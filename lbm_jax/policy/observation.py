@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from lbm_jax.data.datasets.images import is_placeholder
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.robot.codec import RgbImage
 from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.robot.letterbox import is_placeholder
 
 MAX_PROMPT_CHARACTERS = 10_000
 

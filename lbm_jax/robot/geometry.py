@@ -1,11 +1,13 @@
-"""Rotations and poses as flat vectors, and paths between them. A pose is xyz followed by a rotation."""
+"""Rotations and poses as flat vectors, and paths between them. A pose is xyz followed by a rotation.
+
+The conversions are in NumPy alone, since SciPy would be half of what a robot's computer has to install.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 if TYPE_CHECKING:  # A robot's own computer need not have it.
     from jaxtyping import Float
@@ -31,30 +33,75 @@ def to_matrix(values: Float[np.ndarray, "*batch n"], convention: Convention) -> 
     """Converts rotations from `convention` to rotation matrices."""
     if convention == "rows":
         return _orthonormalise(values)
-    flat = np.array(values, np.float64).reshape(-1, values.shape[-1])
+    wide = np.asarray(values, np.float64)
     if convention.startswith("euler"):
-        rotation = Rotation.from_euler(convention[-3:], flat)
+        first, second, third = (
+            _of_rotvec(wide[..., [n]] * np.eye(3)[axis]) for n, axis in enumerate(_axes(convention))
+        )
+        matrix = third @ second @ first
     elif convention == "rotvec":
-        rotation = Rotation.from_rotvec(flat)
+        matrix = _of_rotvec(wide)
     else:
-        flat[~flat.any(axis=-1), 0 if convention == "quat_wxyz" else 3] = 1  # Datasets pad with zero quaternions.
-        rotation = Rotation.from_quat(flat, scalar_first=convention == "quat_wxyz")
-    return rotation.as_matrix().reshape(*values.shape[:-1], 3, 3).astype(values.dtype)
+        matrix = _of_quaternion(np.roll(wide, -1, axis=-1) if convention == "quat_wxyz" else wide)
+    return matrix.astype(values.dtype)
 
 
 def from_matrix(matrix: Float[np.ndarray, "*batch 3 3"], convention: Convention) -> Float[np.ndarray, "*batch n"]:
-    """Converts rotation matrices to `convention`."""
-    batch = matrix.shape[:-2]
+    """Converts rotation matrices to `convention`. A quaternion's real part is never negative."""
     if convention == "rows":
-        return matrix[..., :2, :].reshape(*batch, 6)
-    rotation = Rotation.from_matrix(matrix.reshape(-1, 3, 3))
+        return matrix[..., :2, :].reshape(*matrix.shape[:-2], 6)
+    wide = np.asarray(matrix, np.float64)
     if convention.startswith("euler"):
-        flat = rotation.as_euler(convention[-3:], suppress_warnings=True)
-    elif convention == "rotvec":
-        flat = rotation.as_rotvec()
-    else:
-        flat = rotation.as_quat(canonical=True, scalar_first=convention == "quat_wxyz")
-    return flat.reshape(*batch, ROTATION_SIZE[convention]).astype(matrix.dtype)
+        return _to_euler(wide, _axes(convention)).astype(matrix.dtype)
+    values = _to_quaternion(wide)
+    if convention == "rotvec":
+        half_angle = np.arctan2(np.linalg.norm(values[..., :3], axis=-1, keepdims=True), values[..., 3:])
+        values = 2 * values[..., :3] / np.sinc(half_angle / np.pi)
+    return (np.roll(values, 1, axis=-1) if convention == "quat_wxyz" else values).astype(matrix.dtype)
+
+
+def _axes(convention: Convention) -> list[int]:
+    return ["xyz".index(letter) for letter in convention[-3:]]
+
+
+def _of_rotvec(vector: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 3 3"]:
+    half_angle = np.linalg.norm(vector, axis=-1, keepdims=True) / 2
+    return _of_quaternion(np.concatenate([vector * np.sinc(half_angle / np.pi) / 2, np.cos(half_angle)], axis=-1))
+
+
+def _of_quaternion(xyzw: Float[np.ndarray, "*batch 4"]) -> Float[np.ndarray, "*batch 3 3"]:
+    """Converts quaternions of any length. Datasets pad with zero ones, which become the identity."""
+    x, y, z, w = np.moveaxis(xyzw, -1, 0)
+    rows = [
+        [-y * y - z * z, x * y - z * w, x * z + y * w],
+        [x * y + z * w, -x * x - z * z, y * z - x * w],
+        [x * z - y * w, y * z + x * w, -x * x - y * y],
+    ]
+    scaled = 2 * np.array(rows) / np.maximum(x * x + y * y + z * z + w * w, 1e-300)
+    return np.eye(3) + np.moveaxis(scaled, (0, 1), (-2, -1))
+
+
+def _to_quaternion(matrix: Float[np.ndarray, "*batch 3 3"]) -> Float[np.ndarray, "*batch 4"]:
+    """Builds 4 q q^T from the matrix, and takes the row of q's largest part, which loses least to rounding."""
+    trace = np.trace(matrix, axis1=-2, axis2=-1)
+    transposed = matrix.swapaxes(-1, -2)
+    outer = np.empty((*trace.shape, 4, 4))
+    outer[..., :3, :3] = matrix + transposed + (1 - trace)[..., None, None] * np.eye(3)
+    outer[..., 3, :3] = outer[..., :3, 3] = (matrix - transposed)[..., [2, 0, 1], [1, 2, 0]]
+    outer[..., 3, 3] = 1 + trace
+    largest = np.diagonal(outer, axis1=-2, axis2=-1).argmax(axis=-1)
+    row = np.take_along_axis(outer, largest[..., None, None], axis=-2)[..., 0, :]
+    return np.where(row[..., 3:] < 0, -row, row) / np.linalg.norm(row, axis=-1, keepdims=True)
+
+
+def _to_euler(matrix: Float[np.ndarray, "*batch 3 3"], axes: list[int]) -> Float[np.ndarray, "*batch 3"]:
+    """Returns the angles about three fixed axes in cyclic order. In gimbal lock, the third is zero."""
+    m = np.moveaxis(matrix[..., axes, :][..., axes], (-2, -1), (0, 1))
+    cosine = np.hypot(m[0, 0], m[1, 0])
+    third = np.where(cosine < 1e-7, 0, np.arctan2(m[1, 0], m[0, 0]))
+    # The first angle comes from what the third leaves, so that near the lock their errors cancel.
+    left = np.cos(third) * m[1] - np.sin(third) * m[0]
+    return np.stack([np.arctan2(-left[2], left[1]), np.arctan2(-m[2, 0], cosine), third], axis=-1)
 
 
 def convert_pose(

@@ -16,6 +16,7 @@ _EDGE_ROWS = 8  # A scene that fades to black is brighter this far in than at it
 _CODEC_NOISE = 8  # JPEG and video leave levels up to about this in a bar.
 _RINGING = 0.2  # Beside a bar's edge, they leave up to this share of the scene's brightness.
 _ASPECT_TOLERANCE = 0.02
+_BLACK = 2  # Video codecs may round black to a level or two above zero.
 
 
 class Bars(Schema):
@@ -93,3 +94,8 @@ def _content_rows(levels: Shaped[np.ndarray, "height width"]) -> slice | None:
 def _starts_sharply(levels: Shaped[np.ndarray, "height width"]) -> bool:
     is_lit_across = np.count_nonzero(levels[0]) > 0.75 * levels.shape[1]
     return bool(is_lit_across and levels[0].mean() > levels[:_EDGE_ROWS].mean() / 2)
+
+
+def is_placeholder(image: UInt8[np.ndarray, "height width 3"]) -> bool:
+    """Tells whether an image is all black, which is how datasets and clients fill in for an absent camera."""
+    return bool(image.max() <= _BLACK)

@@ -10,9 +10,8 @@ import numpy as np
 from lbm_jax.client import safety, wire
 from lbm_jax.client.robot import Robot
 from lbm_jax.errors import LbmError
-from lbm_jax.policy.bundle import Bundle
-from lbm_jax.policy.loading import load_robot, with_robot
-from lbm_jax.policy.policy import Policy
+from lbm_jax.policy.base import BasePolicy
+from lbm_jax.policy.loading import load_robot
 from lbm_jax.robot import letterbox
 from lbm_jax.robot.embodiment import ClientKeys, Embodiment
 
@@ -78,24 +77,23 @@ class Service:
 
     def __init__(
         self,
-        bundle: Bundle,
+        policy: BasePolicy,
         embodiment: str | None,
         *,
         robot_file: str | None = None,
         prompt: str | None = None,
-        euler_steps: int | None = None,
     ) -> None:
         if robot_file:
             robot = load_robot(robot_file, embodiment)
-            bundle = with_robot(bundle, robot, robot_file)
+            policy = policy.with_robot(robot, robot_file)
             embodiment = robot.name
-        self._policy = Policy(bundle, euler_steps)
+        self._policy = policy
         self._prompt = prompt
-        self.description = self._policy.describe(embodiment)
-        self._max_tokens = bundle.manifest.model.text.max_tokens
+        self.description = policy.describe(embodiment)
+        self._max_tokens = policy.manifest.model.text.max_tokens
         self._fields = Robot.of(self.description)
-        self.robot = bundle.manifest.layout.embodiment(self.description["embodiment"])
-        self._bars = bundle.manifest.bars.get(self.robot.name, {})
+        self.robot = policy.manifest.layout.embodiment(self.description["embodiment"])
+        self._bars = policy.manifest.bars.get(self.robot.name, {})
         # For requests that have no seed. With a fixed one, a robot that is stuck would get the same chunk for ever.
         self._seeds = itertools.count()
 

@@ -12,8 +12,8 @@ from lbm_jax.evaluation.closed_loop import Effort, play
 from lbm_jax.evaluation.log import Protocol
 from lbm_jax.evaluation.offline.observations import Replay
 from lbm_jax.io.storage import Location
-from lbm_jax.policy.bundle import Code
-from lbm_jax.policy.loading import open_bundle
+from lbm_jax.policy.bundle import load_bundle
+from lbm_jax.policy.manifest import Code
 from lbm_jax.policy.policy import Parts, Policy
 from lbm_jax.robot.codec import Codec
 from lbm_jax.sim.tasks import TASKS
@@ -44,7 +44,7 @@ def score(
     run: Location, objective: Objective, targets: list[Source], seed: int, parts: Parts, code: Code = ()
 ) -> float:
     """Returns a run's mean score over the targets. Runs with one `seed` get the same frames or scenes, and noise."""
-    bundle = open_bundle(str(run), code)
+    bundle = load_bundle(str(run), code)
     seed = seed + _EVALUATION_SEEDS
     policy = Policy(bundle, parts=parts, any_robot=True)
     values = []

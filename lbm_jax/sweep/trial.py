@@ -9,7 +9,7 @@ from lbm_jax.data.sources.source import Source
 from lbm_jax.io import storage
 from lbm_jax.io.schema import Schema, load_json
 from lbm_jax.io.storage import Location
-from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER
+from lbm_jax.policy.manifest import MANIFEST_FILE, POLICY_FOLDER
 from lbm_jax.runtime import distributed
 from lbm_jax.sweep import folder
 from lbm_jax.sweep.plan import Plan

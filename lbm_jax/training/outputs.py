@@ -11,8 +11,9 @@ import jax
 from lbm_jax.errors import Diverged
 from lbm_jax.io import atomic
 from lbm_jax.model.params import Weights
-from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, Bundle, save_bundle
+from lbm_jax.policy.bundle import Bundle, save_bundle
 from lbm_jax.policy.loading import BEST_FILE, KEPT_FOLDER, Best, kept_steps
+from lbm_jax.policy.manifest import MANIFEST_FILE, POLICY_FOLDER
 from lbm_jax.progress import notice
 from lbm_jax.runtime import distributed
 from lbm_jax.training import sharding, validation

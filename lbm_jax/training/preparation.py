@@ -24,7 +24,8 @@ from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.choice import ImageEncoderReference, configured_encoder, describe_checkpoint
 from lbm_jax.model.encoders.text import TextEncoder
 from lbm_jax.model.params import Weights
-from lbm_jax.policy.bundle import Bundle, Manifest, TextEncoderReference, TrainedSource
+from lbm_jax.policy.bundle import Bundle, Manifest
+from lbm_jax.policy.manifest import TextEncoderReference, TrainedSource
 from lbm_jax.progress import notice
 from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.envelope import Envelope

@@ -14,7 +14,7 @@ from lbm_jax.data.sources.access import Access
 from lbm_jax.io import storage
 from lbm_jax.io.differences import compare
 from lbm_jax.io.schema import validate
-from lbm_jax.policy.bundle import POLICY_FOLDER, STATISTICS_FILE
+from lbm_jax.policy.manifest import POLICY_FOLDER, STATISTICS_FILE
 from lbm_jax.progress import notice
 from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.layout import Layout

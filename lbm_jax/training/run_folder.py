@@ -11,8 +11,8 @@ from lbm_jax.errors import LbmError
 from lbm_jax.io import buckets, cache, locks, storage
 from lbm_jax.io.buckets import BucketPath
 from lbm_jax.io.storage import Location
-from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER
 from lbm_jax.policy.loading import KEPT_FOLDER, kept_steps
+from lbm_jax.policy.manifest import MANIFEST_FILE, POLICY_FOLDER
 
 CHECKPOINTS_FOLDER = "checkpoints"
 COMMIT_FILE = "commit_success.txt"  # Orbax's mark of a whole checkpoint.

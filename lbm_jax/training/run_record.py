@@ -22,7 +22,7 @@ from lbm_jax.io.differences import compare, listed
 from lbm_jax.io.schema import Document, Schema, load_json
 from lbm_jax.io.upgrades import upgrade_config, upgrade_part
 from lbm_jax.model.encoders.choice import ImageEncoderReference
-from lbm_jax.policy.bundle import MANIFEST_FILE, POLICY_FOLDER, TextEncoderReference, TrainedSource, TuningReference
+from lbm_jax.policy.manifest import MANIFEST_FILE, POLICY_FOLDER, TextEncoderReference, TrainedSource, TuningReference
 from lbm_jax.robot.codec import CodecSettings
 from lbm_jax.robot.embodiment import NOT_TRAINED_ON
 from lbm_jax.robot.layout import Layout

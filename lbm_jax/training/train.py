@@ -21,7 +21,8 @@ from lbm_jax.io.schema import read_json
 from lbm_jax.io.storage import Location
 from lbm_jax.model.encoders.text_cache import TextTable
 from lbm_jax.model.params import Weights
-from lbm_jax.policy.bundle import POLICY_FOLDER, save_bundle
+from lbm_jax.policy.bundle import save_bundle
+from lbm_jax.policy.manifest import POLICY_FOLDER
 from lbm_jax.progress import notice
 from lbm_jax.robot.batch import Batch
 from lbm_jax.runtime import devices, distributed

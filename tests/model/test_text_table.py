@@ -36,7 +36,7 @@ def test_training_and_inference_see_the_same_embeddings(t5_folder):
     table = TextTable.cached(encoder, texts).lookup(np.arange(3))
     assert not table.mask[0].any()
     for row, text in enumerate(texts):
-        alone = TextTable.of_one(encoder, text).lookup(np.zeros(1, int))
+        alone = encoder.embed(text)
         np.testing.assert_allclose(table.tokens[row][table.mask[row]], alone.tokens[alone.mask], atol=2e-3)
 
 

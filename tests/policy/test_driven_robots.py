@@ -45,7 +45,11 @@ def test_a_full_fine_tune_refuses_the_robots_that_it_left_out(tuned, toy_run, to
     policy = Policy.load(tuned)
     assert policy.embodiments == ["crab"]
     refusal = "drives crab, and not 'arm': it was fine-tuned without that robot"
-    for use in (policy.describe, lambda name: policy.infer({}, name), lambda name: Service(load_bundle(tuned), name)):
+    for use in (
+        policy.describe,
+        lambda name: policy.infer({}, name),
+        lambda name: Service(Policy(load_bundle(tuned)), name),
+    ):
         with pytest.raises(LbmError, match=refusal):
             use("arm")
     for flags in (["--task=pick_place"], ["--offline", f"--source={toy_mixture}"]):

@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 import lbm_jax
+from lbm_jax import Policy
 from lbm_jax.client import wire
-from lbm_jax.policy.loading import open_bundle
+from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.serving.service import Service
 from tests.support import toys
 
@@ -73,7 +74,7 @@ def test_a_client_gets_its_shape_and_the_model_its_training_input(source, toy_ov
     mixture = toys.write_yaml(tmp_path / "one.yaml", {"sources": [{"source": source}]})
     changes = {"mixture": mixture, "model.horizon": 48, "model.steps_per_token": 8}
     batches = lbm_jax.open_batches(lbm_jax.load_config("tiny", toy_overrides | changes), data_root=tmp_path)
-    service = Service(open_bundle(batches.save_policy(batches.initial_weights(), tmp_path / "policy")), None)
+    service = Service(Policy(load_bundle(batches.save_policy(batches.initial_weights(), tmp_path / "policy"))), None)
     sample, seen = service._policy._sample, []
     monkeypatch.setattr(service._policy, "_sample", lambda *inputs: seen.append(inputs[0]) or sample(*inputs))
 

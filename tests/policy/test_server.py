@@ -68,7 +68,10 @@ def test_a_replayed_episode_gets_the_local_policys_actions(remote, policy, rover
 
 def test_the_served_model_sees_the_tensors_of_validation(toy_run, toy_mixture, policy, rover):
     bundle, seen = load_bundle(toy_run), []
-    batches, service = Batches(open_mixture(str(toy_mixture)), bundle.codec, size=1, seed=0), Service(bundle, "rover")
+    batches, service = (
+        Batches(open_mixture(str(toy_mixture)), bundle.codec, size=1, seed=0),
+        Service(Policy(bundle), "rover"),
+    )
     service._policy._sample = lambda *inputs: seen.append(inputs) or inputs[2]
     table = TextTable.cached(bundle.text_encoder(), batches.instructions)
     for number in range(3):

@@ -19,7 +19,6 @@ from lbm_jax.cli.main import main
 from lbm_jax.model.encoders import hub
 from lbm_jax.policy import export
 from lbm_jax.policy.bundle import load_bundle
-from lbm_jax.policy.loading import open_bundle
 from tests.support import toys
 
 COMMIT = "a" * 40
@@ -94,15 +93,15 @@ def test_an_export_replaces_nothing_and_is_refused_once_damaged(exported, toy_ru
 
 def test_a_policy_loads_from_a_bucket_and_follows_its_changes(exported, toy_run, bucket):
     bucket.upload(toy_run / "policy", "run/policy")
-    assert open_bundle("s3://robots/run").text_folder is None
+    assert load_bundle("s3://robots/run").text_folder is None
     bucket.upload(exported, "run/policy")
-    found = open_bundle("s3://robots/run")
+    found = load_bundle("s3://robots/run")
     assert found.text_folder.is_dir()
     np.testing.assert_equal(found.weights, load_bundle(toy_run).weights)
     copy = found.text_folder.with_name("weights.safetensors")
     content = copy.read_bytes()
     copy.write_bytes(content[:-64] + b"\x01" * 64)
-    np.testing.assert_equal(open_bundle("s3://robots/run").weights, load_bundle(toy_run).weights)
+    np.testing.assert_equal(load_bundle("s3://robots/run").weights, load_bundle(toy_run).weights)
     with pytest.raises(LbmError, match=r"s3://robots/other has no policy\.json"):
         Policy.load("s3://robots/other")
 

@@ -52,3 +52,28 @@ def test_inexact_rows_become_a_proper_rotation(rotation, error):
     matrix = geometry.to_matrix(rotation.as_matrix()[:2].ravel() + error, "rows")
     np.testing.assert_allclose(matrix @ matrix.T, np.eye(3), atol=1e-9)
     assert np.linalg.det(matrix) > 0
+
+
+QUARTER_TURNS = st.tuples(*[st.integers(-2, 2)] * 3).map(
+    lambda turns: Rotation.from_euler("xyz", np.pi / 2 * np.array(turns))
+)
+
+
+@given(ROTATIONS | QUARTER_TURNS, st.sampled_from([0, 1e-9, 1e-6, 1e-3]))
+def test_the_conversions_are_scipys(rotation, nudge):
+    rotation = rotation * Rotation.from_rotvec([nudge, -2 * nudge, nudge])
+    forms = {
+        "euler_xyz": rotation.as_euler("xyz", suppress_warnings=True),
+        "euler_zxy": rotation.as_euler("zxy", suppress_warnings=True),
+        "rotvec": rotation.as_rotvec(),
+        "quat_xyzw": rotation.as_quat(canonical=True),
+        "quat_wxyz": rotation.as_quat(canonical=True, scalar_first=True),
+    }
+    matrix = rotation.as_matrix()
+    for convention, expected in forms.items():
+        np.testing.assert_allclose(geometry.to_matrix(expected, convention), matrix, atol=1e-6)
+        found = geometry.from_matrix(matrix, convention)
+        np.testing.assert_allclose(geometry.to_matrix(found, convention), matrix, atol=1e-6)
+        is_unique = np.abs(matrix).max() < 0.999 and rotation.magnitude() < 3.14 and np.abs(expected).max() < 3.14
+        if is_unique:  # A half turn has two signs, and gimbal lock has many angles.
+            np.testing.assert_allclose(found, expected, atol=1e-9)

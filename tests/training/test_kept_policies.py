@@ -13,7 +13,7 @@ from lbm_jax.cli.main import main
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.io.storage import location
 from lbm_jax.policy.bundle import load_bundle
-from lbm_jax.policy.loading import at_step, kept_steps, open_bundle
+from lbm_jax.policy.loading import at_step, kept_steps
 from lbm_jax.training import train as training
 from lbm_jax.training import validation
 from lbm_jax.training.config import load_config
@@ -25,10 +25,10 @@ pytestmark = pytest.mark.integration
 
 
 def test_step_names_any_kept_checkpoint(toy_run, tmp_path, capsys):
-    early = open_bundle(at_step(str(toy_run), 3))
+    early = load_bundle(at_step(str(toy_run), 3))
     assert early.manifest.step == 3
     assert any((early.weights[path] != each).any() for path, each in load_bundle(toy_run).weights.items())
-    np.testing.assert_equal(open_bundle(at_step(str(toy_run), 6)).weights, load_bundle(toy_run).weights)
+    np.testing.assert_equal(load_bundle(at_step(str(toy_run), 6)).weights, load_bundle(toy_run).weights)
 
     assert main(["export", str(toy_run), "--step=3", f"--out={tmp_path / 'exported'}"]) == 0
     np.testing.assert_equal(load_bundle(tmp_path / "exported").weights, early.weights)
@@ -70,13 +70,13 @@ def test_the_best_policy_outlives_its_checkpoint_and_a_resume(toy_overrides, tmp
     monkeypatch.setattr(training, "validate", lambda *_: {validation.LOSS: 1, validation.BEST_BY: next(measured)})
     config = load_config("tiny", toy_overrides | {"save_every": 1, "keep_last": 1})
     training.train(config, run, until=2)
-    weights = open_bundle(str(run)).weights
+    weights = load_bundle(str(run)).weights
     training.train(config, run, until=5)
     assert (RunFolder(run).saved_steps(), kept_steps(run)) == ([5], [2, 5])
-    np.testing.assert_equal(open_bundle(at_step(str(run), "best")).weights, weights)
+    np.testing.assert_equal(load_bundle(at_step(str(run), "best")).weights, weights)
     training.train(config, run)
     assert kept_steps(run) == [6]
-    assert open_bundle(at_step(str(run), "best")).manifest.step == 6
+    assert load_bundle(at_step(str(run), "best")).manifest.step == 6
 
 
 def test_a_lost_step_is_no_longer_the_best(toy_run, toy_overrides, tmp_path, monkeypatch, capsys):
@@ -86,9 +86,9 @@ def test_a_lost_step_is_no_longer_the_best(toy_run, toy_overrides, tmp_path, mon
     (run / "kept_policies/6/weights.safetensors").write_text("of the lost step")
     monkeypatch.setattr(training, "validate", lambda *_: {validation.LOSS: 1e9})
     training.train(load_config("tiny", toy_overrides), run)
-    assert open_bundle(at_step(str(run), "best")).manifest.step == 3
+    assert load_bundle(at_step(str(run), "best")).manifest.step == 3
     assert "Step 3 had the lowest held_out/loss" in capsys.readouterr().err
-    np.testing.assert_equal(open_bundle(at_step(str(run), 6)).weights, load_bundle(toy_run).weights)
+    np.testing.assert_equal(load_bundle(at_step(str(run), 6)).weights, load_bundle(toy_run).weights)
 
 
 def test_steps_from_before_a_change_are_not_compared_with_later_ones():

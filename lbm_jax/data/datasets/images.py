@@ -15,7 +15,6 @@ _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # The end of the header: eight bits, RGB, and not interlaced.
 _HDR_RGB = bytes([16, 2])
 _MAX_QUICK_PIXELS = 2**26  # Larger images go to Pillow, which has a limit.
-_BLACK = 2  # Video codecs may round black to a level or two above zero.
 
 
 def is_jpeg(content: bytes) -> bool:
@@ -84,11 +83,6 @@ def decode_stored_image(content: bytes, channels: int, dtype: str) -> Shaped[np.
 def channels_last(image: Shaped[np.ndarray, "_ _ _"]) -> Shaped[np.ndarray, "height width 3"]:
     """Returns the image as `[height, width, 3]`, transposing it if its channels come first."""
     return image if image.shape[-1] == 3 else image.transpose(1, 2, 0)
-
-
-def is_placeholder(image: UInt8[np.ndarray, "height width 3"]) -> bool:
-    """Tells whether an image is all black, which is how datasets and clients fill in for an absent camera."""
-    return bool(image.max() <= _BLACK)
 
 
 def shrunk_size(height: int, width: int, size: int) -> tuple[int, int]:

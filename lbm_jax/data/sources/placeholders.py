@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from lbm_jax.data.datasets.image_reader import read_samples
-from lbm_jax.data.datasets.images import is_placeholder
 from lbm_jax.data.datasets.index import Index
 from lbm_jax.data.datasets.table import Rows, Table
 from lbm_jax.data.sources.filters import BLOCK_FRAMES
+from lbm_jax.robot.letterbox import is_placeholder
 
 _VERSION = 1
 _SMALLEST = 4  # Of each block's distinct images.

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 from lbm_jax.data.datasets.image_reader import read_samples
 from lbm_jax.data.sources.source import Source
-from lbm_jax.policy.policy import Policy
+from lbm_jax.policy.base import BasePolicy
 
 
 def observe(source: Source, frame: int, history_steps: Sequence[int]) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def observe(source: Source, frame: int, history_steps: Sequence[int]) -> dict[st
 class Replay:
     """Runs a policy on recorded frames. A frame gets the same instruction and the same noise every time."""
 
-    def __init__(self, policy: Policy, source: Source, seed: int, draws: int = 1) -> None:
+    def __init__(self, policy: BasePolicy, source: Source, seed: int, draws: int = 1) -> None:
         self.source = source
         self._policy = policy
         self._seed = seed

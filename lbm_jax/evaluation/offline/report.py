@@ -17,9 +17,8 @@ from lbm_jax.errors import LbmError, suggest
 from lbm_jax.evaluation.offline.observations import Replay
 from lbm_jax.evaluation.offline.scores import Score
 from lbm_jax.io.upgrades import upgrade_part
-from lbm_jax.policy.bundle import Code, Manifest
-from lbm_jax.policy.loading import open_bundle
-from lbm_jax.policy.policy import Policy
+from lbm_jax.policy.manifest import BaseManifest, Code
+from lbm_jax.policy.opening import open_policy
 from lbm_jax.progress import notice, progress_bar
 from lbm_jax.web import reports
 
@@ -84,9 +83,8 @@ def evaluate_offline(
     `samples` frames, and `draws` action chunks are sampled for each frame.
     """
     reports.check_name(out)
-    bundle = open_bundle(run, code)
-    sources = _choose(bundle.manifest, target, embodiment, access)
-    policy = Policy(bundle, euler_steps).accepting_any_state()
+    policy = open_policy(run, euler_steps, code).accepting_any_state()
+    sources = _choose(policy.manifest, target, embodiment, access)
     scores = []
     images = []
     done = itertools.count(1)
@@ -101,7 +99,7 @@ def evaluate_offline(
     return scores
 
 
-def _choose(manifest: Manifest, target: str | None, embodiment: str | None, access: Access) -> list[Source]:
+def _choose(manifest: BaseManifest, target: str | None, embodiment: str | None, access: Access) -> list[Source]:
     # The default split may have changed since training, and would then hold out episodes that the policy has seen.
     stored = {each.name: upgrade_part(each.source_keys, "source") for each in (*manifest.inherited, *manifest.sources)}
     access = dataclasses.replace(access, stored=stored)

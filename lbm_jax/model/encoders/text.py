@@ -1,7 +1,6 @@
 """The frozen text encoders: T5 (Raffel et al., 2020) with v1.1 and Flan, and the text towers of SigLIP and CLIP."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,12 +12,12 @@ from jaxtyping import Array, Bool, Float, Int
 from lbm_jax.io.schema import read_json
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.hub import Pretrained
+from lbm_jax.model.encoders.tokens import BaseTextEncoder, Loaded
 from lbm_jax.model.layers.stack import Compute
 from lbm_jax.model.layers.transformer import Transformer, TransformerSpec
 from lbm_jax.model.params import Skeleton, Weights
 
 _SIGLIP_1_VOCABULARY = 32_000
-_BATCH = 32
 _LENGTH_STEP = 16  # Lengths are rounded up to this, so that few shapes are compiled.
 _DEFAULT_FEATURES = {"t5": 512, "siglip": 768, "clip": 512}  # A saved config may leave out transformers' defaults.
 
@@ -111,13 +110,18 @@ def _tower_weights(config: Any, read: hub.Read) -> Weights:
     }
 
 
-class _Loaded(NamedTuple):
+class Model(NamedTuple):
+    """Holds a pretrained text model: transformers' tokenizer, and the encoder with its weights."""
+
     tokenizer: Any
-    forward: Callable[[np.ndarray, np.ndarray], jax.Array]
-    positions: int
+    skeleton: Skeleton[Any]
+    weights: Weights
+    max_tokens: int  # The configured limit, or the encoder's own if that is lower.
+    lengths: list[int]
+    padding: int | None
 
 
-class TextEncoder:
+class TextEncoder(BaseTextEncoder):
     """Tokenises and embeds instructions with a frozen, pretrained model.
 
     The weights are loaded on first use: a run whose instructions are all cached never needs them.
@@ -140,29 +144,23 @@ class TextEncoder:
         # SigLIP 2 was trained on lower case, and unlike SigLIP's, its tokenizer does not make it so.
         self.lowers = fold_case and self._kind == "siglip" and tower.get("vocab_size", 0) > _SIGLIP_1_VOCABULARY
 
-    def encode(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "tokens features"]]:
-        """Yields the features of each text's tokens, in float32.
-
-        Empty text has no tokens, and text past `max_tokens` or the encoder's own limit is cut.
-        """
-        tokenizer, forward, positions = self._loaded
-        rows = 1 if len(texts) == 1 else _BATCH
-        for start in range(0, len(texts), rows):
-            group = [text.lower() if self.lowers else text for text in texts[start : start + rows]]
-            tokens = tokenizer(group, truncation=True, max_length=min(self.max_tokens, positions))["input_ids"]
-            length = min(-(-max(map(len, tokens)) // _LENGTH_STEP) * _LENGTH_STEP, positions)
-            # SigLIP was trained on full-length, unmasked padding, and summarises a text at the last position.
-            padded = self._kind == "siglip"
-            ids = np.full((rows, positions if padded else length), tokenizer.pad_token_id if padded else -1, np.int32)
-            for row, sequence in enumerate(tokens):
-                ids[row, : len(sequence)] = sequence
-            encoded = np.asarray(forward(np.maximum(ids, 0), ids >= 0))
-            for row, (text, sequence) in enumerate(zip(group, tokens, strict=True)):
-                last = len(sequence) - 1
-                yield encoded[row, [*range(last), -1 if padded else last] if text else []]
-
     @functools.cached_property
-    def _loaded(self) -> _Loaded:
+    def loaded(self) -> Loaded:
+        tokenizer, skeleton, stored, max_tokens, lengths, padding = self.read_model()
+        weights = jax.device_put(stored)
+
+        def tokenize(texts: list[str]) -> list[list[int]]:
+            return tokenizer(texts, truncation=True, max_length=max_tokens)["input_ids"]
+
+        @jax.jit
+        def forward(weights: dict[str, jax.Array], ids: jax.Array, mask: jax.Array) -> jax.Array:
+            with jax.default_matmul_precision("highest"):  # The same embeddings on every kind of device.
+                return skeleton.bind(weights)(ids, mask)
+
+        return Loaded(tokenize, functools.partial(forward, weights), lengths, padding)
+
+    def read_model(self) -> Model:
+        """Reads the tokenizer and the weights."""
         folder = self.pretrained.folder
         is_t5 = self._kind == "t5"
         with hub.reading(self.pretrained) as transformers:
@@ -172,12 +170,10 @@ class TextEncoder:
             tokenizer = kind.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
             skeleton: Skeleton[Any] = Skeleton(functools.partial(T5Encoder if is_t5 else TextTower, config))
         convert = functools.partial(_t5_weights if is_t5 else _tower_weights, config)
-        weights = jax.device_put(hub.load_weights(self.pretrained, skeleton, "text_model.", convert))
-
-        @jax.jit
-        def forward(weights: dict[str, jax.Array], ids: jax.Array, mask: jax.Array) -> jax.Array:
-            with jax.default_matmul_precision("highest"):  # The same embeddings on every kind of device.
-                return skeleton.bind(weights)(ids, mask)
-
+        weights = hub.load_weights(self.pretrained, skeleton, "text_model.", convert)
         positions = self.max_tokens + _LENGTH_STEP if is_t5 else config.max_position_embeddings
-        return _Loaded(tokenizer, functools.partial(forward, weights), positions)
+        max_tokens = min(self.max_tokens, positions)
+        if self._kind == "siglip":
+            return Model(tokenizer, skeleton, weights, max_tokens, [positions], tokenizer.pad_token_id)
+        lengths = [min(each, positions) for each in range(_LENGTH_STEP, max_tokens + _LENGTH_STEP, _LENGTH_STEP)]
+        return Model(tokenizer, skeleton, weights, max_tokens, lengths, None)

@@ -51,12 +51,6 @@ class TextTable:
         length = max(1, int((places[:, 2] - places[:, 1]).max()))
         return cls([np.asarray(each).reshape(-1, encoder.features) for each in segments], places, length)
 
-    @classmethod
-    def of_one(cls, encoder: TextEncoder, text: str) -> Self:
-        """Embeds one text without the cache, as a table whose lookups are padded to `max_tokens`."""
-        tokens = next(encoder.encode([text])).astype(np.float16)
-        return cls([tokens], np.array([[0, 0, len(tokens)]]), encoder.max_tokens)
-
     def lookup(self, rows: Int[np.ndarray, " batch"]) -> Text:
         """Returns the padded embeddings of these rows, with their mask."""
         tokens = np.zeros((len(rows), self.length, self.segments[0].shape[1]), np.float16)

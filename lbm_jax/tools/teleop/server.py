@@ -18,7 +18,7 @@ from lbm_jax.errors import LbmError
 from lbm_jax.io import plugins
 from lbm_jax.io.schema import validate
 from lbm_jax.policy.loading import load_robot
-from lbm_jax.policy.policy import Policy
+from lbm_jax.policy.opening import open_policy
 from lbm_jax.robot.embodiment import Embodiment
 from lbm_jax.sim.cameras import RENDERER
 from lbm_jax.tools.teleop.limbs import Inputs
@@ -127,7 +127,7 @@ class _Seat:
 
 def _open_policy(run: str, embodiment: Embodiment, stack: contextlib.ExitStack) -> tuple[Any, str | None]:
     """Loads or connects to a policy, checks that it fits the robot, and returns it with its name for that robot."""
-    policy: Any = stack.enter_context(RemotePolicy(run)) if run.startswith(SCHEMES) else Policy.load(run)
+    policy: Any = stack.enter_context(RemotePolicy(run)) if run.startswith(SCHEMES) else open_policy(run)
     known = getattr(policy, "embodiments", ())
     if len(known) > 1 and embodiment.name not in known:
         raise LbmError(f"--policy: {run} drives {', '.join(known)}, not {embodiment.name}. Fine-tune it first.")

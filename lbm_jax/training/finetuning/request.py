@@ -14,7 +14,8 @@ from lbm_jax.io.storage import Location
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders.choice import check_size
 from lbm_jax.policy import loading
-from lbm_jax.policy.bundle import Bundle, Code
+from lbm_jax.policy.bundle import Bundle, load_bundle
+from lbm_jax.policy.manifest import Code
 from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key, stating
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning
 from lbm_jax.training.parameter_rules import check_pattern
@@ -102,8 +103,8 @@ def foreseen_config(robot: Path, pretraining: TrainConfig, changes: Mapping[str,
 def _open_base(address: str, workdir: Location | None, code: Code) -> Bundle:
     before = workdir and read_record(RunFolder(workdir))
     if workdir and before and before.tuning and before.tuning.base_digest and before.tuning.base == address:
-        return loading.open_bundle(str(workdir / START_FOLDER), code)
-    return loading.open_bundle(address, code)
+        return load_bundle(str(workdir / START_FOLDER), code)
+    return load_bundle(address, code)
 
 
 def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:

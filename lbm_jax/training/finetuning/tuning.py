@@ -12,7 +12,8 @@ from lbm_jax.io.upgrades import released_path
 from lbm_jax.model import transfer
 from lbm_jax.model.network import Network
 from lbm_jax.model.params import KERNELS
-from lbm_jax.policy.bundle import Bundle, Manifest, TuningReference
+from lbm_jax.policy.bundle import Bundle, Manifest
+from lbm_jax.policy.manifest import TuningReference
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.parameter_rules import ParameterRules, Rule
 

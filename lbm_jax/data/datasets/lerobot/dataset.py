@@ -13,13 +13,14 @@ from lbm_jax.data.datasets.base import Dataset, EpisodeColumns, Feature, Shard, 
 from lbm_jax.data.datasets.encoding import Frames
 from lbm_jax.data.datasets.foreign import ABOUT, IncompleteEpisode
 from lbm_jax.data.datasets.image_reader import ImageReader, Located
-from lbm_jax.data.datasets.images import decode_camera_image, is_placeholder
+from lbm_jax.data.datasets.images import decode_camera_image
 from lbm_jax.data.datasets.lerobot import video
 from lbm_jax.data.datasets.lerobot.meta import Episode
 from lbm_jax.data.datasets.lerobot.reader import Filmed, Reader, list_episodes
 from lbm_jax.errors import LbmError
 from lbm_jax.io import cache, storage
 from lbm_jax.io.storage import Location
+from lbm_jax.robot.letterbox import is_placeholder
 
 SPLIT = "train"
 

@@ -1,0 +1,1 @@
+"""Policies as ONNX: writing them from JAX, and running them without it."""

@@ -1,0 +1,145 @@
+"""Builds ONNX graphs whose weights lie in one shared file, as float32 or as 8-bit integers."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import onnx
+from jaxtyping import Float
+from onnx import helper, numpy_helper
+
+OPSET = 21
+
+_INLINE_BYTES = 1024  # Shapes and axes must be in the graph itself, for shape inference.
+_ALIGNMENT = 4096
+_SMALLEST_QUANTISED = 128  # A matrix with a shorter side stays in float32. It saves little, and costs most precision.
+
+
+class Tensor(NamedTuple):
+    """Names a value that the graph computes."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+Value = Tensor | np.ndarray
+
+
+class WeightFile:
+    """Appends arrays to an open file, each distinct one once, so that several graphs can share them."""
+
+    def __init__(self, file: BinaryIO, name: str, quantise: bool) -> None:
+        self.quantise = quantise
+        self._file = file
+        self._name = name
+        self._offsets: dict[bytes, int] = {}
+
+    def initializer(self, name: str, array: np.ndarray) -> onnx.TensorProto:
+        """Returns the entry of a graph for this array."""
+        if array.nbytes <= _INLINE_BYTES:
+            return numpy_helper.from_array(array, name)
+        content = np.ascontiguousarray(array).data
+        if (digest := hashlib.sha256(content).digest()) not in self._offsets:
+            self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
+            self._offsets[digest] = self._file.tell()
+            self._file.write(content)
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        entry = onnx.TensorProto(name=name, data_type=kind, dims=array.shape, data_location=onnx.TensorProto.EXTERNAL)
+        for key, value in {"location": self._name, "offset": self._offsets[digest], "length": array.nbytes}.items():
+            entry.external_data.add(key=key, value=str(value))
+        return entry
+
+
+class Graph:
+    """Collects the nodes of one graph, or of a loop's body within another."""
+
+    def __init__(self, weights: WeightFile, numbers: Iterator[int] | None = None) -> None:
+        self._weights = weights
+        self._numbers = numbers or itertools.count()
+        self._nodes: list[onnx.NodeProto] = []
+        self._initializers: list[onnx.TensorProto] = []
+
+    def body(self) -> "Graph":
+        """Returns an empty graph for a loop, whose nodes may use this one's tensors."""
+        return Graph(self._weights, self._numbers)
+
+    def tensor(self, shape: Sequence[int], dtype: Any) -> Tensor:
+        """Returns a tensor with a new name."""
+        return Tensor(f"t{next(self._numbers)}", tuple(shape), np.dtype(dtype))
+
+    def node(self, operator: str, inputs: Sequence[Value], outputs: Sequence[Tensor], **attributes: Any) -> None:
+        """Adds an operator. The arrays among its inputs become the graph's constants."""
+        names = [each.name if isinstance(each, Tensor) else self._constant(each) for each in inputs]
+        self._nodes.append(helper.make_node(operator, names, [each.name for each in outputs], **attributes))
+
+    def add(
+        self, operator: str, inputs: Sequence[Value], shape: Sequence[int], dtype: Any = None, **attributes: Any
+    ) -> Tensor:
+        """Adds an operator with one output of this shape. Its type is by default that of the first input."""
+        output = self.tensor(shape, dtype or inputs[0].dtype)
+        self.node(operator, inputs, [output], **attributes)
+        return output
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        """Returns the value in another shape."""
+        if isinstance(value, np.ndarray):
+            return value.reshape(shape)
+        return value if value.shape == tuple(shape) else self.add("Reshape", [value, integers(shape)], shape)
+
+    def expand(self, value: Value, shape: Sequence[int]) -> Value:
+        """Returns the value broadcast to a shape."""
+        if isinstance(value, np.ndarray):
+            return np.broadcast_to(value, shape)
+        return value if value.shape == tuple(shape) else self.add("Expand", [value, integers(shape)], shape)
+
+    def transpose(self, value: Value, axes: Sequence[int]) -> Value:
+        """Returns the value with its axes in this order. It moves no data where only axes of size 1 change places."""
+        if isinstance(value, np.ndarray):
+            return value.transpose(axes)
+        shape = [value.shape[axis] for axis in axes]
+        if (long := [axis for axis in axes if value.shape[axis] > 1]) == sorted(long):
+            return self.reshape(value, shape)
+        return self.add("Transpose", [value], shape, perm=list(map(int, axes)))
+
+    def cast(self, value: Value, dtype: Any) -> Value:
+        """Returns the value in another type."""
+        if isinstance(value, np.ndarray) or value.dtype == dtype:
+            return value.astype(dtype) if isinstance(value, np.ndarray) else value
+        return self.add("Cast", [value], value.shape, dtype, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def kernel(self, matrix: Float[np.ndarray, "inputs outputs"]) -> Value:
+        """Returns a matmul's weights. In 8 bits, each output has a scale that maps its largest weight to 127."""
+        if not self._weights.quantise or min(matrix.shape) < _SMALLEST_QUANTISED:
+            return matrix
+        scales = np.maximum(np.abs(matrix).max(axis=0), 1e-20) / 127
+        levels = np.rint(matrix / scales).astype(np.int8)
+        return self.add("DequantizeLinear", [levels, scales], matrix.shape, np.float32, axis=1)
+
+    def finish(self, inputs: Sequence[Tensor], outputs: Sequence[Value]) -> onnx.GraphProto:
+        """Returns the graph with these inputs and outputs."""
+        # An output must be a node's own, and not an input, a constant or a tensor of the enclosing graph.
+        results = [self.add("Identity", [each], each.shape) for each in outputs]
+        ends = ([_described(each) for each in part] for part in (inputs, results))
+        return helper.make_graph(self._nodes, f"graph{next(self._numbers)}", *ends, self._initializers)
+
+    def _constant(self, array: np.ndarray) -> str:
+        name = f"c{next(self._numbers)}"
+        self._initializers.append(self._weights.initializer(name, array))
+        return name
+
+
+def integers(values: Any) -> np.ndarray:
+    """Returns shapes, axes or positions in the type that ONNX takes for them."""
+    return np.array(values, np.int64)
+
+
+def to_model(graph: onnx.GraphProto) -> onnx.ModelProto:
+    """Returns a model that declares the oldest file version with its operators, so that older runtimes open it."""
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="lbm-jax")
+
+
+def _described(tensor: Tensor) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(tensor.name, helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)

@@ -1,0 +1,127 @@
+"""Writes a policy's network, text encoder and tokenizer as the files that `OnnxPolicy` runs."""
+
+import fnmatch
+import re
+import string
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+from tokenizers import normalizers, processors
+
+from lbm_jax.errors import LbmError
+from lbm_jax.io import atomic
+from lbm_jax.model.encoders import hub
+from lbm_jax.model.encoders.text import Model, TextEncoder
+from lbm_jax.model.layers.stack import Apart, stack_paths
+from lbm_jax.model.objectives import make_objective
+from lbm_jax.model.params import KERNELS, Skeleton, Weights
+from lbm_jax.policy.base import BasePolicy
+from lbm_jax.policy.bundle import Bundle
+from lbm_jax.policy.onnx import runtime
+from lbm_jax.policy.onnx.graph import WeightFile
+from lbm_jax.policy.onnx.translation import translate
+from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
+
+# The export's tokenizer must agree with training's on these.
+_PROBES = (
+    "put the red cube on the mat",
+    "Pick up the 2nd Cup,  then (slowly)\tpour it: don't spill!",
+    "Déplace le bol/plat, s'il te plaît",
+    "把杯子放在桌上",
+    "stack one cup on the next, " * 200,
+)
+
+
+def write_onnx(folder: Path, bundle: Bundle, *, quantise: bool, euler_steps: int | None) -> None:
+    """Fills the new `folder`. With `quantise`, the large matrices have 8 bits."""
+    folder.mkdir()
+    encoder = bundle.text_encoder()
+    text = encoder.read_model()
+    _tokenizer(encoder, text).save(str(folder / runtime.TOKENIZER_FILE), pretty=False)
+    settings = runtime.Settings(
+        text_length=text.lengths[-1],
+        text_padding=text.padding,
+        lowers=encoder.lowers,
+        euler_steps=euler_steps or bundle.manifest.model.euler_steps,
+        quantised=quantise,
+    )
+    atomic.write_json(folder / runtime.SETTINGS_FILE, settings.model_dump(mode="json"))
+    _write_text_encoder(folder, text, quantise)
+    del text  # Its weights may be hundreds of megabytes.
+    _write_chunks(folder, bundle, quantise, settings.euler_steps)
+
+
+def _write_text_encoder(folder: Path, text: Model, quantise: bool) -> None:
+    def encode(weights: Weights, arrays: dict[str, Any]) -> Any:
+        return text.skeleton.bind(weights)(arrays["ids"], arrays["mask"])
+
+    ids = np.zeros((1, text.lengths[-1]), np.int32)
+    with (folder / "text.bin").open("wb") as file:
+        weights = WeightFile(file, "text.bin", quantise)
+        model = translate(encode, _by_layer(text.skeleton, text.weights), {"ids": ids, "mask": ids > 0}, weights)
+    (folder / runtime.TEXT_GRAPH).write_bytes(model.SerializeToString())
+
+
+def _write_chunks(folder: Path, bundle: Bundle, quantise: bool, euler_steps: int) -> None:
+    """Writes a graph for each number of cameras and images that the policy's robots send."""
+    config = bundle.manifest.model.model_copy(update={"dtype": "float32", "cudnn": False, "remat": "none"})
+    skeleton = bundle.manifest.model_copy(update={"model": config}).skeleton()
+    objective = make_objective(config, euler_steps=euler_steps)
+
+    def sample(weights: Weights, arrays: dict[str, Any]) -> Any:
+        body = Proprioception(*(arrays[name] for name in Proprioception._fields))
+        images = Images(*(arrays[f"image_{name}"] for name in Images._fields))
+        text = Text(arrays["text"], arrays["text_mask"])
+        network = skeleton.bind(weights)
+        return objective.sample_actions(network, Observation(body, images), text, arrays["start"], arrays["committed"])
+
+    length = config.text.max_tokens
+    no_text = Text(np.zeros((1, length, bundle.manifest.text_encoder.features)), np.zeros((1, length), bool))
+    shapes = BasePolicy(bundle.manifest, bundle.codec, lambda prompt: no_text, sample)
+    examples = [shapes.example_inputs(name, history=each) for name in shapes.embodiments for each in (False, True)]
+    with (folder / "chunk.bin").open("wb") as file:
+        weights = WeightFile(file, "chunk.bin", quantise)
+        for name, inputs in {runtime.graph_name(each): each for each in examples}.items():
+            model = translate(sample, _by_layer(skeleton, bundle.weights), runtime.graph_inputs(inputs), weights)
+            (folder / name).write_bytes(model.SerializeToString())
+
+
+def _by_layer(skeleton: Skeleton[Any], weights: Weights) -> Weights:
+    """Takes the stacks' kernels apart, so that each matmul has constant weights, which a runtime packs once."""
+    stacks = stack_paths(skeleton.module)
+    are_stacked = {path for path in skeleton.shapes if path.startswith(stacks) and fnmatch.fnmatchcase(path, KERNELS)}
+    return {path: Apart(weights[path]) if path in are_stacked else weights[path] for path in skeleton.shapes}
+
+
+def _tokenizer(encoder: TextEncoder, text: Model) -> tokenizers.Tokenizer:
+    """Returns the tokenizer in a form that needs no transformers."""
+    with hub.reading(encoder.pretrained):
+        tokenizer = getattr(text.tokenizer, "backend_tokenizer", None) or _from_siglip(text.tokenizer)
+        expected = text.tokenizer(list(_PROBES), truncation=True, max_length=text.max_tokens)["input_ids"]
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(text.max_tokens)
+    if [tokenizer.encode(each).ids for each in _PROBES] != expected:
+        raise LbmError(
+            f"--format: the tokenizer of {encoder.pretrained.name} has no exact copy. Export it without the flag."
+        )
+    return tokenizer
+
+
+def _from_siglip(original: Any) -> tokenizers.Tokenizer:
+    """Converts SigLIP's SentencePiece model. Before it, a text loses its capitals and its punctuation."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from transformers.convert_slow_tokenizer import SpmConverter
+
+    proto = ModelProto.FromString(original.sp_model.serialized_model_proto())
+    tokenizer = SpmConverter.build_tokenizer_from_spm_proto(proto, [(each.piece, each.score) for each in proto.pieces])
+    steps = [
+        *[normalizers.Lowercase()] * original.do_lower_case,
+        normalizers.Replace(tokenizers.Regex(f"[{re.escape(string.punctuation)}]"), ""),
+        normalizers.Replace(tokenizers.Regex(r"\s+"), " "),
+    ]
+    tokenizer.normalizer = normalizers.Sequence([*steps, tokenizer.normalizer])
+    end = [(original.eos_token, original.eos_token_id)]
+    tokenizer.post_processor = processors.TemplateProcessing(["$A", original.eos_token], special_tokens=end)
+    return tokenizer
