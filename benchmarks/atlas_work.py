@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -50,17 +51,28 @@ def random_inputs(config: TrainConfig, size: int, shards: int) -> tuple[Batch, T
     return batch, Text(tokens, np.ones(tokens.shape[:2], bool))
 
 
-def inference(config: TrainConfig) -> Timed:
-    """From the host's arrays to a chunk on the host."""
-    network, rng = skeleton(config), np.random.default_rng(0)
+def inference(config: TrainConfig, onnx_folder: Path | None = None, quantise: bool = False) -> Timed:
+    """From the host's arrays to a chunk on the host: with JAX, or with an ONNX export in that empty folder."""
+    rng = np.random.default_rng(0)
+    network = skeleton(config)
     weights = {path: 0.04 * (rng.random(shape, np.float32) - 0.5) for path, shape in network.shapes.items()}
-    sample, (one, text) = Sampler(network, weights, config.model), random_inputs(config, 1, 1)
+    one, text = random_inputs(config, 1, 1)
     padding = (0, 0), (0, config.model.text.max_tokens - TEXT_TOKENS)  # As a policy pads every prompt.
     text = Text(np.pad(text.tokens, (*padding, (0, 0))), np.pad(text.mask, padding))
+    inputs = one.observation, text, one.actions, ~one.recorded
+    if onnx_folder:
+        from lbm_jax.policy.base import Inputs
+        from lbm_jax.policy.onnx import runtime, writing
+
+        network = make_skeleton(writing.for_export(config.model, config.model.euler_steps), LAYOUT, TEXT_FEATURES)
+        writing.write_chunks(onnx_folder, network, weights, [Inputs(*inputs)], quantise)
+        sample = runtime.Graphs(onnx_folder, None, quantise).sample
+    else:
+        sample = Sampler(network, weights, config.model)
 
     def call() -> float:
         start = time.perf_counter()
-        np.asarray(sample(one.observation, text, one.actions, ~one.recorded))
+        np.asarray(sample(*inputs))
         return time.perf_counter() - start
 
     return call

@@ -7,6 +7,7 @@ counts in its fastest precision. A config of another size is timed alone.
 import argparse
 import contextlib
 import functools
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -14,6 +15,8 @@ import statistics
 import sys
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peer needs room on a GPU too.
@@ -55,7 +58,7 @@ def time_training(name: str, overrides: Mapping[str, Any]) -> dict[str, float]:
 
 
 def compare(config: TrainConfig, train_seconds: float, with_peer: bool) -> dict[str, Any]:
-    with lerobot.start(WORK) if with_peer else contextlib.nullcontext() as peer:
+    with lerobot.start(WORK) if with_peer else contextlib.nullcontext() as peer, TemporaryDirectory() as folder:
         precisions = ["float32", "autocast", "bfloat16"] if peer else []  # The last has its weights in bfloat16 too.
         calls = {each: functools.partial(peer.seconds, "infer", each) for each in precisions}
         first = medians(calls, 1)
@@ -63,12 +66,18 @@ def compare(config: TrainConfig, train_seconds: float, with_peer: bool) -> dict[
         calls = {each: call for each, call in calls.items() if first[each] < 2 * min(first.values())}
         trained = {each.replace("bfloat16", "autocast") for each in calls}
         steps = medians({each: functools.partial(peer.seconds, "train", each) for each in trained}, TRAINING_ROUNDS)
-        chunks = first | medians(calls | {"ours": atlas_work.inference(config)}, INFERENCE_ROUNDS)
+        ours = {"ours": atlas_work.inference(config)}
+        if importlib.util.find_spec("onnxruntime"):
+            ours["int8"] = atlas_work.inference(config, Path(folder), quantise=True)
+        chunks = first | medians(calls | ours, INFERENCE_ROUNDS)
     seconds = chunks.pop("ours")
+    int8_seconds = chunks.pop("int8", None)
     return {
         "inference_vs_peer": peer and min(chunks[each] for each in calls) / seconds,
         "train_vs_peer": peer and min(steps.values()) / train_seconds,
+        "onnx_int8_vs_peer": peer and int8_seconds and min(chunks[each] for each in calls) / int8_seconds,
         "inference_seconds": seconds,
+        "onnx_int8_seconds": int8_seconds,
         "peer": peer and peer.about | {"inference_seconds": chunks, "train_seconds": steps},
     }
 

@@ -107,7 +107,12 @@ def test_8_bit_weights_are_smaller_and_give_nearly_the_same_actions(tmp_path, to
         policy.infer(observation_of(exact, name), name, seed)["actions"]
         for policy, seed in ((exact, 0), (rounded, 0), (exact, 1))
     )
-    assert 0 < np.abs(found - expected).mean() < 0.1 * np.abs(other - expected).mean()
+    for path in exports[1].glob("onnx/*_cpu.onnx"):  # In its place goes the graph that a GPU runs.
+        shutil.copyfile(path.with_name(path.name.replace("_cpu", "")), path)
+    on_a_gpu = OnnxPolicy.load(exports[1]).infer(observation_of(exact, name), name)["actions"]
+    assert (found != on_a_gpu).any()
+    for each in (found, on_a_gpu):
+        assert 0 < np.abs(each - expected).mean() < 0.1 * np.abs(other - expected).mean()
 
 
 @pytest.mark.integration
@@ -162,5 +167,5 @@ def test_an_export_loads_from_a_bucket(exported, bucket):
 def test_an_operation_that_has_no_translation_is_named(tmp_path):
     with (tmp_path / "weights").open("wb") as file, pytest.raises(LbmError, match="uses JAX's sort"):
         translate(
-            lambda _, arrays: jnp.sort(arrays["x"]), {}, {"x": np.zeros(3, "f")}, WeightFile(file, "weights", False)
+            lambda _, arrays: jnp.sort(arrays["x"]), {}, {"x": np.zeros(3, "f")}, WeightFile(file, "weights"), "float"
         )

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 import onnx
@@ -11,6 +11,10 @@ from jaxtyping import Float
 from onnx import helper, numpy_helper
 
 OPSET = 21
+
+# How the large matmuls are computed. TensorRT takes 8-bit weights that are restored to floats. It has no operator for
+# 8-bit inputs as well, with which a CPU is two to three times as fast.
+Form = Literal["float", "int8_weights", "int8"]
 
 _INLINE_BYTES = 1024  # Shapes and axes must be in the graph itself, for shape inference.
 _ALIGNMENT = 4096
@@ -31,8 +35,7 @@ Value = Tensor | np.ndarray
 class WeightFile:
     """Appends arrays to an open file, each distinct one once, so that several graphs can share them."""
 
-    def __init__(self, file: BinaryIO, name: str, quantise: bool) -> None:
-        self.quantise = quantise
+    def __init__(self, file: BinaryIO, name: str) -> None:
         self._file = file
         self._name = name
         self._offsets: dict[bytes, int] = {}
@@ -56,7 +59,8 @@ class WeightFile:
 class Graph:
     """Collects the nodes of one graph, or of a loop's body within another."""
 
-    def __init__(self, weights: WeightFile, numbers: Iterator[int] | None = None) -> None:
+    def __init__(self, weights: WeightFile, form: Form, numbers: Iterator[int] | None = None) -> None:
+        self._form = form
         self._weights = weights
         self._numbers = numbers or itertools.count()
         self._nodes: list[onnx.NodeProto] = []
@@ -64,7 +68,7 @@ class Graph:
 
     def body(self) -> "Graph":
         """Returns an empty graph for a loop, whose nodes may use this one's tensors."""
-        return Graph(self._weights, self._numbers)
+        return Graph(self._weights, self._form, self._numbers)
 
     def tensor(self, shape: Sequence[int], dtype: Any) -> Tensor:
         """Returns a tensor with a new name."""
@@ -110,13 +114,24 @@ class Graph:
             return value.astype(dtype) if isinstance(value, np.ndarray) else value
         return self.add("Cast", [value], value.shape, dtype, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def kernel(self, matrix: Float[np.ndarray, "inputs outputs"]) -> Value:
-        """Returns a matmul's weights. In 8 bits, each output has a scale that maps its largest weight to 127."""
-        if not self._weights.quantise or min(matrix.shape) < _SMALLEST_QUANTISED:
-            return matrix
+    def linear(self, rows: Value, matrix: Float[np.ndarray, "inputs outputs"]) -> Value:
+        """Multiplies rows by constant weights. In 8 bits, each output has a scale that maps its largest weight to 127."""
+        shape = rows.shape[0], matrix.shape[1]
+        if self._form == "float" or min(matrix.shape) < _SMALLEST_QUANTISED:
+            return self.add("MatMul", [rows, matrix], shape)
         scales = np.maximum(np.abs(matrix).max(axis=0), 1e-20) / 127
         levels = np.rint(matrix / scales).astype(np.int8)
-        return self.add("DequantizeLinear", [levels, scales], matrix.shape, np.float32, axis=1)
+        if self._form == "int8_weights":
+            restored = self.add("DequantizeLinear", [levels, scales], matrix.shape, np.float32, axis=1)
+            return self.add("MatMul", [rows, restored], shape)
+        # Each row has its own scale, since a few tokens of a pretrained ViT are far larger than the others.
+        largest = self.add("ReduceMax", [self.add("Abs", [rows], rows.shape), integers([1])], (shape[0], 1))
+        largest = self.add("Max", [largest, np.array(1e-20, np.float32)], largest.shape)
+        zero = np.array(128, np.uint8)
+        within_one = self.add("Div", [rows, largest], rows.shape)
+        rounded = self.add("QuantizeLinear", [within_one, np.array(1 / 127, np.float32), zero], rows.shape, np.uint8)
+        sums = self.cast(self.add("MatMulInteger", [rounded, levels, zero], shape, np.int32), np.float32)
+        return self.add("Mul", [self.add("Mul", [sums, scales / 127], shape), largest], shape)
 
     def finish(self, inputs: Sequence[Tensor], outputs: Sequence[Value]) -> onnx.GraphProto:
         """Returns the graph with these inputs and outputs."""

@@ -42,16 +42,16 @@ def graph_inputs(inputs: Inputs) -> dict[str, np.ndarray]:
     return inputs.observation.body._asdict() | images | text | {"start": inputs.start, "committed": inputs.committed}
 
 
-def graph_name(inputs: Inputs) -> str:
+def graph_name(inputs: Inputs, in_integers: bool) -> str:
     """Returns the file of the graph that takes these inputs. Every shape is fixed, which suits TensorRT."""
     images = inputs.observation.images
-    return f"chunk_{images.place.shape[2]}_cameras_{images.pixels.shape[1]}_images.onnx"
+    return f"chunk_{images.place.shape[2]}_cameras_{images.pixels.shape[1]}_images{'_cpu' * in_integers}.onnx"
 
 
-class _Graphs:
+class Graphs:
     """Opens a folder's graphs on first use, and runs them."""
 
-    def __init__(self, folder: Path, providers: Sequence[Any] | None) -> None:
+    def __init__(self, folder: Path, providers: Sequence[Any] | None, quantised: bool) -> None:
         # ONNX Runtime reports to its maker unless this is set before its import.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         try:
@@ -63,14 +63,21 @@ class _Graphs:
         self._sessions: dict[str, Any] = {}
         available = onnxruntime.get_available_providers()
         self._providers = list(providers or [each for each in _PROVIDERS if each in available])
-        for name in (each if isinstance(each, str) else each[0] for each in self._providers):
+        names = [each if isinstance(each, str) else each[0] for each in self._providers]
+        self._in_integers = quantised and names[0] == _PROVIDERS[-1]
+        for name in names:
             if name not in available:  # ONNX Runtime would only warn, and use the CPU.
                 raise LbmError(f"providers: this ONNX Runtime has no {name}. Choose from: {', '.join(available)}.")
 
-    def run(self, name: str, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
-        return self.session(name).run(None, dict(inputs))[0]
+    def sample(self, *inputs: Any) -> Float[np.ndarray, "1 time action"]:
+        """Returns the encoded action chunk for the parts of `Inputs`."""
+        return self.run(graph_name(Inputs(*inputs), self._in_integers), graph_inputs(Inputs(*inputs)))
 
-    def session(self, name: str) -> Any:
+    def run(self, name: str, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Returns the output of the graph in the file `name`."""
+        return self._session(name).run(None, dict(inputs))[0]
+
+    def _session(self, name: str) -> Any:
         if name not in self._sessions:
             options = self._runtime.SessionOptions()
             options.intra_op_num_threads = usable_cores()
@@ -85,7 +92,7 @@ class _Graphs:
 
 
 class _TextEncoder(BaseTextEncoder):
-    def __init__(self, folder: Path, settings: Settings, max_tokens: int, graphs: _Graphs) -> None:
+    def __init__(self, folder: Path, settings: Settings, max_tokens: int, graphs: Graphs) -> None:
         self.max_tokens = max_tokens
         self.lowers = settings.lowers
         self._folder = folder
@@ -128,14 +135,11 @@ class OnnxPolicy(BasePolicy):
             raise LbmError(f"{export} is no ONNX export. Make one with `lbm export --format onnx`, or use Policy.load.")
         manifest = load_json(folder / MANIFEST_FILE, BaseManifest)
         settings = load_json(folder / ONNX_FOLDER / SETTINGS_FILE, Settings)
-        graphs = _Graphs(folder / ONNX_FOLDER, providers)
+        graphs = Graphs(folder / ONNX_FOLDER, providers, settings.quantised)
         text = _TextEncoder(folder / ONNX_FOLDER, settings, manifest.model.text.max_tokens, graphs)
 
-        def sample(*inputs: Any) -> np.ndarray:
-            return graphs.run(graph_name(Inputs(*inputs)), graph_inputs(Inputs(*inputs)))
-
         policy = cls(
-            manifest, load_codec(folder, manifest), functools.lru_cache(REMEMBERED_PROMPTS)(text.embed), sample
+            manifest, load_codec(folder, manifest), functools.lru_cache(REMEMBERED_PROMPTS)(text.embed), graphs.sample
         )
         return policy.with_robot(load_robot(os.fspath(robot), None), os.fspath(robot)) if robot else policy
 

@@ -15,7 +15,7 @@ import onnx
 from jax.extend import core
 
 from lbm_jax.errors import LbmError
-from lbm_jax.policy.onnx.graph import Graph, Tensor, Value, WeightFile, integers, to_model
+from lbm_jax.policy.onnx.graph import Form, Graph, Tensor, Value, WeightFile, integers, to_model
 
 _ELEMENTWISE = {
     **{name: name.title() for name in ("abs", "add", "and", "asinh", "ceil", "cos", "div", "erf", "exp", "floor")},
@@ -29,11 +29,15 @@ _UNCHANGED = "copy", "stop_gradient", "optimization_barrier"
 
 
 def translate(
-    function: Callable[[Any, dict[str, Any]], Any], constants: Any, inputs: Mapping[str, np.ndarray], file: WeightFile
+    function: Callable[[Any, dict[str, Any]], Any],
+    constants: Any,
+    inputs: Mapping[str, np.ndarray],
+    file: WeightFile,
+    form: Form,
 ) -> onnx.ModelProto:
     """Returns `function(constants, inputs)` as a model for inputs of these names, shapes and types."""
     traced = jax.make_jaxpr(function)(constants, dict(inputs))
-    graph = Graph(file)
+    graph = Graph(file, form)
     tensors = [Tensor(name, inputs[name].shape, inputs[name].dtype) for name in sorted(inputs)]
     outputs = _call(graph, traced, [*map(np.asarray, jax.tree.leaves(constants)), *tensors])
     whole = [graph.expand(value, each.shape) for value, each in zip(outputs, traced.out_avals, strict=True)]
@@ -92,7 +96,14 @@ def _elementwise(graph: Graph, name: str, inputs: list[Value], dtype: Any, param
     """Adds an element-wise primitive, or returns None if `name` is another kind."""
 
     def apply(operator: str, *values: Value) -> Tensor:
-        return graph.add(operator, values, np.broadcast_shapes(*(each.shape for each in values)), dtype)
+        # ONNX Runtime joins a bias with its 8-bit matmul only if the bias has one axis.
+        flat = [
+            each.ravel() if isinstance(each, np.ndarray) and each.shape[-1:] == (each.size,) else each
+            for each in values
+        ]
+        shape = np.broadcast_shapes(*(each.shape for each in values))
+        fits = np.broadcast_shapes(*(each.shape for each in flat)) == shape
+        return graph.add(operator, flat if fits else values, shape, dtype)
 
     x = inputs[0]
     one = np.ones((), dtype)
@@ -216,7 +227,7 @@ def _dot(graph: Graph, inputs: list[Value], shape: Shape, dimension_numbers: Any
         factors.append(graph.reshape(ordered, [*shape[: len(batched[side])], *sizes]))
     left, right = factors
     if isinstance(right, np.ndarray) and right.ndim == 2:
-        right = graph.kernel(right)
+        return graph.reshape(graph.linear(left, right), shape)
     return graph.reshape(graph.add("MatMul", [left, right], (*left.shape[:-1], right.shape[-1])), shape)
 
 

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 import string
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,17 @@ from tokenizers import normalizers, processors
 
 from lbm_jax.errors import LbmError
 from lbm_jax.io import atomic
+from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.text import Model, TextEncoder
 from lbm_jax.model.layers.stack import Apart, stack_paths
+from lbm_jax.model.network import Network
 from lbm_jax.model.objectives import make_objective
 from lbm_jax.model.params import KERNELS, Skeleton, Weights
-from lbm_jax.policy.base import BasePolicy
+from lbm_jax.policy.base import BasePolicy, Inputs
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.policy.onnx import runtime
-from lbm_jax.policy.onnx.graph import WeightFile
+from lbm_jax.policy.onnx.graph import Form, WeightFile
 from lbm_jax.policy.onnx.translation import translate
 from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
 
@@ -50,25 +53,41 @@ def write_onnx(folder: Path, bundle: Bundle, *, quantise: bool, euler_steps: int
     atomic.write_json(folder / runtime.SETTINGS_FILE, settings.model_dump(mode="json"))
     _write_text_encoder(folder, text, quantise)
     del text  # Its weights may be hundreds of megabytes.
-    _write_chunks(folder, bundle, quantise, settings.euler_steps)
+    config = for_export(bundle.manifest.model, settings.euler_steps)
+    skeleton = bundle.manifest.model_copy(update={"model": config}).skeleton()
+    write_chunks(folder, skeleton, bundle.weights, _example_inputs(bundle), quantise)
+
+
+def for_export(config: ModelConfig, euler_steps: int) -> ModelConfig:
+    """Returns the config with the keys that an export computes by. The runtime chooses its own kernels."""
+    return config.model_copy(update={"dtype": "float32", "cudnn": False, "remat": "none", "euler_steps": euler_steps})
+
+
+def _example_inputs(bundle: Bundle) -> list[Inputs]:
+    """Returns inputs of every shape that the policy's robots send."""
+    shape = 1, bundle.manifest.model.text.max_tokens, bundle.manifest.text_encoder.features
+    no_text = Text(np.zeros(shape), np.zeros(shape[:2], bool))
+    policy = BasePolicy(bundle.manifest, bundle.codec, lambda prompt: no_text, lambda *inputs: None)
+    return [policy.example_inputs(name, history=each) for name in policy.embodiments for each in (False, True)]
 
 
 def _write_text_encoder(folder: Path, text: Model, quantise: bool) -> None:
     def encode(weights: Weights, arrays: dict[str, Any]) -> Any:
         return text.skeleton.bind(weights)(arrays["ids"], arrays["mask"])
 
+    form: Form = "int8_weights" if quantise else "float"
     ids = np.zeros((1, text.lengths[-1]), np.int32)
     with (folder / "text.bin").open("wb") as file:
-        weights = WeightFile(file, "text.bin", quantise)
-        model = translate(encode, _by_layer(text.skeleton, text.weights), {"ids": ids, "mask": ids > 0}, weights)
+        weights = WeightFile(file, "text.bin")
+        model = translate(encode, _by_layer(text.skeleton, text.weights), {"ids": ids, "mask": ids > 0}, weights, form)
     (folder / runtime.TEXT_GRAPH).write_bytes(model.SerializeToString())
 
 
-def _write_chunks(folder: Path, bundle: Bundle, quantise: bool, euler_steps: int) -> None:
-    """Writes a graph for each number of cameras and images that the policy's robots send."""
-    config = bundle.manifest.model.model_copy(update={"dtype": "float32", "cudnn": False, "remat": "none"})
-    skeleton = bundle.manifest.model_copy(update={"model": config}).skeleton()
-    objective = make_objective(config, euler_steps=euler_steps)
+def write_chunks(
+    folder: Path, skeleton: Skeleton[Network], weights: Weights, examples: Sequence[Inputs], quantise: bool
+) -> None:
+    """Writes a graph that samples an action chunk for each shape among the `examples`."""
+    objective = make_objective(skeleton.module.config)
 
     def sample(weights: Weights, arrays: dict[str, Any]) -> Any:
         body = Proprioception(*(arrays[name] for name in Proprioception._fields))
@@ -77,15 +96,13 @@ def _write_chunks(folder: Path, bundle: Bundle, quantise: bool, euler_steps: int
         network = skeleton.bind(weights)
         return objective.sample_actions(network, Observation(body, images), text, arrays["start"], arrays["committed"])
 
-    length = config.text.max_tokens
-    no_text = Text(np.zeros((1, length, bundle.manifest.text_encoder.features)), np.zeros((1, length), bool))
-    shapes = BasePolicy(bundle.manifest, bundle.codec, lambda prompt: no_text, sample)
-    examples = [shapes.example_inputs(name, history=each) for name in shapes.embodiments for each in (False, True)]
+    forms: list[Form] = ["int8_weights", "int8"] if quantise else ["float"]
     with (folder / "chunk.bin").open("wb") as file:
-        weights = WeightFile(file, "chunk.bin", quantise)
-        for name, inputs in {runtime.graph_name(each): each for each in examples}.items():
-            model = translate(sample, _by_layer(skeleton, bundle.weights), runtime.graph_inputs(inputs), weights)
-            (folder / name).write_bytes(model.SerializeToString())
+        shared = WeightFile(file, "chunk.bin")
+        for form in forms:
+            for name, inputs in {runtime.graph_name(each, form == "int8"): each for each in examples}.items():
+                model = translate(sample, _by_layer(skeleton, weights), runtime.graph_inputs(inputs), shared, form)
+                (folder / name).write_bytes(model.SerializeToString())
 
 
 def _by_layer(skeleton: Skeleton[Any], weights: Weights) -> Weights:
