@@ -61,3 +61,29 @@ def test_an_installed_copy_records_and_trains(repository, environment, t5_folder
     overrides = toys.SMALL_MODEL | {"model.text.encoder": t5_folder, "steps": 2}
     run("lbm", "train", "tiny", "--workdir=run", *toys.flags(overrides))
     assert json.loads((tmp_path / "run/policy/policy.json").read_text())["step"] == 2
+
+
+def test_the_light_install_is_small_and_runs_an_export(repository, tmp_path):
+    released = repository / "tests/policy/released/1"
+    subprocess.run(
+        [sys.executable, "-m", "lbm_jax", "export", released, "--out=arm", "--format=onnx"], cwd=tmp_path, check=True
+    )
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "light"], check=True)
+    python = tmp_path / "light/bin/python"
+    install = [python, "-m", "pip", "install", "--quiet", "--constraint", repository / "constraints.txt"]
+    plain = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+
+    def run(code):
+        subprocess.run([python, "-c", code], cwd=tmp_path, env=plain, check=True)
+
+    subprocess.run([*install, repository / "client"], env=plain, check=True)
+    run("from lbm_jax import ChunkExecutor, RemotePolicy")
+    subprocess.run([*install, f"{repository / 'client'}[onnx]"], env=plain, check=True)
+    run(
+        "import importlib.util, lbm_jax, lbm_jax.cli.main, lbm_jax.serving.server, lbm_jax.policy.opening;"
+        "assert not importlib.util.find_spec('jax'); p = lbm_jax.OnnxPolicy.load('arm'); name = p.embodiments[0];"
+        "assert p.infer(p.example_observation(name), name)['actions'].any()"
+    )
+    size = sum(path.stat().st_size for path in (tmp_path / "light/lib").rglob("*") if path.is_file())
+    print(f"The light install takes {size / 1e6:.0f} MB.")
+    assert size < 300e6

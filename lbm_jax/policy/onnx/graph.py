@@ -2,11 +2,13 @@
 
 import hashlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 import onnx
+import scipy.linalg
 from jaxtyping import Float
 from onnx import helper, numpy_helper
 
@@ -18,7 +20,7 @@ Form = Literal["float", "int8_weights", "int8"]
 
 _INLINE_BYTES = 1024  # Shapes and axes must be in the graph itself, for shape inference.
 _ALIGNMENT = 4096
-_SMALLEST_QUANTISED = 128  # A matrix with a shorter side stays in float32. It saves little, and costs most precision.
+_ROTATED = 64  # Features. Rotating them in such blocks adds a few percent to a matmul.
 
 
 class Tensor(NamedTuple):
@@ -27,6 +29,10 @@ class Tensor(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
+
+
+class Quantisable(np.ndarray):
+    """Marks a matrix that may be stored in 8 bits."""
 
 
 Value = Tensor | np.ndarray
@@ -96,7 +102,7 @@ class Graph:
     def expand(self, value: Value, shape: Sequence[int]) -> Value:
         """Returns the value broadcast to a shape."""
         if isinstance(value, np.ndarray):
-            return np.broadcast_to(value, shape)
+            return np.broadcast_to(value, shape, subok=True)
         return value if value.shape == tuple(shape) else self.add("Expand", [value, integers(shape)], shape)
 
     def transpose(self, value: Value, axes: Sequence[int]) -> Value:
@@ -117,8 +123,13 @@ class Graph:
     def linear(self, rows: Value, matrix: Float[np.ndarray, "inputs outputs"]) -> Value:
         """Multiplies rows by constant weights. In 8 bits, each output has a scale that maps its largest weight to 127."""
         shape = rows.shape[0], matrix.shape[1]
-        if self._form == "float" or min(matrix.shape) < _SMALLEST_QUANTISED:
+        if self._form == "float" or not isinstance(matrix, Quantisable):
             return self.add("MatMul", [rows, matrix], shape)
+        # Both factors are rotated alike. That keeps the product, and spreads a few large features over all the others.
+        rotation = _hadamard(math.gcd(len(matrix), _ROTATED))
+        blocks = self.reshape(rows, (math.prod(rows.shape) // len(rotation), len(rotation)))
+        rows = self.reshape(self.add("MatMul", [blocks, rotation], blocks.shape), rows.shape)
+        matrix = (rotation @ matrix.reshape(-1, len(rotation), shape[1])).reshape(matrix.shape)
         scales = np.maximum(np.abs(matrix).max(axis=0), 1e-20) / 127
         levels = np.rint(matrix / scales).astype(np.int8)
         if self._form == "int8_weights":
@@ -154,6 +165,11 @@ def integers(values: Any) -> np.ndarray:
 def to_model(graph: onnx.GraphProto) -> onnx.ModelProto:
     """Returns a model that declares the oldest file version with its operators, so that older runtimes open it."""
     return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="lbm-jax")
+
+
+def _hadamard(size: int) -> Float[np.ndarray, "size size"]:
+    """Returns the orthonormal, symmetric Hadamard matrix of a power of two."""
+    return (scipy.linalg.hadamard(size) / math.sqrt(size)).astype(np.float32)
 
 
 def _described(tensor: Tensor) -> onnx.ValueInfoProto:

@@ -84,6 +84,8 @@ class Graphs:
             options.log_severity_level = 3
             # Idle threads would otherwise keep the cores from the robot's control loop.
             options.add_session_config_entry("session.force_spinning_stop", "1")
+            # On x86 without VNNI, the fastest 8-bit kernel overflows, which doubles the error of SigLIP's features.
+            options.add_session_config_entry("session.x64quantprecision", "1")
             try:
                 self._sessions[name] = self._runtime.InferenceSession(self._folder / name, options, self._providers)
             except Exception as error:  # Its errors share no base class.

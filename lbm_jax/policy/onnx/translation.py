@@ -39,7 +39,7 @@ def translate(
     traced = jax.make_jaxpr(function)(constants, dict(inputs))
     graph = Graph(file, form)
     tensors = [Tensor(name, inputs[name].shape, inputs[name].dtype) for name in sorted(inputs)]
-    outputs = _call(graph, traced, [*map(np.asarray, jax.tree.leaves(constants)), *tensors])
+    outputs = _call(graph, traced, [*map(np.asanyarray, jax.tree.leaves(constants)), *tensors])
     whole = [graph.expand(value, each.shape) for value, each in zip(outputs, traced.out_avals, strict=True)]
     return to_model(graph.finish(tensors, whole))
 

@@ -23,7 +23,7 @@ from lbm_jax.model.params import KERNELS, Skeleton, Weights
 from lbm_jax.policy.base import BasePolicy, Inputs
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.policy.onnx import runtime
-from lbm_jax.policy.onnx.graph import Form, WeightFile
+from lbm_jax.policy.onnx.graph import Form, Quantisable, WeightFile
 from lbm_jax.policy.onnx.translation import translate
 from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
 
@@ -106,10 +106,16 @@ def write_chunks(
 
 
 def _by_layer(skeleton: Skeleton[Any], weights: Weights) -> Weights:
-    """Takes the stacks' kernels apart, so that each matmul has constant weights, which a runtime packs once."""
+    """Takes the stacks' kernels apart, so that each matmul has constant weights, which a runtime packs once.
+
+    Only those get 8 bits. They are nearly all of a large model, and its first and last layers are the most sensitive.
+    """
     stacks = stack_paths(skeleton.module)
     are_stacked = {path for path in skeleton.shapes if path.startswith(stacks) and fnmatch.fnmatchcase(path, KERNELS)}
-    return {path: Apart(weights[path]) if path in are_stacked else weights[path] for path in skeleton.shapes}
+    return {
+        path: Apart(weights[path].view(Quantisable)) if path in are_stacked else weights[path]
+        for path in skeleton.shapes
+    }
 
 
 def _tokenizer(encoder: TextEncoder, text: Model) -> tokenizers.Tokenizer:
