@@ -1,6 +1,7 @@
 """The exceptions that end a command with a short message."""
 
 import difflib
+import importlib.util
 import traceback
 from collections.abc import Iterable
 
@@ -48,6 +49,8 @@ def explain(error: BaseException) -> tuple[int, str] | None:
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
         return 2, f"{where}{error.strerror or error}. Check the path, its permissions and the disk."
+    if isinstance(error, ModuleNotFoundError) and not importlib.util.find_spec("jax"):
+        return 2, f"this needs {error.name}, which the light package lacks. See docs/onnx.md for what it can do."
     if isinstance(error, KeyboardInterrupt):
         return 130, "interrupted. Run the same command again to go on."
     return None

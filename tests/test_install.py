@@ -78,6 +78,10 @@ def test_the_light_install_is_small_and_runs_an_export(repository, tmp_path):
 
     subprocess.run([*install, repository / "client"], env=plain, check=True)
     run("from lbm_jax import ChunkExecutor, RemotePolicy")
+    refused = subprocess.run(
+        [python.with_name("lbm"), "train", "tiny", "--workdir=x"], cwd=tmp_path, env=plain, capture_output=True
+    )
+    assert (refused.returncode, b"the light package lacks" in refused.stderr) == (2, True)
     subprocess.run([*install, f"{repository / 'client'}[onnx]"], env=plain, check=True)
     run(
         "import importlib.util, lbm_jax, lbm_jax.cli.main, lbm_jax.serving.server, lbm_jax.policy.opening;"

@@ -158,7 +158,9 @@ class BasePolicy:
     def example_inputs(self, embodiment: str, *, history: bool) -> Inputs:
         """Returns the network's inputs for `example_observation`, with or without its history."""
         spec = self._embodiment(embodiment)
-        observation = self.example_observation(embodiment) | ({} if history else {"history": []})
+        observation = self.example_observation(embodiment)
+        if not history:
+            observation["history"] = []
         return self._inputs(spec, [self.accepting_any_state()._read(spec, observation, 0, None)])
 
     def _sample_rows(self, spec: Embodiment, rows: Sequence[Row]) -> Float[np.ndarray, "batch time action"]:

@@ -169,3 +169,15 @@ def test_an_operation_that_has_no_translation_is_named(tmp_path):
         translate(
             lambda _, arrays: jnp.sort(arrays["x"]), {}, {"x": np.zeros(3, "f")}, WeightFile(file, "weights"), "float"
         )
+
+
+@pytest.mark.integration
+def test_an_export_of_a_users_classes_runs_without_them(tmp_path, toy_overrides, pytestconfig):
+    files = [pytestconfig.rootpath / "examples" / name for name in ("strided_encoder.py", "regression_objective.py")]
+    keys = {"model.image.encoder": f"{files[0]}:StridedEncoder", "model.objective": f"{files[1]}:Regression"}
+    run = random_policy(tmp_path / "run", toy_overrides | keys)
+    ours = OnnxPolicy.load(export(run, tmp_path / "onnx", *(f"--code={each}" for each in files)))
+    name = ours.embodiments[0]
+    observation = observation_of(ours, name)
+    expected = Policy.load(run, code=files).infer(observation, name)["actions"]
+    np.testing.assert_allclose(ours.infer(observation, name)["actions"], expected, atol=1e-3)

@@ -148,8 +148,9 @@ class Graph:
         """Returns the graph with these inputs and outputs."""
         # An output must be a node's own, and not an input, a constant or a tensor of the enclosing graph.
         results = [self.add("Identity", [each], each.shape) for each in outputs]
-        ends = ([_described(each) for each in part] for part in (inputs, results))
-        return helper.make_graph(self._nodes, f"graph{next(self._numbers)}", *ends, self._initializers)
+        name = f"graph{next(self._numbers)}"
+        taken = list(map(_described, inputs))
+        return helper.make_graph(self._nodes, name, taken, list(map(_described, results)), self._initializers)
 
     def _constant(self, array: np.ndarray) -> str:
         name = f"c{next(self._numbers)}"

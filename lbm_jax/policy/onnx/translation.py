@@ -51,7 +51,8 @@ def _call(graph: Graph, function: Any, arguments: Sequence[Value]) -> list[Value
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
     def read(variable: Any) -> Value:
-        return np.asarray(variable.val, variable.aval.dtype) if isinstance(variable, core.Literal) else values[variable]
+        kind = variable.aval.dtype
+        return np.asarray(variable.val, kind) if isinstance(variable, core.Literal) else values[variable]
 
     for equation in jaxpr.eqns:
         results = _equation(graph, equation, list(map(read, equation.invars)))

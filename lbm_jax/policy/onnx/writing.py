@@ -134,7 +134,7 @@ def _tokenizer(encoder: TextEncoder, text: Model) -> tokenizers.Tokenizer:
 
 def _from_siglip(original: Any) -> tokenizers.Tokenizer:
     """Converts SigLIP's SentencePiece model. Before it, a text loses its capitals and its punctuation."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
     from transformers.convert_slow_tokenizer import SpmConverter
 
     proto = ModelProto.FromString(original.sp_model.serialized_model_proto())
