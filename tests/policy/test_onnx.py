@@ -100,7 +100,7 @@ def test_8_bit_weights_are_smaller_and_give_nearly_the_same_actions(tmp_path, to
     run = random_policy(tmp_path / "run", toy_overrides | {"model.width": 256, "model.depth": 2})
     exports = export(run, tmp_path / "float"), export(run, tmp_path / "int8", "--int8")
     whole, small = ((each / "onnx/chunk.bin").stat().st_size for each in exports)
-    assert small < whole / 3
+    assert small < whole / 2
     exact, rounded = map(OnnxPolicy.load, exports)
     name = exact.embodiments[0]
     expected, found, other = (

@@ -133,7 +133,8 @@ class Graph:
         scales = np.maximum(np.abs(matrix).max(axis=0), 1e-20) / 127
         levels = np.rint(matrix / scales).astype(np.int8)
         if self._form == "int8_weights":
-            restored = self.add("DequantizeLinear", [levels, scales], matrix.shape, np.float32, axis=1)
+            zeros = np.zeros(shape[1], np.int8)  # Optional, but ONNX Runtime's exact x86 kernels fail without them.
+            restored = self.add("DequantizeLinear", [levels, scales, zeros], matrix.shape, np.float32, axis=1)
             return self.add("MatMul", [rows, restored], shape)
         # Each row has its own scale, since a few tokens of a pretrained ViT are far larger than the others.
         largest = self.add("ReduceMax", [self.add("Abs", [rows], rows.shape), integers([1])], (shape[0], 1))
