@@ -49,7 +49,8 @@ class InputHead(_Head):
 class OutputHead(_Head):
     """Projects features to each embodiment's action columns.
 
-    It starts at zero, and computes in float32: bfloat16 would round a 30 cm reach to the millimetre.
+    It starts at zero, and computes in float32: bfloat16 would round a 30 cm reach to the millimetre. A TPU
+    would round even float32 inputs so, at its default precision.
     """
 
     def __init__(self, index_map: IndexMap, features: int, own: bool, *, rngs: nnx.Rngs) -> None:
@@ -58,5 +59,7 @@ class OutputHead(_Head):
     def __call__(
         self, features: Float[Array, "batch items features"], embodiment: Int[Array, " batch"]
     ) -> Float[Array, "batch items columns"]:
-        projected = jnp.einsum("bif,bcf->bic", features.astype(jnp.float32), self.kernels(embodiment))
+        projected = jnp.einsum(
+            "bif,bcf->bic", features.astype(jnp.float32), self.kernels(embodiment), precision="highest"
+        )
         return self.biased(projected, embodiment)

@@ -1,7 +1,6 @@
 """Inference as one compiled call, on weights that were put in their fastest form once."""
 
 import copy
-import fnmatch
 from typing import Any, Self
 
 import jax
@@ -10,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from lbm_jax.model.config import ModelConfig
-from lbm_jax.model.layers.stack import Apart, stack_paths
+from lbm_jax.model.layers.stack import Apart, stacked_kernels
 from lbm_jax.model.network import Network
 from lbm_jax.model.objectives import make_objective
-from lbm_jax.model.params import KERNELS, Skeleton, Weights
+from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.robot.batch import Observation, Text
 from lbm_jax.runtime import cpu
 from lbm_jax.runtime.devices import compute_dtype
@@ -26,7 +25,7 @@ class Sampler:
         self, skeleton: Skeleton[Network], weights: Weights, config: ModelConfig, euler_steps: int | None = None
     ) -> None:
         self._paths = list(skeleton.shapes)
-        self._stacks = stack_paths(skeleton.module)
+        self._stacked = stacked_kernels(skeleton)
         self._dtype = compute_dtype(config.dtype)
         sample = make_objective(config, euler_steps=euler_steps).sample_actions
         self._sample = jax.jit(lambda weights, *rest: sample(skeleton.bind(weights), *rest))
@@ -42,7 +41,7 @@ class Sampler:
         dtype = self._dtype
 
         def prepare(path: str, weight: np.ndarray) -> Any:
-            if not (fnmatch.fnmatchcase(path, KERNELS) and path.startswith(self._stacks)):
+            if path not in self._stacked:
                 return jax.device_put(weight)
             layers = (jnp.asarray(layer, dtype) for layer in weight)
             return Apart(map(cpu.for_few_rows, layers) if path.startswith(f"{Network.DENOISER}/") else layers)

@@ -20,7 +20,9 @@ PEAKS = {
     "A100": 312e12,
     "TPU v4": 275e12,
     "TPU v5 lite": 197e12,
+    "TPU v5e": 197e12,
     "TPU v5": 459e12,
+    "TPU v6e": 918e12,
     "TPU v6 lite": 918e12,
 }
 

@@ -25,7 +25,7 @@ def estimate(plan: Plan, target: Target, utilisation: float) -> dict[str, Any]:
 
     def flops(config: TrainConfig) -> float:
         if (key := config.model.model_dump_json()) not in workloads:
-            workloads[key] = Workload.of(config, config.fsdp)
+            workloads[key] = Workload.of(config, 1)
         work = dataclasses.replace(workloads[key], config=config, outline=Outline.of(config.mixture))
         return work.flops_per_step() * config.steps
 

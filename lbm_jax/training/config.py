@@ -62,7 +62,7 @@ class TrainConfig(Schema):
     held_out_errors: bool = False
     workers: NonNegativeInt | Literal["auto"] = "auto"
     frame_cache_gb: NonNegativeFloat = 8.0
-    fsdp: PositiveInt = 1
+    fsdp: PositiveInt | Literal["auto"] = "auto"
     sample_transform: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)
     optimizer: OptimizerConfig = OptimizerConfig()
     flow: FlowConfig = FlowConfig()

@@ -11,6 +11,7 @@ import numpy as np
 
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.io.upgrades import released_path
+from lbm_jax.model.layers.fsdp import Split
 from lbm_jax.model.network import Network
 from lbm_jax.model.params import KERNELS, Skeleton, Weights
 from lbm_jax.training.config import TrainConfig
@@ -90,7 +91,10 @@ class ParameterRules:
         weights = frozen | trained
         for path, rule in self.by_path.items():
             if rule.lora_rank and not rule.frozen:
-                weights[path] = frozen[path] + weights.pop(f"{path}/down") @ weights.pop(f"{path}/up")
+                base = frozen[path]
+                down = weights.pop(f"{path}/down")
+                up = weights.pop(f"{path}/up")
+                weights[path] = base.plus_product(down, up) if isinstance(base, Split) else base + down @ up
             elif rule.rows and not rule.frozen:
                 weights[path] = frozen[path].at[np.array(rule.rows)].set(trained[path])
         return weights

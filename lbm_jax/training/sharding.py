@@ -1,8 +1,8 @@
 """The device mesh, and where batches and weights lie on it."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal, TypeVar
 
 import jax
 import numpy as np
@@ -10,12 +10,24 @@ from jax.experimental import mesh_utils, multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from lbm_jax.errors import LbmError
+from lbm_jax.model.layers.fsdp import AXIS, Split
+from lbm_jax.model.params import Weights
 
 T = TypeVar("T")
 
 DATA = "data"
-FSDP = "fsdp"
+FSDP = AXIS
+ROWS = PartitionSpec((DATA, FSDP))
+WHOLE = PartitionSpec()
+_LARGEST_GROUP = 256  # Devices. More would not divide a ViT's width of 768.
 _SMALLEST_SPLIT = 2**14  # Values. Gathering a smaller array costs more than keeping a copy.
+
+
+def group_size(fsdp: int | Literal["auto"], per_slice: int, platform: str) -> int:
+    """Resolves `auto`: on accelerators, the largest power of two of the devices that a fast network joins."""
+    if fsdp != "auto":
+        return fsdp
+    return 1 if platform == "cpu" else math.gcd(per_slice, _LARGEST_GROUP)
 
 
 def check_division(devices: int, fsdp: int, batch_size: int) -> None:
@@ -28,15 +40,16 @@ def check_division(devices: int, fsdp: int, batch_size: int) -> None:
         )
 
 
-def make_mesh(fsdp: int, batch_size: int, devices: Sequence[Any] | None = None) -> Mesh:
+def make_mesh(fsdp: int | Literal["auto"], batch_size: int, devices: Sequence[Any] | None = None) -> Mesh:
     """Returns the (data, FSDP) mesh, in which every device takes a share of the batch.
 
     Each group of `fsdp` devices holds one copy of the state. A group lies within one slice if it can, so that only the
     sum of the gradients crosses the slower network.
     """
     devices = devices or jax.devices()
-    check_division(len(devices), fsdp, batch_size)
     slices = len({getattr(device, "slice_index", 0) for device in devices})
+    fsdp = group_size(fsdp, len(devices) // slices, devices[0].platform)
+    check_division(len(devices), fsdp, batch_size)
     if slices == 1:
         grid = mesh_utils.create_device_mesh((len(devices) // fsdp, fsdp), devices, allow_split_physical_axes=True)
     else:
@@ -60,41 +73,68 @@ def count_microbatches(devices: int, batch_size: int, microbatch: int) -> int:
     return share // next(rows for rows in range(min(microbatch or share, share), 0, -1) if not share % rows)
 
 
-def mean_over_devices(mesh: Mesh, function: Callable[..., T]) -> Callable[..., T]:
-    """Wraps `function(whole, rows)` to run on each device, and averages its results.
+def on_each_device(mesh: Mesh, function: Callable[..., T], weights: Any, results: Any) -> Callable[..., T]:
+    """Wraps `function(weights, key, rows)` to run on each device, with its shares of the weights and its own rows.
 
-    Each device gets all of `whole`, and its own rows of the batch. The devices then communicate only before and after
-    it. Left to itself, the compiler moves activations between them, sums gradients in every microbatch, and cannot
-    always partition cuDNN's kernel.
+    `weights` are abstract and sharded, and `results` has the results' partition specs. Left to itself, the compiler
+    moves activations between the devices, and cannot always partition cuDNN's kernel.
+    """
+    specs = specs_of(weights), WHOLE, ROWS
+    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=results, check_vma=False)
+
+
+def specs_of(abstract: Any) -> Any:
+    """Returns the partition spec of each array in a tree."""
+    return jax.tree.map(lambda each: each.sharding.spec, abstract)
+
+
+def mean_over_devices(mesh: Mesh, own: T, specs: Any = WHOLE) -> T:
+    """Averages each device's results, inside `on_each_device`. Those that are split are sums over their group already."""
+    if mesh.size == 1:  # It would still copy every gradient.
+        return own
+
+    def mean(spec: PartitionSpec, part: Any) -> Any:
+        axes = tuple(axis for axis in (DATA, FSDP) if axis not in spec and mesh.shape[axis] > 1)
+        return jax.tree.map(lambda each: each / mesh.size, jax.lax.psum(part, axes) if axes else part)
+
+    return jax.tree.map(mean, specs, own)
+
+
+def as_layers_take_them(shares: Weights, whole: Weights, stacked: Collection[str]) -> Weights:
+    """Gathers a device's shares of the weights, except those of the `stacked` kernels, which each layer gathers.
+
+    `whole` has the weights' full shapes.
     """
 
-    def mean(whole: Any, rows: Any) -> T:
-        own = function(whole, rows)
-        return jax.lax.pmean(own, (DATA, FSDP)) if mesh.size > 1 else own  # It would still copy every gradient.
+    def prepared(path: str, share: jax.Array) -> Any:
+        axes = [axis for axis in range(-share.ndim, 0) if share.shape[axis] != whole[path].shape[axis]]
+        if not axes:
+            return share
+        split = Split(share, axes[0])
+        return split if path in stacked and split.axis >= -2 else split.gather()
 
-    specs = PartitionSpec(), PartitionSpec((DATA, FSDP))
-    return jax.shard_map(mean, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False)
-
-
-def by_device(mesh: Mesh, function: Callable[..., T]) -> Callable[..., T]:
-    """Wraps `function(whole, rows)` as `mean_over_devices` does, but keeps its result for each row."""
-    rows = PartitionSpec((DATA, FSDP))
-    return jax.shard_map(function, mesh=mesh, in_specs=(PartitionSpec(), rows), out_specs=rows, check_vma=False)
+    return {path: prepared(path, share) for path, share in shares.items()}
 
 
 def batch_sharding(mesh: Mesh) -> NamedSharding:
     """Returns the sharding of a batch's arrays: an even split of the first axis, of samples or of image packs."""
-    return NamedSharding(mesh, PartitionSpec((DATA, FSDP)))
+    return NamedSharding(mesh, ROWS)
 
 
-def state_shardings(mesh: Mesh, shapes: Any) -> Any:
-    """Returns FSDP shardings that split each large array along its longest divisible axis, and replicate the rest."""
+def split_axis(shape: Sequence[int], group: int) -> int | None:
+    """Returns the axis along which so many devices divide a large array: its longest divisible one, if it has any."""
+    axes = [axis for axis, length in enumerate(shape) if length % group == 0]
+    return max(axes, key=shape.__getitem__) if axes and group > 1 and math.prod(shape) >= _SMALLEST_SPLIT else None
 
-    def place(array: jax.ShapeDtypeStruct) -> NamedSharding:
-        axes = [axis for axis, length in enumerate(array.shape) if length % mesh.shape[FSDP] == 0]
-        if mesh.shape[FSDP] == 1 or not axes or math.prod(array.shape) < _SMALLEST_SPLIT:
-            return NamedSharding(mesh, PartitionSpec())
-        return NamedSharding(mesh, PartitionSpec(*[None] * max(axes, key=array.shape.__getitem__), FSDP))
+
+def placed(mesh: Mesh, shapes: T) -> T:
+    """Gives each abstract array of a tree its sharding under FSDP."""
+
+    def place(array: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        axis = split_axis(array.shape, mesh.shape[FSDP])
+        return array.update(
+            sharding=NamedSharding(mesh, WHOLE if axis is None else PartitionSpec(*[None] * axis, FSDP))
+        )
 
     return jax.tree.map(place, shapes)
 

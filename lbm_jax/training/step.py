@@ -1,7 +1,7 @@
 """The training state, and the one jitted, sharded step that advances it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lbm_jax.model import transfer
 from lbm_jax.model.augmentation import augment
+from lbm_jax.model.layers.stack import stacked_kernels
 from lbm_jax.model.network import Network
 from lbm_jax.model.objectives import make_objective
 from lbm_jax.model.params import Skeleton, Weights
@@ -22,6 +23,7 @@ from lbm_jax.training.optimizer import make_optimizer, make_schedule
 from lbm_jax.training.parameter_rules import ParameterRules, Rule
 
 Inputs = tuple[Batch, Text]
+_Weights = tuple[Weights, Weights]  # The trained ones, and the frozen ones.
 Metrics = dict[str, Float[Array, ""]]
 # The loss, a mark for each sample of the global batch whose own loss is not finite, and the gradients.
 _Gradients = tuple[tuple[Float[Array, ""], Float[Array, " batch"]], Weights]
@@ -75,10 +77,12 @@ class Trainer:
         self.objective = make_objective(config.model, config.flow)
         self.microbatches = sharding.count_microbatches(mesh.size, config.batch_size, config.microbatch)
         whole = {path: jax.ShapeDtypeStruct(shape, jnp.float32) for path, shape in skeleton.shapes.items()}
-        shapes = jax.eval_shape(self._initial_state), self.rules.frozen(whole)
-        places = sharding.state_shardings(mesh, shapes)
-        self.abstract_state, self.abstract_frozen = jax.tree.map(lambda a, b: a.update(sharding=b), shapes, places)
-        shardings = places[0]
+        self.abstract_state = sharding.placed(mesh, jax.eval_shape(self._initial_state))
+        self._abstract_network = sharding.placed(mesh, whole)
+        self.abstract_frozen = self.rules.frozen(self._abstract_network)
+        self._abstract_weights = self.abstract_state.weights, self.abstract_frozen
+        self._stacked = stacked_kernels(skeleton)
+        shardings = jax.tree.map(lambda each: each.sharding, self.abstract_state)
         self.initial_state = jax.jit(self._initial_state, out_shardings=shardings)
         self.random_rows = jax.jit(self._random_rows)
         everywhere = NamedSharding(mesh, PartitionSpec())
@@ -119,8 +123,13 @@ class Trainer:
         seed, learning_rate = hyperparameters or Hyperparameters.of(self._config)
         key = jax.random.fold_in(jax.random.split(jax.random.key(seed))[1], state.step)
         schedule = make_schedule(self._config.optimizer, self._config.steps, learning_rate)
-        compute = sharding.mean_over_devices(self._mesh, self.gradients)
-        (loss, non_finite), gradients = compute((state.weights, frozen or {}, key), (batch, text))
+        specs = sharding.WHOLE, sharding.specs_of(self.abstract_state.weights)
+
+        def mean_gradients(weights: _Weights, key: PRNGKeyArray, rows: Inputs) -> _Gradients:
+            return sharding.mean_over_devices(self._mesh, self.gradients(weights, key, rows), specs)
+
+        compute = sharding.on_each_device(self._mesh, mean_gradients, self._abstract_weights, specs)
+        (loss, non_finite), gradients = compute((state.weights, frozen or {}), key, (batch, text))
         metrics = {
             "loss": loss,
             "gradient_norm": optax.tree.norm(gradients),
@@ -141,17 +150,25 @@ class Trainer:
         decay = jnp.minimum(config.ema_decay, state.step / (state.step + 9))
         return TrainState(state.step + 1, weights, optax.incremental_update(weights, state.ema, 1 - decay), optimizer)
 
-    def gradients(self, whole: tuple[Weights, Weights, PRNGKeyArray], rows: Inputs) -> _Gradients:
-        """Returns the loss and the gradients of one device's rows, accumulated over its microbatches."""
-        weights, frozen, key = whole
+    def _network(self, trained: Weights, frozen: Weights) -> Network:
+        """Returns the network from one device's shares of the weights."""
+        trained = sharding.as_layers_take_them(trained, self.abstract_state.weights, self._stacked)
+        frozen = sharding.as_layers_take_them(frozen, self.abstract_frozen, self._stacked)
+        return self.skeleton.bind(self.rules.join(trained, frozen))
+
+    def gradients(self, shares: _Weights, key: PRNGKeyArray, rows: Inputs) -> _Gradients:
+        """Returns the loss and the gradients of one device's rows, accumulated over its microbatches.
+
+        The gradient of a weight that FSDP splits is this device's share of the sum over its group.
+        """
+        weights, frozen = shares
         none = jnp.zeros(self._config.batch_size)
 
         @functools.partial(jax.value_and_grad, has_aux=True)
         def one_microbatch(weights: Weights, batch: Batch, text: Text) -> tuple[Array, Array]:
             # The loss folds each sample's index into the same key, and no index is this large.
             batch = augment(batch, jax.random.fold_in(key, 2**31 - 1), self._config.augment)
-            network = self.skeleton.bind(self.rules.join(weights, frozen))
-            losses = self.objective.compute_loss(network, batch, text, key)
+            losses = self.objective.compute_loss(self._network(weights, frozen), batch, text, key)
             return losses.mean() / self.microbatches, none.at[batch.draw].set(1.0 - jnp.isfinite(losses))
 
         def add(total: _Gradients, inputs: Inputs) -> tuple[_Gradients, None]:
@@ -165,26 +182,33 @@ class Trainer:
     def _held_out_loss(self, weights: Weights, batch: Batch, text: Text, number: int) -> Float[Array, ""]:
         """Returns the loss of the held-out batch `number`, with the same noise in every run and no state noise."""
 
-        def loss(whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> Array:
-            return self.objective.compute_loss(self.skeleton.bind(whole[0]), *rows, whole[1], training=False).mean()
+        def loss(network: Network, key: PRNGKeyArray, rows: Inputs) -> Array:
+            own = self.objective.compute_loss(network, *rows, key, training=False).mean()
+            return sharding.mean_over_devices(self._mesh, own)
 
-        return sharding.mean_over_devices(self._mesh, loss)((weights, jax.random.key(number)), (batch, text))
+        return self._with_network(loss, sharding.WHOLE)(weights, jax.random.key(number), (batch, text))
 
     def _predict(
         self, weights: Weights, batch: Batch, text: Text, number: int
     ) -> tuple[Int[Array, " batch"], Float[Array, "batch time action"]]:
         """Returns each sample's frame and sampled, encoded action chunk, with the same noise in every run."""
 
-        def chunks(whole: tuple[Weights, PRNGKeyArray], rows: Inputs) -> Array:
-            weights, key = whole
+        def chunks(network: Network, key: PRNGKeyArray, rows: Inputs) -> Array:
             batch, text = rows
             noise = jax.vmap(lambda place: jax.random.normal(jax.random.fold_in(key, place), batch.actions.shape[1:]))
             free = jnp.zeros_like(batch.recorded)
-            return self.objective.sample_actions(
-                self.skeleton.bind(weights), batch.observation, text, noise(batch.draw), free
-            )
+            return self.objective.sample_actions(network, batch.observation, text, noise(batch.draw), free)
 
-        return batch.frame, sharding.by_device(self._mesh, chunks)((weights, jax.random.key(number)), (batch, text))
+        return batch.frame, self._with_network(chunks, sharding.ROWS)(weights, jax.random.key(number), (batch, text))
+
+    def _with_network(self, function: Callable[..., Array], results: PartitionSpec) -> Callable[..., Array]:
+        """Turns `function(network, key, rows)` into one that takes the network's weights, and runs on each device."""
+
+        def own(shares: Weights, key: PRNGKeyArray, rows: Inputs) -> Array:
+            weights = sharding.as_layers_take_them(shares, self._abstract_network, self._stacked)
+            return function(self.skeleton.bind(weights), key, rows)
+
+        return sharding.on_each_device(self._mesh, own, self._abstract_network, results)
 
 
 def _skipped(state: TrainState) -> TrainState:

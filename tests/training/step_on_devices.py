@@ -1,5 +1,8 @@
-"""Takes one train step on every device that JAX sees: step_on_devices.py MIXTURE FSDP MICROBATCH OUT.npz"""
+"""Takes one train step on every device that JAX sees: step_on_devices.py MIXTURE OUT.npz CASE, with CASE as JSON."""
 
+import json
+import math
+import re
 import sys
 
 import jax
@@ -7,33 +10,54 @@ import numpy as np
 import optax
 
 from lbm_jax.training import sharding
+from lbm_jax.training.parameter_rules import Rule
 from lbm_jax.training.step import Trainer
 from tests.support.models import ToyModel
 
+KEYS = {"model.width": 64, "model.mlp_ratio": 4, "model.depth": 8, "model.scan": True}
+KEYS |= {"optimizer.warmup_steps": 0, "augment.contrast": 0.2}
+
+
+def largest_results(text, operation):
+    """Returns the most values in one array that any such collective of the compiled step gives."""
+    results = re.findall(rf"= (.*?) {operation}(?:-start)?\(", text)
+    shapes = (shape for result in results for shape in re.findall(r"\[([\d,]*)\]", result))
+    return max((math.prod(map(int, filter(None, shape.split(",")))) for shape in shapes), default=0)
+
+
 if __name__ == "__main__":
-    toy = ToyModel(
-        sys.argv[1],
-        {
-            "model.width": 64,
-            "model.mlp_ratio": 4,
-            "optimizer.warmup_steps": 0,
-            "microbatch": sys.argv[3],
-            "augment.contrast": 0.2,
-        },
-    )
-    mesh = sharding.make_mesh(int(sys.argv[2]), toy.config.batch_size)
-    trainer = Trainer(toy.skeleton, toy.config, mesh)
+    case = json.loads(sys.argv[3])
+    rules = [Rule("dit/*/kernel", lora_rank=2)] if case.pop("lora", False) else []
+    toy = ToyModel(sys.argv[1], KEYS | case)
+    mesh = sharding.make_mesh(toy.config.fsdp, toy.config.batch_size)
+    trainer = Trainer(toy.skeleton, toy.config, mesh, rules)
     batch = toy.batches(mesh.size * trainer.microbatches).training(0)
-    state = trainer.initial_state()
-    state = state._replace(weights=jax.device_put(toy.weights, jax.tree.map(lambda x: x.sharding, state.weights)))
-    state, outcome = trainer.step(state, *trainer.place(batch, toy.text(batch)))
+    trained = jax.device_get(trainer.rules.trained(toy.weights, 0))
+    rng = np.random.default_rng(0)
+    trained |= {
+        path: rng.normal(0, 0.1, each.shape).astype("f") for path, each in trained.items() if path.endswith("/up")
+    }
+    state = sharding.from_host(jax.jit(trainer.state_of)(trained), trainer.abstract_state)
+    frozen = sharding.from_host(trainer.rules.frozen(toy.weights), trainer.abstract_frozen)
+    inputs = trainer.place(batch, toy.text(batch))
+    held_out = trainer.held_out_loss(toy.weights, *inputs, 0)
+    step = trainer.step.lower(state, *inputs, frozen).compile()
+    state, outcome = step(state, *inputs, frozen)
     momentum = optax.tree.get(state.optimizer, "mu")
+    memory = step.memory_analysis()
     np.savez(
-        sys.argv[4],
+        sys.argv[2],
         passes=trainer.microbatches,
         devices=mesh.size,
-        split=sum(not weight.is_fully_replicated for weight in state.weights.values()),
         loss=outcome.metrics["loss"],
-        gradient=np.concatenate([np.ravel(momentum[path]) for path in toy.weights]),
-        update=np.concatenate([np.ravel(state.weights[path] - toy.weights[path]) for path in toy.weights]),
+        held_out=held_out,
+        gradient=np.concatenate([np.ravel(momentum[path]) for path in trained]),
+        update=np.concatenate([np.ravel(state.weights[path] - trained[path]) for path in trained]),
+        gathered=largest_results(step.as_text(), "all-gather"),
+        all_reduced=largest_results(step.as_text(), "all-reduce"),
+        scattered=largest_results(step.as_text(), "reduce-scatter"),
+        state_bytes=memory.argument_size_in_bytes,
+        scratch_bytes=memory.temp_size_in_bytes,
+        weights=sum(each.size for each in toy.weights.values()),
+        one_matrix=max(each[0].size if path.startswith("dit/") else each.size for path, each in toy.weights.items()),
     )

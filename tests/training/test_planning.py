@@ -30,7 +30,9 @@ PODS = [("v5e-256", 1), ("v5p-128", 1), ("v6e-256", 1), ("v5e-256", 2)]
 def estimate(name, slices=1, **overrides):
     target = Target.parse(name, slices)
     with devices.assuming("tpu"):
-        return plan.estimate(Workload.of(load_config("lbm_450m", overrides), target.chips), target.bytes_per_chip)
+        config = load_config("lbm_450m", overrides)
+        work = Workload.of(config, target.chips, group=target.fsdp_group(config.fsdp))
+        return plan.estimate(work, target.bytes_per_chip)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,11 @@ def test_the_estimate_for_a_v5e_pod_has_not_grown():
     assert found.peak == pytest.approx(12.0 * GIB, rel=0.02)
 
 
+def test_five_billion_weights_fit_a_v5e_pod_only_through_fsdp():
+    sizes = {"model.width": 3072, "model.heads": 24, "model.depth": 29}
+    assert [estimate("v5e-256", **sizes, fsdp=each).fits for each in ("auto", 1)] == [True, False]
+
+
 def test_an_absurd_batch_does_not_fit(capsys, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     assert main(["plan", "lbm_450m", "--target=v5e-256", "--config.batch_size=2560000", "--json"]) == 0
@@ -113,6 +120,9 @@ def test_the_step_lowers_for_a_tpu_in_bfloat16():
         trainer = Trainer(work.skeleton, work.config, sharding.make_mesh(1, 10))
         text = trainer.step.trace(trainer.abstract_state, *work.inputs(1)).lower(lowering_platforms=("tpu",)).as_text()
     assert "768x3072xbf16" in text
+    exact = [line for line in text.splitlines() if "dot_general" in line and "HIGHEST" in line]
+    assert any("x196xf32>, tensor<196x2xf32>" in line for line in exact)  # The keypoints' coordinates.
+    assert any("x128xf32>" in line for line in exact)  # The output head.
 
 
 @pytest.mark.slow

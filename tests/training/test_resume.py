@@ -61,7 +61,7 @@ def test_a_users_file_states_its_own_keys_and_not_those_of_the_config_that_it_ru
 def test_the_keys_of_a_job_are_not_kept(record):
     stored = record.model_copy(update={"fsdp": 8, "workers": 12, "wandb": "team/project"})
     config = resumed_config(load_config("tiny", {"workers": 1}), stored, "config.json")
-    assert (config.fsdp, config.workers, config.wandb) == (1, 1, "")
+    assert (config.fsdp, config.workers, config.wandb) == ("auto", 1, "")
 
 
 @pytest.mark.parametrize(("in_file", "expected"), [({}, 0.5), ({"held_out": 0.25}, 0.25)])

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -5,32 +6,65 @@ import sys
 import numpy as np
 import pytest
 
-from lbm_jax import LbmError
-from lbm_jax.training.sharding import count_microbatches, make_mesh
+from lbm_jax import LbmError, load_config
+from lbm_jax.training.sharding import count_microbatches, group_size, make_mesh
 from tests.support import compiling
 
 
-@pytest.mark.slow
-def test_one_and_four_accumulating_devices_take_the_same_step(toy_mixture, tmp_path, pytestconfig):
-    def start(devices, fsdp, microbatch):
-        out = tmp_path / f"{devices}_{fsdp}.npz"
-        command = [sys.executable, "-m", "tests.training.step_on_devices", toy_mixture, str(fsdp), str(microbatch), out]
-        environment = os.environ | compiling.QUICKLY | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-        return subprocess.Popen(command, env=environment, cwd=pytestconfig.rootpath), out
+@pytest.fixture
+def steps(toy_mixture, tmp_path, pytestconfig):
+    def take(*cases):
+        """Each case is a number of devices and some keys."""
+        found = []
+        for number, (devices, keys) in enumerate(cases):
+            out = tmp_path / f"{number}.npz"
+            command = [sys.executable, "-m", "tests.training.step_on_devices", toy_mixture, out, json.dumps(keys)]
+            environment = os.environ | compiling.QUICKLY | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+            subprocess.run(command, env=environment, cwd=pytestconfig.rootpath, check=True)
+            found.append(np.load(out))
+            assert found[-1]["devices"] == devices
+        return found
 
-    jobs = [start(1, 1, 0), start(4, 2, 1)]
-    assert [process.wait() for process, _ in jobs] == [0, 0]
-    one, four = (np.load(out) for _, out in jobs)
-    assert (one["devices"], four["devices"]) == (1, 4)
-    assert (one["passes"], four["passes"]) == (1, 2)
-    assert four["split"] > 0
+    return take
+
+
+def assert_same_step(one, other):
     # Adam's first update is the gradient's sign, which rounding decides where the gradient is nearly zero.
     clear = np.abs(one["gradient"]) > 1e-7
     assert clear.mean() > 0.5
     assert np.abs(one["update"][clear]).min() > 1e-3
-    np.testing.assert_allclose(four["loss"], one["loss"], rtol=1e-5)
-    np.testing.assert_allclose(four["gradient"], one["gradient"], atol=1e-4 * np.abs(one["gradient"]).max())
-    np.testing.assert_allclose(four["update"][clear], one["update"][clear], atol=2e-5)
+    np.testing.assert_allclose([other["loss"], other["held_out"]], [one["loss"], one["held_out"]], rtol=1e-5)
+    np.testing.assert_allclose(other["gradient"], one["gradient"], atol=1e-4 * np.abs(one["gradient"]).max())
+    np.testing.assert_allclose(other["update"][clear], one["update"][clear], atol=2e-5)
+
+
+@pytest.mark.slow
+def test_fsdp_takes_the_same_step_and_never_holds_more_than_a_layer(steps):
+    one, two, eight = steps((1, {}), (4, {"fsdp": 2, "microbatch": 1}), (8, {"fsdp": 8}))
+    assert (one["passes"], two["passes"]) == (1, 2)
+    assert_same_step(one, two)
+    assert_same_step(one, eight)
+    assert 0 < eight["scattered"] < eight["gathered"] <= one["one_matrix"]
+    assert eight["all_reduced"] < one["one_matrix"]
+    assert eight["scratch_bytes"] < 4 * one["weights"]  # Less than all the gradients alone.
+    for key in ("state_bytes", "scratch_bytes"):
+        assert eight[key] < two[key] < one[key]
+    assert eight["state_bytes"] < one["state_bytes"] / 5
+
+
+@pytest.mark.slow
+def test_so_does_lora_on_layers_that_are_not_scanned(steps):
+    keys = {"lora": True, "model.scan": False, "model.depth": 2, "model.width": 128}
+    one, four = steps((1, keys), (4, keys | {"fsdp": 4}))
+    assert_same_step(one, four)
+    assert 0 < four["gathered"] <= one["one_matrix"]
+
+
+@pytest.mark.parametrize(
+    ("platform", "devices", "group"), [("cpu", 8, 1), ("gpu", 8, 8), ("gpu", 6, 2), ("tpu", 1024, 256)]
+)
+def test_accelerators_share_the_state_by_default(platform, devices, group):
+    assert group_size(load_config("tiny").fsdp, devices, platform) == group
 
 
 def test_a_mesh_that_does_not_fit_is_refused():

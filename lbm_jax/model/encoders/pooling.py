@@ -53,7 +53,7 @@ class KeypointPooling(nnx.Module):
         logits = jax.nn.standardize(logits.astype(jnp.float32), axis=-1, epsilon=1e-4)
         attention = nnx.softmax(logits * jnp.exp(self.log_sharpness[...])[:, None], axis=-1)
         grid = np.stack(np.meshgrid(np.linspace(-2, 2, columns), np.linspace(-2, 2, rows)), axis=-1).reshape(-1, 2)
-        places = (attention @ grid.astype(np.float32)).reshape(count, self.tokens, -1)
+        places = jnp.matmul(attention, grid.astype(np.float32), precision="highest").reshape(count, self.tokens, -1)
         looks = attention.reshape(count, self.tokens, -1, rows * columns).mean(axis=2).astype(features.dtype) @ features
         hidden = self.embed(jnp.concatenate([places, looks], axis=-1)) + self.token_embedding[...]
         scale, shift = jnp.split(self.modulate(camera)[:, None], 2, axis=-1)

@@ -1,6 +1,7 @@
 """Equal layers, with their weights stacked on a leading axis so that a scan compiles one of them whatever the depth."""
 
 import dataclasses
+import fnmatch
 import functools
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar, cast
@@ -9,6 +10,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
+
+from lbm_jax.model.layers import fsdp
+from lbm_jax.model.params import KERNELS, Skeleton
 
 M = TypeVar("M", bound=nnx.Module)
 
@@ -42,18 +46,24 @@ def stack(depth: int, build: Callable[[nnx.Rngs], M], rngs: nnx.Rngs) -> M:
     return cast(M, layers)
 
 
-def stack_paths(module: nnx.Module) -> tuple[str, ...]:
-    """Returns the start of the weights' paths, for each stack within the module."""
-    stacks = (path for path, each in nnx.iter_modules(module) if hasattr(each, "is_stack"))
-    return tuple("".join(f"{key}/" for key in path) for path in stacks)
+def stacked_kernels(skeleton: Skeleton[Any]) -> set[str]:
+    """Returns the paths of the matrices in the module's stacks, which are nearly all of a large model."""
+    stacks = [path for path, each in nnx.iter_modules(skeleton.module) if hasattr(each, "is_stack")]
+    starts = tuple("".join(f"{key}/" for key in path) for path in stacks)
+    return {path for path in skeleton.shapes if path.startswith(starts) and fnmatch.fnmatchcase(path, KERNELS)}
 
 
 def map_stack(layers: nnx.Linear, compute: Compute, x: Array) -> Array:
     """Returns each layer's output for the same `x`. As one matmul, XLA would first transpose all the weights."""
     graph, weights = nnx.split(layers)
-    if apart := _take_apart(weights, compute):
-        return jnp.stack([nnx.merge(graph, layer)(x) for layer in apart])
-    return jax.lax.map(lambda layer: nnx.merge(graph, layer)(x), weights)
+    apart = _take_apart(weights, compute)
+
+    def apply(layer: nnx.State) -> Array:
+        return nnx.merge(graph, fsdp.gather_all(layer, compute.dtype))(x)
+
+    if _has_shares(weights):
+        apply = jax.checkpoint(apply, prevent_cse=bool(apart))
+    return jnp.stack(list(map(apply, apart))) if apart else jax.lax.map(apply, weights)
 
 
 def run_stack(layers: M, compute: Compute, apply: Callable[[M, Array, Any], Array], x: Array, own: Any = None) -> Array:
@@ -62,13 +72,19 @@ def run_stack(layers: M, compute: Compute, apply: Callable[[M, Array, Any], Arra
     apart = _take_apart((weights, own), compute)
 
     def advance(x: Array, layer: tuple[nnx.State, Any]) -> tuple[Array, None]:
-        return apply(nnx.merge(graph, layer[0]), x, layer[1]), None
+        return apply(nnx.merge(graph, fsdp.gather_all(layer[0], compute.dtype)), x, layer[1]), None
 
-    if compute.remat != "none":
-        advance = jax.checkpoint(advance, prevent_cse=bool(apart), policy=_SAVED[compute.remat])
+    if compute.remat != "none" or _has_shares(weights):
+        policy = _SAVED["full" if compute.remat == "full" else "products"]
+        advance = jax.checkpoint(advance, prevent_cse=bool(apart), policy=policy)
     if apart:
         return functools.reduce(lambda x, layer: advance(x, layer)[0], apart, x)
     return jax.lax.scan(advance, x, (weights, own))[0]
+
+
+def _has_shares(weights: nnx.State) -> bool:
+    """Tells whether FSDP splits any of them. The backward pass must then gather each layer again, and not keep all."""
+    return any(map(fsdp.is_split, jax.tree.leaves(weights, is_leaf=fsdp.is_split)))
 
 
 def _take_apart(tree: Any, compute: Compute) -> list[Any]:

@@ -1,6 +1,5 @@
 """Writes a policy's network, text encoder and tokenizer as the files that `OnnxPolicy` runs."""
 
-import fnmatch
 import re
 import string
 from collections.abc import Sequence
@@ -16,10 +15,10 @@ from lbm_jax.io import atomic
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.text import Model, TextEncoder
-from lbm_jax.model.layers.stack import Apart, stack_paths
+from lbm_jax.model.layers.stack import Apart, stacked_kernels
 from lbm_jax.model.network import Network
 from lbm_jax.model.objectives import make_objective
-from lbm_jax.model.params import KERNELS, Skeleton, Weights
+from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.policy.base import BasePolicy, Inputs
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.policy.onnx import runtime
@@ -110,8 +109,7 @@ def _by_layer(skeleton: Skeleton[Any], weights: Weights) -> Weights:
 
     Only those get 8 bits. They are nearly all of a large model, and its first and last layers are the most sensitive.
     """
-    stacks = stack_paths(skeleton.module)
-    are_stacked = {path for path in skeleton.shapes if path.startswith(stacks) and fnmatch.fnmatchcase(path, KERNELS)}
+    are_stacked = stacked_kernels(skeleton)
     return {
         path: Apart(weights[path].view(Quantisable)) if path in are_stacked else weights[path]
         for path in skeleton.shapes

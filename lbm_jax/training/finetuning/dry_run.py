@@ -14,7 +14,7 @@ from lbm_jax.training.finetuning.tuning import Tuning
 from lbm_jax.training.planning.plan import traced_peak
 from lbm_jax.training.planning.workload import count_bytes
 from lbm_jax.training.preparation import Prepared, prepare
-from lbm_jax.training.sharding import make_mesh
+from lbm_jax.training.sharding import FSDP, make_mesh
 from lbm_jax.training.step import Trainer
 
 
@@ -47,7 +47,7 @@ def dry_run(config: TrainConfig, tuning: Tuning, access: Access) -> dict[str, An
         "totals": {kind: sum(each[kind] for each in weights.values()) for kind in next(iter(weights.values()))},
         "reused": _reused(prepared.codec.layout, robot.name, known),
         "state_bytes": count_bytes((trainer.abstract_state, trainer.abstract_frozen)),
-        "peak_bytes_per_device": traced_peak(skeleton, config, mesh.size, inputs, prepared.rules),
+        "peak_bytes_per_device": traced_peak(skeleton, config, mesh.size, mesh.shape[FSDP], inputs, prepared.rules),
     }
 
 

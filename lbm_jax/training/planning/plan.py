@@ -88,24 +88,35 @@ def find_memory(work: Workload, target: Target) -> Memory:
 
 def estimate(work: Workload, limit: int) -> Memory:
     """Estimates a train step's memory by tracing it. `limit` is one chip's memory in bytes."""
-    peak = traced_peak(work.skeleton, work.config, work.chips, work.inputs(work.microbatches))
+    peak = traced_peak(work.skeleton, work.config, work.chips, work.group, work.inputs(work.microbatches))
     return Memory(peak, peak <= limit, "estimated")
 
 
 def traced_peak(
-    skeleton: Skeleton[Network], config: TrainConfig, chips: int, inputs: Inputs, tuning: Sequence[Rule] = ()
+    skeleton: Skeleton[Network],
+    config: TrainConfig,
+    chips: int,
+    group: int,
+    inputs: Inputs,
+    tuning: Sequence[Rule] = (),
 ) -> int:
     """Estimates one chip's peak bytes: the state, two batches, and the most that the gradients need at once.
 
-    `inputs` are one chip's share of a batch.
+    `group` chips share one copy of the state. `inputs` are one chip's share of a batch.
     """
     share = config.batch_size // chips
     alone = sharding.make_mesh(1, share, jax.local_devices()[:1])
     trainer = Trainer(skeleton, config.model_copy(update={"batch_size": share}), alone, tuning)
-    weights = trainer.abstract_state.weights, trainer.abstract_frozen
-    traced = jax.make_jaxpr(trainer.gradients)((*weights, jax.random.key(0)), inputs)
-    state = math.ceil(count_bytes((trainer.abstract_state, trainer.abstract_frozen)) / config.fsdp)
-    return state + count_bytes(weights) * (config.fsdp > 1) + peak_bytes(traced.jaxpr) + 2 * count_bytes(inputs)
+
+    def own_share(array: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        axis = sharding.split_axis(array.shape, group)
+        shape = [length // group if each == axis else length for each, length in enumerate(array.shape)]
+        return jax.ShapeDtypeStruct(shape, array.dtype)
+
+    state, frozen = jax.tree.map(own_share, (trainer.abstract_state, trainer.abstract_frozen))
+    trace = jax.make_jaxpr(trainer.gradients, axis_env=[(sharding.FSDP, group)])
+    traced = trace((state.weights, frozen), jax.random.key(0), inputs)
+    return count_bytes((state, frozen)) + peak_bytes(traced.jaxpr) + 2 * count_bytes(inputs)
 
 
 def compile_for(work: Workload, devices: Sequence[Any], limit: int) -> Memory | None:
@@ -113,7 +124,7 @@ def compile_for(work: Workload, devices: Sequence[Any], limit: int) -> Memory | 
 
     It returns None if the compiler ran out of memory and did not say by how much.
     """
-    mesh = sharding.make_mesh(work.config.fsdp, work.config.batch_size, devices)
+    mesh = sharding.make_mesh(work.group, work.config.batch_size, devices)
     trainer = Trainer(work.skeleton, work.config, mesh)
     inputs = work.inputs(work.chips * work.microbatches, sharding.batch_sharding(mesh))
     try:
@@ -133,11 +144,12 @@ def compile_for(work: Workload, devices: Sequence[Any], limit: int) -> Memory | 
 def plan(config: TrainConfig, target: Target, utilisation: float, drop: frozenset[str] = frozenset()) -> dict[str, Any]:
     """Returns a run's memory and time on `target`, at a given FLOP `utilisation` and without the entries in `drop`."""
     with assuming(target.chip.platform):
-        work = Workload.of(config, target.chips, drop)
+        work = Workload.of(config, target.chips, drop, target.fsdp_group(config.fsdp))
         memory = find_memory(work, target)
     seconds = target.seconds(work.flops_per_step(), utilisation)
     return {
         "chips": target.chips,
+        "fsdp": work.group,
         "trainable_params": count_parameters(work.skeleton.shapes),
         "passes": work.microbatches,
         "samples_per_pass": work.samples_per_microbatch,

@@ -1,11 +1,13 @@
 """The hardware that a run can be planned for, by the names that clouds sell it under."""
 
 import dataclasses
+import math
 import re
 from typing import Literal, NamedTuple, Self
 
 from lbm_jax.errors import LbmError
 from lbm_jax.runtime.devices import PEAKS
+from lbm_jax.training.sharding import group_size
 
 MAX_SLICES = 16
 MAX_CHIPS = 4096
@@ -71,6 +73,11 @@ class Target:
     @property
     def bytes_per_chip(self) -> int:
         return int(self.chip.gibibytes * 2**30 * (_GPU_SHARE if self.chip.platform == "gpu" else 1))
+
+    def fsdp_group(self, fsdp: int | Literal["auto"]) -> int:
+        """Returns the chips that share one copy of the training state. GPUs are assumed to come eight to a host."""
+        joined = self.per_slice if self.chip.platform == "tpu" else min(self.per_slice, 8)
+        return group_size(fsdp, math.gcd(joined, self.per_slice), self.chip.platform)
 
     def seconds(self, flops: float, utilisation: float) -> float:
         """Returns the time that all the chips take for `flops`, at the share `utilisation` of their peak rate."""

@@ -60,19 +60,26 @@ class Workload:
     skeleton: Skeleton[Network]
     text_features: int
     chips: int
+    group: int  # The chips that share one copy of the training state.
     microbatches: int
 
     @classmethod
-    def of(cls, config: TrainConfig, chips: int, drop: frozenset[str] = frozenset()) -> Self:
+    def of(cls, config: TrainConfig, chips: int, drop: frozenset[str] = frozenset(), group: int = 1) -> Self:
         """Builds a config's workload on so many chips, without the mixture's entries in `drop`."""
-        check_division(chips, config.fsdp, config.batch_size)
+        check_division(chips, group, config.batch_size)
         outline = Outline.of(config.mixture, drop)
         model = config.model.spanning(outline.layout.width("action"))
         features = text_features(model.text)
         encoder = image_encoder(model.image)
         skeleton = make_skeleton(model, outline.layout, features, encoder)
         return cls(
-            config, outline, skeleton, features, chips, count_microbatches(chips, config.batch_size, config.microbatch)
+            config,
+            outline,
+            skeleton,
+            features,
+            chips,
+            group,
+            count_microbatches(chips, config.batch_size, config.microbatch),
         )
 
     @property
