@@ -8,7 +8,7 @@ QUICKLY = JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS="$$(.venv/bin/python -m tes
 
 .PHONY: setup demo test test-slow test-demo peers lint
 
-# EXTRA=cuda or EXTRA=tpu adds JAX's support for that accelerator.
+# EXTRA=cuda, cuda12 or tpu adds JAX's support for that accelerator.
 setup: .venv/.ready
 	$(if $(EXTRA),.venv/bin/python $(PIP_INSTALL) --editable '.[$(EXTRA)]')
 

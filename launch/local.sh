@@ -6,6 +6,7 @@
 # LBM_COMMAND  finetune or sweep, in place of train
 # RESTARTS     how often to try again (default 3). An hour without a crash starts the count anew
 # PROCESSES    on this machine (default 1). If there are several, each takes one GPU
+# LBM_PLATFORM the job ends unless JAX uses this (default gpu, if the machine has one). Set it to cpu to allow that
 # COORDINATOR  for several machines: HOST:PORT of the first. Set HOSTS to their count, and HOST_NUMBER from 0
 set -u
 
@@ -21,6 +22,8 @@ if ((PROCESSES * HOSTS == 0)) || [[ $HOSTS -gt 1 && -z ${COORDINATOR:-} ]]; then
   echo "local.sh: PROCESSES and HOSTS must be at least 1, and several HOSTS need COORDINATOR=HOST:PORT." >&2
   exit 2
 fi
+
+if nvidia-smi -L &> /dev/null; then export LBM_PLATFORM=${LBM_PLATFORM:-gpu}; fi
 
 start() {
   trap - INT # Bash would have a background process ignore Ctrl-C.

@@ -23,6 +23,7 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
   # On the node itself, its name often stands for 127.0.1.1.
   export JAX_COORDINATOR_BIND_ADDRESS=${JAX_COORDINATOR_BIND_ADDRESS:-[::]:$port}
 fi
+if [[ -n ${SLURM_GPUS_ON_NODE:-} ]]; then export LBM_PLATFORM=${LBM_PLATFORM:-gpu}; fi # Never the CPU by accident.
 # From Slurm 22.05 on, srun does not inherit it.
 if [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK; fi
 

@@ -3,12 +3,15 @@
 import contextlib
 import contextvars
 import functools
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+
+from lbm_jax.errors import LbmError
 
 # The makers' figures for dense bfloat16 matmuls, in operations a second. The first name that matches counts.
 PEAKS = {
@@ -42,6 +45,17 @@ def assuming(name: str) -> Iterator[None]:
 def platform() -> str:
     """Returns the platform that models are built for: the assumed one, or else JAX's default backend."""
     return _assumed.get() or jax.default_backend()
+
+
+def check_platform() -> None:
+    """Raises if a launcher asked for an accelerator that JAX does not use. JAX would only log that, and use the CPU."""
+    wanted = os.environ.get("LBM_PLATFORM")
+    if wanted and wanted != jax.default_backend():
+        extra = "tpu" if wanted == "tpu" else "cuda (or cuda12, for a driver older than 580)"
+        raise LbmError(
+            f"LBM_PLATFORM is {wanted}, and JAX would run on the {jax.default_backend()}. Run `make setup` with "
+            f"EXTRA={extra}, or set LBM_PLATFORM={jax.default_backend()}."
+        )
 
 
 def compute_dtype(choice: str) -> str:

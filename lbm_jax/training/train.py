@@ -27,6 +27,7 @@ from lbm_jax.progress import notice
 from lbm_jax.robot.batch import Batch
 from lbm_jax.runtime import devices, distributed
 from lbm_jax.runtime.compilation_cache import keep_compiled_code
+from lbm_jax.runtime.devices import check_platform
 from lbm_jax.runtime.distributed import watchdog
 from lbm_jax.training import logs
 from lbm_jax.training.checkpoints import Checkpoints
@@ -102,6 +103,7 @@ def train(
         if before:
             config = _resumed(run, config, before, start, recipe)
         stop = until or config.steps
+        check_platform()
         mesh = make_mesh(config.fsdp, config.batch_size)
         with run.staging():
             with distributed.process_0_first():

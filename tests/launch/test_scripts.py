@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lbm_jax import LbmError, load_config, train
 from tests.support import jobs
 
 LAUNCH = Path(__file__).parents[2] / "launch"
@@ -81,15 +82,30 @@ def test_a_signal_reaches_the_local_processes_and_they_may_finish(stand_in, send
 def test_a_pod_gets_the_checkout_and_the_arguments(stand_in, tmp_path):
     """The pod is one folder, and its shell is ours."""
     scp = 'cp "$5" "$HERE/${6#*:}"'
-    stand_in("gcloud", f'if [[ $4 == scp ]]; then {scp}; else cd "$HERE" && bash -c "${{6#--command=}}"; fi')
+    stand_in(
+        "gcloud", f'if [[ $4 == scp ]]; then {scp}; else cd "$HERE" && env -u HF_TOKEN bash -c "${{6#--command=}}"; fi'
+    )
     stand_in("make", "mkdir -p .venv/bin; touch .venv/bin/activate")
-    stand_in("lbm", 'echo "$LBM_CACHE" > "$HERE/cache"')
-    assert launch("tpu.sh", TPU="pod", ZONE="zone", LBM_CACHE="gs://a b/$(touch x)") == 0
+    stand_in("python3")
+    stand_in("uv")
+    stand_in("lbm", 'echo "$LBM_CACHE $LBM_PLATFORM $HF_TOKEN" > "$HERE/cache"')
+    assert launch("tpu.sh", TPU="pod", ZONE="zone", LBM_CACHE="gs://a b/$(touch x)", HF_TOKEN="hush `touch x`") == 0
     jobs.wait_until(lambda: (tmp_path / "cache").exists() and (tmp_path / "cache").read_text(), 20)
     assert all(call[-2:] == ["--zone=zone", "--worker=all"] for call in calls("gcloud"))
     assert calls("make")[0][:2] == ["setup", "EXTRA=tpu"]
     assert calls("lbm") == [["train", *ARGUMENTS, "--coordinator", "auto"]]
-    assert (tmp_path / "cache").read_text() == "gs://a b/$(touch x)\n"
+    assert (tmp_path / "cache").read_text() == "gs://a b/$(touch x) tpu hush `touch x`\n"
+    assert "hush" not in str(calls("gcloud"))
+    assert not (tmp_path / "lbm-tokens").exists()
+
+
+def test_a_machine_with_a_gpu_does_not_train_on_its_cpu(stand_in, monkeypatch):
+    stand_in("nvidia-smi")
+    stand_in("lbm", 'printf %s "$LBM_PLATFORM" > platform')
+    assert launch("local.sh") == 0
+    monkeypatch.setenv("LBM_PLATFORM", Path("platform").read_text())
+    with pytest.raises(LbmError, match="JAX would run on the cpu.*cuda12"):
+        train(load_config("tiny"), "run")
 
 
 def test_a_skypilot_node_gets_the_arguments(stand_in, tmp_path):
