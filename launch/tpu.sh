@@ -20,12 +20,13 @@ git ls-files -z --cached --others --exclude-standard |
 done > "$scratch/lbm-tokens")
 
 on_hosts() { gcloud compute tpus tpu-vm "$@" --zone="$ZONE" --worker=all; }
-for file in lbm-jax.tar.gz lbm-tokens; do on_hosts scp "$scratch/$file" "$TPU:$file"; done
+on_hosts scp "$scratch/lbm-jax.tar.gz" "$TPU:lbm-jax.tar.gz"
 # The hosts' own Python may be too old, so uv fetches one.
 on_hosts ssh "$TPU" --command="mkdir -p lbm-jax && cd lbm-jax && tar -xzf ../lbm-jax.tar.gz &&
   python3 -m pip install --quiet --upgrade --target build/uv uv &&
   PATH=build/uv/bin:\$PATH uv venv --allow-existing --seed --python 3.12 .venv &&
   make setup EXTRA=tpu PYTHON=.venv/bin/python"
+on_hosts scp "$scratch/lbm-tokens" "$TPU:lbm-tokens" # Only now, so that a failed installation leaves none behind.
 words=$(printf '%q ' "LBM_CACHE=$LBM_CACHE" "RESTARTS=${RESTARTS:-3}" "LBM_COMMAND=${LBM_COMMAND:-train}" \
   LBM_PLATFORM=tpu launch/local.sh "$@" --coordinator auto)
 on_hosts ssh "$TPU" --command=". ./lbm-tokens && rm lbm-tokens && cd lbm-jax && . .venv/bin/activate &&

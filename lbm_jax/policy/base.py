@@ -155,25 +155,24 @@ class BasePolicy:
             chunk[: len(row.prefix)] = row.prefix  # Exactly, even where the codec clipped it.
         return {"actions": actions}
 
-    def example_inputs(self, embodiment: str, *, history: bool) -> Inputs:
-        """Returns the network's inputs for `example_observation`, with or without its history."""
+    def example_inputs(self, embodiment: str) -> Inputs:
+        """Returns the network's inputs for `example_observation`."""
         spec = self._embodiment(embodiment)
-        observation = self.example_observation(embodiment)
-        if not history:
-            observation["history"] = []
-        return self._inputs(spec, [self.accepting_any_state()._read(spec, observation, 0, None)])
+        row = self.accepting_any_state()._read(spec, self.example_observation(embodiment), 0, None)
+        return self._inputs(spec, [row], self._codec.settings.image_frames)
 
     def _sample_rows(self, spec: Embodiment, rows: Sequence[Row]) -> Float[np.ndarray, "batch time action"]:
-        return np.asarray(self._sample(*self._inputs(spec, rows)))
+        # A robot that sends no history does not pay for it, and a batch keeps one shape whatever is in it.
+        views = 1 if len(rows) == len(rows[0].images) == 1 else len(rows) * self._codec.settings.image_frames
+        return np.asarray(self._sample(*self._inputs(spec, rows, views)))
 
-    def _inputs(self, spec: Embodiment, rows: Sequence[Row]) -> Inputs:
+    def _inputs(self, spec: Embodiment, rows: Sequence[Row], views: int) -> Inputs:
+        """Joins the rows, with capacity for the images of so many frames."""
         settings = self._codec.settings
         cameras = max(1, *map(len, self._camera_sets(spec)))
         frames = 1 + settings.history
         samples = [each for row in rows for each in (row.images + [{}] * frames)[:frames]]
-        # A robot that sends no history does not pay for it, and a batch keeps one shape whatever is in it.
-        capacity = cameras * (1 if len(rows) == len(rows[0].images) == 1 else len(rows) * settings.image_frames)
-        images = self._codec.encode_images(samples, capacity=capacity, cameras=cameras)
+        images = self._codec.encode_images(samples, capacity=cameras * views, cameras=cameras)
         body = Proprioception(*map(np.concatenate, zip(*(row.body for row in rows), strict=True)))
         text = Text(*map(np.concatenate, zip(*(row.text for row in rows), strict=True)))
         start = np.concatenate([row.start for row in rows])

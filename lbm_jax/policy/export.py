@@ -13,6 +13,7 @@ from lbm_jax.io.schema import read_json
 from lbm_jax.model.encoders import hub
 from lbm_jax.policy.bundle import Manifest, load_bundle, save_bundle
 from lbm_jax.policy.manifest import MANIFEST_FILE, ONNX_FOLDER, STATISTICS_FILE, TEXT_FOLDER, Code, save_arrays
+from lbm_jax.policy.onnx.runtime import OnnxPolicy
 
 _UNUSED = "decoder.", "lm_head.", "vision_model.", "visual_projection."  # T5's other half, and the image towers.
 
@@ -41,6 +42,9 @@ def export_onnx(run: str, out: Path, code: Code = (), *, quantise: bool, euler_s
         save_arrays(folder / STATISTICS_FILE, bundle.codec.statistics_arrays())
         manifest = _without_paths(bundle.manifest).model_dump(mode="json", exclude={"image_encoder"})
         atomic.write_json(folder / MANIFEST_FILE, manifest)
+        exported = OnnxPolicy.load(folder, providers=["CPUExecutionProvider"])
+        name = exported.embodiments[0]  # A graph that does not run should fail here, and not on the robot.
+        exported.accepting_any_state().infer(exported.example_observation(name), name)
         return _size(folder)
 
 

@@ -129,7 +129,7 @@ def motions_of(field: ActionField, moves: Moves | None) -> list[Motion | None]:
     readings = moves.readings()
     shown = list(moves.motion)
     if field.holds_by == "zero" and not isinstance(field.motion, tuple):
-        return _among_steps(declared[0], readings)
+        return _among_steps(field, readings)
     if field.motion:
         return [
             _if_certain(seen) if own == "constant" != seen.motion else own
@@ -141,16 +141,19 @@ def motions_of(field: ActionField, moves: Moves | None) -> list[Motion | None]:
     return list(map(_if_certain, readings))
 
 
-def _among_steps(declared: Motion | None, readings: Sequence[Reading]) -> list[Motion | None]:
+def _among_steps(field: ActionField, readings: Sequence[Reading]) -> list[Motion | None]:
     """Returns the motions of a field that is declared as steps or velocities as a whole.
 
     A gripper's column among them must not be held at zero, and a target's would jump there.
     """
+    declared = field.declared_motions[0]
     shown = {each.motion for each in readings}
     if not shown & {"step", "target", None}:
         return [declared] * len(readings)
     meaning: dict[Motion | None, Motion | None] = {"step": declared, None: declared}
     meaning["target"] = None if "step" in shown else declared
+    if field.motion:  # The file and the data disagree: it may be a gripper, or a motor that is on or off.
+        meaning["switch"] = None
     return [meaning.get(each.motion, _if_certain(each)) for each in readings]
 
 

@@ -50,7 +50,7 @@ def platform() -> str:
 def check_platform() -> None:
     """Raises if a launcher asked for an accelerator that JAX does not use. JAX would only log that, and use the CPU."""
     wanted = os.environ.get("LBM_PLATFORM")
-    if wanted and wanted != jax.default_backend():
+    if wanted in ("gpu", "tpu") and wanted != jax.default_backend():
         extra = "tpu" if wanted == "tpu" else "cuda (or cuda12, for a driver older than 580)"
         raise LbmError(
             f"LBM_PLATFORM is {wanted}, and JAX would run on the {jax.default_backend()}. Run `make setup` with "

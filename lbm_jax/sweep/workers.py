@@ -19,6 +19,7 @@ from lbm_jax.parallel import follow_parent, keep_to_cores
 from lbm_jax.policy.policy import Parts
 from lbm_jax.progress import hide_bars, notice
 from lbm_jax.runtime import distributed
+from lbm_jax.runtime.devices import check_platform
 from lbm_jax.sweep import folder, objective
 from lbm_jax.sweep.plan import Plan, Request, make_plan
 from lbm_jax.sweep.report import write_report
@@ -39,6 +40,7 @@ class _OutOfStep(JobError):
 
 def work(plan: Plan) -> None:
     """Runs trials until the sweep has ended. Every process of a job calls it, and process 0 chooses the trials."""
+    check_platform()  # Within a trial, it would count as that trial's failure, and then as every other's.
     with distributed.process_0_first():
         record, sources = folder.set_up(plan)
     segments = SegmentTrainer(plan, sources, distributed.broadcast(lambda: record.id))

@@ -197,8 +197,8 @@ class Warnings:
             self._say(
                 "overfitting",
                 f"the run overfits. From step {lowest['step']} to {now['step']} the training loss fell, and the "
-                f"held-out loss rose from {lowest[LOSS]:.3g} to {now[LOSS]:.3g}. Evaluate "
-                "`--step best` beside the last step. More episodes, or fewer --config.steps, would help.",
+                f"held-out loss rose from {lowest[LOSS]:.3g} to {now[LOSS]:.3g}. More episodes would help. The policy "
+                "may still improve in closed loop, so try the last step as well as `--step best`.",
             )
 
     def _loader_remedy(self) -> str:

@@ -17,6 +17,7 @@ from lbm_jax.data.sources.source import open_source
 from lbm_jax.evaluation.rollout import SimulatedExecutor
 from lbm_jax.policy.description import describe_actions
 from lbm_jax.tools.init.draft import write_draft
+from lbm_jax.tools.init.labels import read_label
 from tests.support import toys
 from tests.support.recordings import trailing, wander, write_numbers
 
@@ -230,10 +231,12 @@ def test_declaring_a_whole_vector_stops_the_wheels_and_keeps_the_grip(tmp_path, 
 
     recorded(tmp_path, make)
     source = plain(tmp_path, 3, **keys)
+    # A released policy has no record of its data, and a `motion` may be meant for an on-off motor too.
+    with pytest.raises(LbmError, match="a list with one for each value"):
+        described(source, envelope="motion" in keys).check_motions()
+    if "motion" in keys:
+        source = plain(tmp_path, 3, motion=[keys["motion"]] * 2 + ["switch"])
     assert hold_still(described(source), np.array([0.4, 0.4, 1]), {}).tolist() == [0, 0, 1]
-    if "hold" in keys:  # A released policy has no record of its data, and so cannot tell which column is the gripper.
-        with pytest.raises(LbmError, match="a list with one for each value"):
-            described(source, envelope=False).check_motions()
 
 
 @pytest.mark.parametrize("names", [[], ["motor_0", "motor_1"]])
@@ -278,3 +281,10 @@ def test_the_server_limits_a_jump_within_a_chunk_and_a_value_out_of_range(tmp_pa
     assert limit_chunk(robot, chunk + 400, state, 0).max(axis=0) == pytest.approx(limits["high"])
     chunk[1:, 0] += 1
     assert np.diff(limit_chunk(robot, chunk, state, 0)[:2, 0]) == pytest.approx(limits["step"][0])
+
+
+@pytest.mark.parametrize(
+    ("name", "quantity"), [("linear.x", "velocity"), ("cmd_angular_z", "velocity"), ("linear_rail_x", None)]
+)
+def test_only_a_twists_own_names_mean_a_velocity(name, quantity):
+    assert read_label(name).quantity == quantity

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
@@ -15,6 +16,7 @@ import lbm_jax
 from lbm_jax import LbmError, OnnxPolicy, Policy
 from lbm_jax.cli.main import main
 from lbm_jax.policy.onnx.graph import WeightFile
+from lbm_jax.policy.onnx.runtime import Graphs
 from lbm_jax.policy.onnx.translation import translate
 from tests.support import random_towers, references
 from tests.support.clients import serving
@@ -142,10 +144,8 @@ def test_a_batch_is_its_rows(exported):
 def test_a_damaged_export_is_named(exported, tmp_path, name):
     copy = shutil.copytree(exported, tmp_path / "copy")
     (copy / "onnx" / name).write_bytes((copy / "onnx" / name).read_bytes()[:100])
-    policy = OnnxPolicy.load(copy)
-    robot = policy.embodiments[0]
-    with pytest.raises(LbmError, match="Copy the whole policy folder again"):
-        policy.infer(policy.example_observation(robot), robot)
+    with pytest.raises(LbmError, match=f"{name} is missing or damaged"):
+        OnnxPolicy.load(copy)
 
 
 def test_each_loader_names_the_other(exported):
@@ -164,11 +164,32 @@ def test_an_export_loads_from_a_bucket(exported, bucket):
     assert np.isfinite(policy.infer(policy.example_observation(name), name)["actions"]).all()
 
 
-def test_an_operation_that_has_no_translation_is_named(tmp_path):
-    with (tmp_path / "weights").open("wb") as file, pytest.raises(LbmError, match="uses JAX's sort"):
-        translate(
-            lambda _, arrays: jnp.sort(arrays["x"]), {}, {"x": np.zeros(3, "f")}, WeightFile(file, "weights"), "float"
-        )
+def translated(folder, function, x):
+    with (folder / "weights").open("wb") as file:
+        model = translate(lambda _, arrays: function(arrays["x"]), {}, {"x": x}, WeightFile(file, "weights"), "float")
+    (folder / "graph.onnx").write_bytes(model.SerializeToString())
+    return Graphs(folder, None, False).run("graph.onnx", {"x": x})
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.reshape(4, 3, order="F"),
+        lambda x: jnp.take(x, jnp.array([[0, 7], [-1, 2]]), axis=1, mode="fill", fill_value=5),
+        lambda x: x[(x[0] * 2).astype(int)],
+        lambda x: jax.lax.scan(lambda total, row: (total + row, total * row), x[0], x)[1],
+        lambda x: jax.lax.dynamic_slice_in_dim(x, (9 * x.max()).astype(int), 2, axis=1),
+    ],
+)
+def test_the_corners_of_an_operation_are_translated(tmp_path, function):
+    x = np.random.default_rng(0).standard_normal((3, 4), np.float32)
+    np.testing.assert_allclose(translated(tmp_path, function, x), function(jnp.asarray(x)), atol=1e-6)
+
+
+@pytest.mark.parametrize(("function", "name"), [(jnp.sort, "sort"), (lambda x: x.astype(int) & 1, "and of int32")])
+def test_an_operation_that_has_no_translation_is_named(tmp_path, function, name):
+    with pytest.raises(LbmError, match=f"uses JAX's {name}"):
+        translated(tmp_path, function, np.zeros(3, "f"))
 
 
 @pytest.mark.integration

@@ -33,6 +33,7 @@ class Settings(Document):
     lowers: bool
     euler_steps: int
     quantised: bool
+    sizes: dict[str, int]  # The bytes of each other file in the folder.
 
 
 def graph_inputs(inputs: Inputs) -> dict[str, np.ndarray]:
@@ -89,7 +90,10 @@ class Graphs:
             try:
                 self._sessions[name] = self._runtime.InferenceSession(self._folder / name, options, self._providers)
             except Exception as error:  # Its errors share no base class.
-                raise incomplete(self._folder / name, f"cannot be opened ({str(error)[-200:].strip()})") from None
+                raise LbmError(
+                    f"ONNX Runtime cannot open {self._folder / name} ({str(error)[-200:].strip()}). Try other "
+                    "`providers` or a newer ONNX Runtime, or copy the folder again."
+                ) from None
         return self._sessions[name]
 
 
@@ -137,6 +141,9 @@ class OnnxPolicy(BasePolicy):
             raise LbmError(f"{export} is no ONNX export. Make one with `lbm export --format onnx`, or use Policy.load.")
         manifest = load_json(folder / MANIFEST_FILE, BaseManifest)
         settings = load_json(folder / ONNX_FOLDER / SETTINGS_FILE, Settings)
+        for name, size in settings.sizes.items():
+            if not (path := folder / ONNX_FOLDER / name).is_file() or path.stat().st_size != size:
+                raise incomplete(path, "is missing or damaged")
         graphs = Graphs(folder / ONNX_FOLDER, providers, settings.quantised)
         text = _TextEncoder(folder / ONNX_FOLDER, settings, manifest.model.text.max_tokens, graphs)
 
@@ -146,4 +153,5 @@ class OnnxPolicy(BasePolicy):
         return policy.with_robot(load_robot(os.fspath(robot), None), os.fspath(robot)) if robot else policy
 
     def _sample_rows(self, spec: Embodiment, rows: Sequence[Row]) -> Float[np.ndarray, "batch time action"]:
-        return np.concatenate([self._sample(*self._inputs(spec, [row])) for row in rows])
+        views = self._codec.settings.image_frames  # Always all, so that no second graph opens in mid-episode.
+        return np.concatenate([self._sample(*self._inputs(spec, [row], views)) for row in rows])

@@ -70,6 +70,8 @@ def _equation(graph: Graph, equation: Any, inputs: list[Value]) -> Value | list[
     if name == "broadcast_in_dim":
         sizes = dict(zip(equation.params["broadcast_dimensions"], inputs[0].shape, strict=False))
         return graph.reshape(inputs[0], [sizes.get(axis, 1) for axis in range(result.ndim)])
+    if (name in ("and", "or", "not") and result.dtype != bool) or result.dtype.name == "bfloat16":
+        raise _unsupported(f"{name} of {result.dtype}")
     is_constant = all(isinstance(each, np.ndarray) for each in inputs)
     if not is_constant and (found := _elementwise(graph, name, inputs, result.dtype, equation.params)) is not None:
         return found
@@ -140,7 +142,8 @@ Shape = tuple[int, ...]
 
 
 def _reshape(graph: Graph, inputs: list[Value], shape: Shape, **params: Any) -> Value:
-    return graph.reshape(inputs[0], shape)
+    order = params.get("dimensions") if "new_sizes" in params else None  # For a squeeze, that key means another thing.
+    return graph.reshape(graph.transpose(inputs[0], order) if order else inputs[0], shape)
 
 
 def _transpose(graph: Graph, inputs: list[Value], shape: Shape, permutation: Shape) -> Value:
@@ -199,7 +202,7 @@ def _pad(graph: Graph, inputs: list[Value], shape: Shape, padding_config: Sequen
 def _gather(
     graph: Graph, inputs: list[Value], shape: Shape, dimension_numbers: Any, slice_sizes: Shape, **params: Any
 ) -> Value:
-    """Picks single places along some axes, and keeps the others whole. A place out of range is moved to the edge."""
+    """Picks single places along some axes, and keeps the others whole."""
     value, places = inputs
     numbers = dimension_numbers
     picked = [*numbers.operand_batching_dims, *numbers.start_index_map]
@@ -209,10 +212,16 @@ def _gather(
     batch = places.shape[:-1]
     last = integers([value.shape[axis] - 1 for axis in numbers.start_index_map])
     columns = [np.indices(batch, np.int64)[axis][..., None] for axis in numbers.start_indices_batching_dims]
-    clipped = _clipped(graph, graph.cast(places, np.int64), last)
+    places = graph.cast(places, np.int64)
+    clipped = _clipped(graph, places, last)
     index = graph.add("Concat", [*columns, clipped], (*batch, len(picked)), axis=-1)
     sizes = [value.shape[axis] for axis in kept]
     rows = graph.add("GatherND", [graph.transpose(value, picked + kept), index], (*batch, *sizes))
+    if params["mode"] == jax.lax.GatherScatterMode.FILL_OR_DROP:
+        inside = graph.cast(graph.add("Equal", [places, clipped], places.shape, bool), np.int32)
+        inside = graph.cast(graph.add("ReduceMin", [inside, integers([-1])], (*batch, 1)), bool)
+        choices = [graph.reshape(inside, (*batch, *[1] * len(kept))), rows, np.array(params["fill_value"], rows.dtype)]
+        rows = graph.add("Where", choices, rows.shape, rows.dtype)
     order = [axis for axis in range(len(shape)) if axis not in numbers.offset_dims] + list(numbers.offset_dims)
     return graph.transpose(graph.reshape(rows, [shape[axis] for axis in order]), np.argsort(order).tolist())
 

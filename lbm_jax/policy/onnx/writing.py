@@ -42,19 +42,19 @@ def write_onnx(folder: Path, bundle: Bundle, *, quantise: bool, euler_steps: int
     encoder = bundle.text_encoder()
     text = encoder.read_model()
     _tokenizer(encoder, text).save(str(folder / runtime.TOKENIZER_FILE), pretty=False)
+    _write_text_encoder(folder, text, quantise)
+    config = for_export(bundle.manifest.model, euler_steps or bundle.manifest.model.euler_steps)
+    skeleton = bundle.manifest.model_copy(update={"model": config}).skeleton()
+    write_chunks(folder, skeleton, bundle.weights, _example_inputs(bundle), quantise)
     settings = runtime.Settings(
         text_length=text.lengths[-1],
         text_padding=text.padding,
         lowers=encoder.lowers,
-        euler_steps=euler_steps or bundle.manifest.model.euler_steps,
+        euler_steps=config.euler_steps,
         quantised=quantise,
+        sizes={path.name: path.stat().st_size for path in sorted(folder.iterdir())},
     )
     atomic.write_json(folder / runtime.SETTINGS_FILE, settings.model_dump(mode="json"))
-    _write_text_encoder(folder, text, quantise)
-    del text  # Its weights may be hundreds of megabytes.
-    config = for_export(bundle.manifest.model, settings.euler_steps)
-    skeleton = bundle.manifest.model_copy(update={"model": config}).skeleton()
-    write_chunks(folder, skeleton, bundle.weights, _example_inputs(bundle), quantise)
 
 
 def for_export(config: ModelConfig, euler_steps: int) -> ModelConfig:
@@ -67,7 +67,7 @@ def _example_inputs(bundle: Bundle) -> list[Inputs]:
     shape = 1, bundle.manifest.model.text.max_tokens, bundle.manifest.text_encoder.features
     no_text = Text(np.zeros(shape), np.zeros(shape[:2], bool))
     policy = BasePolicy(bundle.manifest, bundle.codec, lambda prompt: no_text, lambda *inputs: None)
-    return [policy.example_inputs(name, history=each) for name in policy.embodiments for each in (False, True)]
+    return list(map(policy.example_inputs, policy.embodiments))
 
 
 def _write_text_encoder(folder: Path, text: Model, quantise: bool) -> None:

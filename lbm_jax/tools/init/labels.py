@@ -71,7 +71,7 @@ def read_label(text: str) -> Label:
         found[1] or found[0] for word in words if (found := _AXIS.fullmatch(word) or re.fullmatch(r"r\d\d()", word))
     ]
     axis = axes[-1] if axes else ""
-    if len(axis) == 1 and has("linear|angular"):  # As in a ROS Twist.
+    if words[-2:] in (["linear", axis], ["angular", axis]):  # As in a ROS Twist.
         quantity = quantity or "velocity"
     if len(axis) == 1 and has(r"quat(ernion)?|orientation"):
         axis = f"q{axis}"
