@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pydantic
 
@@ -43,11 +43,14 @@ class Best(Document):
 
 
 class _Step(Schema):
-    """Reads only the step of a manifest."""
-
-    model_config = pydantic.ConfigDict(extra="ignore")
+    """Reads only the step of a manifest, of whichever kind."""
 
     step: int
+
+    @pydantic.model_validator(mode="wrap")
+    @classmethod
+    def _only_the_step(cls, data: Any, read: pydantic.ValidatorFunctionWrapHandler) -> Any:
+        return read({"step": data.get("step")} if isinstance(data, dict) else data)
 
 
 def find_policy(run: str | os.PathLike[str]) -> Path:

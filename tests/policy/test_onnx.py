@@ -1,5 +1,6 @@
 """ONNX exports against the JAX policies that they come from."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -109,8 +110,8 @@ def test_8_bit_weights_are_smaller_and_give_nearly_the_same_actions(tmp_path, to
         policy.infer(observation_of(exact, name), name, seed)["actions"]
         for policy, seed in ((exact, 0), (rounded, 0), (exact, 1))
     )
-    for path in exports[1].glob("onnx/*_cpu.onnx"):  # In its place goes the graph that a GPU runs.
-        shutil.copyfile(path.with_name(path.name.replace("_cpu", "")), path)
+    settings = exports[1] / "onnx/onnx.json"  # It then runs the graphs that a GPU would.
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"quantised": False}))
     on_a_gpu = OnnxPolicy.load(exports[1]).infer(observation_of(exact, name), name)["actions"]
     assert (found != on_a_gpu).any()
     for each in (found, on_a_gpu):

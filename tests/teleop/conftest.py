@@ -24,7 +24,7 @@ def opened_session(tmp_path):
 @pytest.fixture
 def creeping(monkeypatch):
     """`policy=NAME` then gives a scripted policy for that embodiment."""
-    monkeypatch.setattr(server.Policy, "load", operators.Creeping)
+    monkeypatch.setattr(server, "open_policy", operators.Creeping)
 
 
 @pytest.fixture

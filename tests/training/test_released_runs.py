@@ -72,6 +72,7 @@ def test_the_run_of_release_d229e47_goes_on_with_what_it_stored(tmp_path, monkey
 
     old, new = (load_json(folder / "run/config.json", RunRecord) for folder in (released, copy))
     assert {key for key, value in new if value != getattr(old, key)} == {
+        "fsdp",
         "steps",
         "starts",
         "recipe",
