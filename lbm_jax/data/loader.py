@@ -4,35 +4,31 @@ import abc
 import contextlib
 import functools
 import itertools
-import re
-import signal
+import shutil
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import grain
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from lbm_jax.data.buffers import Buffers, Ticket, open_buffers
+from lbm_jax.data.block_cache import BlockCache, prefetching
 from lbm_jax.data.datasets.image_reader import StoredImage, read_images
 from lbm_jax.data.datasets.table import Table
 from lbm_jax.data.frame_cache import cache_frames
 from lbm_jax.data.mixture import Mixture, deal, draw_sources, image_capacity
 from lbm_jax.data.sources.selection import Subset
 from lbm_jax.data.sources.source import Source
-from lbm_jax.errors import JobError, LbmError, in_users_code
-from lbm_jax.io import plugins
+from lbm_jax.data.streams import BLOCK_FRAMES, WINDOW, Block, Streams
+from lbm_jax.data.workers import BATCHES_PER_WORKER, made_ahead
+from lbm_jax.errors import LbmError, in_users_code
+from lbm_jax.io import atomic, plugins
 from lbm_jax.io.buckets import BucketPath
-from lbm_jax.parallel import follow_parent
 from lbm_jax.robot.batch import Batch, Observation, Proprioception
 from lbm_jax.robot.codec import Codec, RgbImage, resize
 from lbm_jax.robot.embodiment import Embodiment
 
-# At least one batch is made ahead, however large.
-_PREFETCHED = 8
-_PREFETCHED_BYTES = 2**30
-_REMOTE_THREADS = 4  # Some batches wait for a bucket while another is decoded.
-_SMALLEST_SHARED = 2**16  # Bytes. Mapping shared memory for a smaller array costs more than sending it.
+_REMOTE_THREADS = 4  # Without blocks, some batches wait for a bucket while another is decoded.
+_STEPS_FETCHED_AHEAD = 64  # Beyond those that the workers are building.
 
 
 class Sample(NamedTuple):
@@ -66,20 +62,13 @@ class _Drawn(NamedTuple):
     recorded: Bool[np.ndarray, "batch steps"]
 
 
-class _Delivery(NamedTuple):
-    """Carries a worker's batch or its error. Grain would bury an exception's message under the worker's traceback."""
-
-    batch: Batch | None = None  # Its pixels are in the buffer of the ticket.
-    ticket: Ticket | None = None
-    error: LbmError | None = None
-
-
 class Batches:
     """Draws frames from the sources, reads them, and has the codec normalise and pad them.
 
     `shards` is devices times microbatches. It changes the order of a batch's rows, and not its samples. Every host
     makes the whole draw, which is cheap, and reads only its `own` shards. The arrays also have capacity for the
-    images of the probabilities in `widest`, so that the shapes need not depend on the weights.
+    images of the probabilities in `widest`, so that the shapes need not depend on the weights. `block_frames` is the
+    length of the runs in which training frames are drawn. With 1, each draw is independent.
     """
 
     def __init__(
@@ -89,6 +78,7 @@ class Batches:
         *,
         size: int,
         seed: int,
+        block_frames: int = BLOCK_FRAMES,
         shards: int = 1,
         own: Sequence[int] | None = None,
         history_dropout: float = 0,
@@ -103,7 +93,8 @@ class Batches:
         self._own = np.array(range(shards) if own is None else own)
         self._history_dropout = history_dropout
         self._transform = transform
-        self._cameras = np.array([len(source.spec.cameras) for source in mixture.sources])
+        self._cameras = mixture.cameras
+        self._streams = Streams(mixture, size, seed, block_frames) if block_frames > 1 else None
         self._cached: dict[str, Table] = {}
         rows = {"": 0}
         self._instructions = [source.instructions(rows) for source in mixture.sources]
@@ -113,10 +104,9 @@ class Batches:
             image_capacity(each, self._cameras, size, shards) for each in cases
         )
 
-    def training(self, step: int, pixels: np.ndarray | None = None) -> Batch:
-        """Returns the batch of a step. `pixels` is an array to write its images into."""
-        rng = np.random.default_rng([self._seed, 0, step])
-        return self._build(self._mixture.probabilities(step), step, 1, self._capacity, rng, pixels)
+    def training(self, step: int, pixels: np.ndarray | None = None, blocks: BlockCache | None = None) -> Batch:
+        """Returns the batch of a step. `pixels` is an array to write its images into, and `blocks` has their copies."""
+        return self._build(self._mixture.probabilities(step), step, 1, self._capacity, self._rng(step), pixels, blocks)
 
     def held_out(self, source: int, number: int, microbatches: int = 1) -> Batch:
         """Returns one microbatch of a source's held-out frames. It is the same whatever the seed and the weights."""
@@ -131,39 +121,51 @@ class Batches:
         draws = images * self._mixture.mean_probabilities(steps.stop)
         self._cached = cache_frames(self._mixture.sources, draws.tolist(), self._codec.settings, limit)
 
-    def stream(self, start: int, stop: int, workers: int) -> Generator[Batch, None, None]:
-        """Yields the batches of steps `start` to `stop`, made ahead by `workers` processes, or for 0 by a thread."""
-        side = self._codec.settings.image_size
-        with open_buffers((len(self._own), self._capacity, side, side, 3), shared=workers > 0) as buffers:
-            steps = grain.MapDataset.range(start, stop).map(functools.partial(self._deliver, buffers))
-            with contextlib.closing(iter(self._prefetched(steps, workers))) as deliveries:
-                for batch, ticket, error in _explaining_deaths(deliveries):
-                    if error:
-                        raise error
-                    assert batch
-                    assert ticket
-                    yield batch.with_pixels(buffers.receive(ticket))
+    def stream(self, start: int, stop: int, workers: int, kept_bytes: float = 0) -> Generator[Batch, None, None]:
+        """Yields the batches of steps `start` to `stop`, made ahead by `workers` processes, or for 0 by a thread.
 
-    def _prefetched(self, steps: grain.MapDataset, workers: int) -> grain.IterDataset:
-        remote = any(isinstance(source.index.split.folder, BucketPath) for source in self._mixture.sources)
-        size = len(self._own) * self._capacity * 3 * self._codec.settings.image_size**2
-        ahead = min(_PREFETCHED, max(1, _PREFETCHED_BYTES // size))
-        threads = min(_REMOTE_THREADS, ahead) if remote else 0
-        if not workers:
-            return steps.to_iter_dataset(grain.ReadOptions(max(1, threads), ahead))
-        dataset = grain.experimental.WithOptionsIterDataset(
-            steps.to_iter_dataset(grain.ReadOptions(threads, threads)),
-            grain.experimental.DatasetOptions(min_shm_size=_SMALLEST_SHARED),
-        )
-        options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=min(2, ahead))
-        return dataset.mp_prefetch(options, worker_init_fn=_start_worker)
+        Images in a bucket are copied to the host's disk a block at a time, and up to `kept_bytes` of them stay there.
+        """
+        settings = self._codec.settings
+        steps = range(start, stop)
+        pixels = len(self._own), self._capacity, settings.image_size, settings.image_size, 3
+        remote = {
+            number: source
+            for number, source in enumerate(self._mixture.sources)
+            if isinstance(source.index.split.folder, BucketPath) and source.name not in self._cached
+        }
+        if not (remote and self._streams):
+            yield from made_ahead(self.training, steps, pixels, workers, _REMOTE_THREADS if remote else 0)
+            return
+        history = {
+            number: self._codec.history_steps(source.embodiment.name) if settings.image_frames > 1 else ()
+            for number, source in remote.items()
+        }
+        ahead = _STEPS_FETCHED_AHEAD + BATCHES_PER_WORKER * workers
+        with contextlib.ExitStack() as stack:
+            blocks = BlockCache(stack.enter_context(atomic.temporary_folder("blocks")), self._streams, remote, history)
+            limit = min(kept_bytes, shutil.disk_usage(blocks.folder).free / 16)  # Eight processes may share the disk.
+            prefetcher = stack.enter_context(prefetching(blocks, limit))
+            for step in steps[:ahead]:
+                prefetcher.want(self._own_blocks(blocks, step))
+            batches = made_ahead(functools.partial(self.training, blocks=blocks), steps, pixels, workers)
+            for step, batch in enumerate(stack.enter_context(contextlib.closing(batches)), start):
+                if step + ahead < stop:
+                    prefetcher.want(self._own_blocks(blocks, step + ahead))
+                if step % WINDOW == 0:
+                    prefetcher.reach(step)
+                yield batch
 
-    def _deliver(self, buffers: Buffers, step: int) -> _Delivery:
-        try:
-            ticket, pixels = buffers.take()
-            return _Delivery(self.training(step, pixels).with_pixels(None), ticket)
-        except LbmError as error:
-            return _Delivery(error=error)
+    def _rng(self, step: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, 0, step])
+
+    def _own_blocks(self, blocks: BlockCache, step: int) -> Iterator[tuple[Block, int]]:
+        """Yields each block that this process reads from a bucket for a step, and the step at which it expires."""
+        sources = draw_sources(self._mixture.probabilities(step), self._cameras, self._size, self._rng(step).random())
+        for place in deal(self._size, self._shards).reshape(self._shards, -1)[self._own].ravel().tolist():
+            if (source := int(sources[place])) in blocks.sources:
+                draw = blocks.streams.draw(step, source, place)
+                yield draw.block, draw.expires
 
     def _build(
         self,
@@ -173,6 +175,7 @@ class Batches:
         capacity: int,
         rng: np.random.Generator,
         pixels: np.ndarray | None = None,
+        blocks: BlockCache | None = None,
     ) -> Batch:
         """Builds a training step's batch, or a held-out one if `step` is None. Only one shard in `every` is made."""
         size = self._size // every
@@ -184,9 +187,9 @@ class Batches:
         parts = []
         for number in dict.fromkeys(sources.tolist()):
             wanted = is_own[sources == number]
-            if part := self._draw(number, "held_out" if step is None else "training", wanted, rng):
+            places = np.flatnonzero(sources == number)[wanted].tolist()
+            if part := self._draw(number, step, wanted, places, rng, blocks):
                 if self._transform and step is not None:
-                    places = np.flatnonzero(sources == number)[wanted].tolist()
                     self._apply_transform(number, part, [[self._seed, 2, step, place] for place in places])
                 parts.append(part)
 
@@ -212,13 +215,30 @@ class Batches:
         )
 
     def _draw(
-        self, number: int, subset: Subset, wanted: Bool[np.ndarray, " drawn"], rng: np.random.Generator
+        self,
+        number: int,
+        step: int | None,
+        wanted: Bool[np.ndarray, " drawn"],
+        places: Sequence[int],
+        rng: np.random.Generator,
+        blocks: BlockCache | None,
     ) -> _Drawn | None:
-        """Draws all of a source's samples, so that `rng` is the same on every host, and reads the `wanted` ones."""
+        """Reads the `wanted` ones of a source's samples, which have those `places` in the batch.
+
+        It takes from `rng` for all of them, so that it stays the same on every host.
+        """
         source = self._mixture.sources[number]
         name = source.embodiment.name
         settings = self._codec.settings
-        frames = source.draw(subset, len(wanted), rng)
+        subset: Subset = "held_out" if step is None else "training"
+        draws = []
+        if step is None or not self._streams:
+            frames = source.draw(subset, len(wanted), rng)
+        else:
+            draws = [self._streams.draw(step, number, place) for place in places]
+            positions = source.selection.positions_at(np.array([draw.quantile for draw in draws]))
+            frames = np.zeros(len(wanted), np.int64)
+            frames[wanted] = source.selection.frames(subset, positions)
         instruction = self._instructions[number].choose(frames, rng)[wanted]
         chance = rng.random(len(frames)) if settings.history else np.ones(len(frames))
         has_history = (chance >= self._history_dropout * (subset == "training"))[wanted]
@@ -237,6 +257,10 @@ class Batches:
             earlier = iter(self._images(source, history.frames[shown]))
             for row, age in np.ndindex(shown.shape):
                 images[row].append(next(earlier) if shown[row, age] else {})
+        if blocks and number in blocks.sources:
+            for sample, draw in zip(images, draws, strict=True):
+                read = functools.partial(blocks.read, draw.block)
+                sample[:] = [{camera: each._replace(read=read) for camera, each in frame.items()} for frame in sample]
         return _Drawn(name, frames, instruction, images, states, known, actions, recorded)
 
     def _images(self, source: Source, frames: Int[np.ndarray, " batch"]) -> list[dict[str, Any]]:
@@ -293,20 +317,3 @@ class Batches:
 def _shapes(sample: Sample) -> object:
     images = [{camera: (image.shape, image.dtype) for camera, image in frame.items()} for frame in sample.images]
     return images, sample.states.shape, sample.actions.shape
-
-
-def _start_worker(number: int, count: int) -> None:
-    follow_parent()
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Schedulers send it to every process, and the last steps need data.
-
-
-def _explaining_deaths(deliveries: Iterator[_Delivery]) -> Iterator[_Delivery]:
-    try:
-        yield from deliveries
-    except RuntimeError as error:
-        if not (death := re.search(r"terminated unexpectedly with exit code (-?\d+)", str(error))):
-            raise
-        raise JobError(
-            f"A loader worker died with status {death[1]}. If the host ran out of memory, lower --config.workers. "
-            "Run the same command again to go on."
-        ) from None

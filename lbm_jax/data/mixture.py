@@ -36,6 +36,11 @@ class Mixture:
         """
         return list({source.embodiment.name: source.embodiment for source in self.sources}.values())
 
+    @property
+    def cameras(self) -> Int[np.ndarray, " sources"]:
+        """Returns each source's number of cameras."""
+        return np.array([len(source.spec.cameras) for source in self.sources])
+
     def probabilities(self, step: int) -> Float[np.ndarray, " sources"]:
         """Returns each source's probability at a training step."""
         return self.phases[bisect.bisect_right(self.phase_starts, step) - 1]
@@ -166,8 +171,17 @@ def draw_sources(
     """
     order = np.argsort(-cameras, kind="stable")
     order = order[probabilities[order] > 0]
-    edges = np.cumsum(probabilities[order])[:-1] * size
+    edges = source_spans(probabilities, cameras, size)[order[:-1], 1]
     return order[np.searchsorted(edges, np.arange(size) + offset, side="right")]
+
+
+def source_spans(
+    probabilities: Float[np.ndarray, " sources"], cameras: Int[np.ndarray, " sources"], size: int
+) -> Float[np.ndarray, "sources 2"]:
+    """Returns where each source's stretch of a batch starts and ends. A place in two stretches has either source."""
+    order = np.argsort(-cameras, kind="stable")
+    edges = np.cumsum([0, *probabilities[order]]) * size
+    return np.column_stack([edges[:-1], edges[1:]])[np.argsort(order)]
 
 
 def deal(size: int, shards: int) -> Int[np.ndarray, " size"]:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -77,6 +78,16 @@ def creating_folder(
 
 
 @contextlib.contextmanager
+def temporary_folder(name: str) -> Iterator[Path]:
+    """Yields a private folder under `TMPDIR`, and first removes those that killed processes left there."""
+    scratch = _scratch_beside(Path(tempfile.gettempdir(), f"lbm-{name}"))
+    _remove_abandoned(scratch.parent, f".lbm-{name}")
+    with _holding(scratch):
+        scratch.mkdir(0o700)
+        yield scratch
+
+
+@contextlib.contextmanager
 def _holding(scratch: Path, timeout: float = -1) -> Iterator[None]:
     """Marks a scratch folder as in use, by a lock that ends with its process. It removes both afterwards."""
     lock = scratch.with_name(f"{scratch.name}.lock")
@@ -88,8 +99,8 @@ def _holding(scratch: Path, timeout: float = -1) -> Iterator[None]:
             lock.unlink(missing_ok=True)
 
 
-def _remove_abandoned(folder: Path) -> None:
-    for lock_or_scratch in list(folder.glob(".*.partial*")):
+def _remove_abandoned(folder: Path, prefix: str = "") -> None:
+    for lock_or_scratch in list(folder.glob(f"{prefix}.*.partial*")):
         scratch = folder / lock_or_scratch.name.removesuffix(".lock")
         if _SCRATCH_NAME.fullmatch(scratch.name) and not scratch.is_file():
             # It may be in use, or belong to another user.

@@ -1,5 +1,6 @@
 """Objects in `gs://` and `s3://` buckets, with retries. A write is whole or not at all."""
 
+import bisect
 import concurrent.futures
 import contextlib
 import dataclasses
@@ -7,10 +8,11 @@ import datetime
 import errno
 import functools
 import io
+import itertools
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -18,10 +20,12 @@ from lbm_jax.errors import BucketError, BucketOutage
 from lbm_jax.io import atomic
 
 SCHEMES = ("gs", "s3")
-IN_FLIGHT = 256  # Concurrent requests per process. An image is one small read, so only concurrency hides the latency.
+IN_FLIGHT = 256  # Concurrent reads per process. Only concurrency hides the latency of small ones.
 
 _STREAM_BUFFER = 16 * 2**20
-_FILES_AT_ONCE = 8
+_LARGEST_MERGED = 32 * 2**20  # Bytes. A larger request would risk the timeout, and cost much to repeat.
+_UNWANTED_SHARE = 0.5  # The bytes of the gaps that merged reads may include, for each wanted byte.
+_FILES_AT_ONCE = 32
 _RETRIES: Any = {
     "max_retries": 10,
     "retry_timeout": datetime.timedelta(minutes=3),
@@ -57,6 +61,9 @@ class BucketPath:
         return self.key.rpartition("/")[2]
 
 
+Range = tuple[BucketPath, int, int]  # An object, an offset and a length.
+
+
 def list_folder(folder: BucketPath) -> tuple[dict[str, tuple[int, str]], list[str]]:
     """Returns each object's size and ETag by name, and the names of the subfolders."""
     listed = _request(folder, lambda store: store.list_with_delimiter(folder.key or None))
@@ -72,9 +79,49 @@ def read_range(path: BucketPath, offset: int, length: int) -> bytes:
     return bytes(_request(path, lambda store: store.get_range(path.key, start=offset, length=length)))
 
 
-def read_ranges(ranges: Sequence[tuple[BucketPath, int, int]]) -> list[bytes]:
-    """Reads many (path, offset, length) ranges concurrently, and returns them in order."""
+def read_each(ranges: Sequence[Range]) -> list[bytes]:
+    """Reads each range with a request of its own, concurrently, and returns them in order."""
     return list(_threads().map(lambda each: read_range(*each), ranges))
+
+
+def read_ranges(ranges: Sequence[Range]) -> list[bytes]:
+    """Reads many ranges concurrently, with one request for those that lie close together. Returns them in order."""
+    merged = merge_ranges(ranges)
+    contents = read_each(merged)
+    starts = [each[:2] for each in merged]
+    found = []
+    for path, offset, length in ranges:
+        place = bisect.bisect_right(starts, (path, offset)) - 1
+        skipped = offset - starts[place][1]
+        found.append(contents[place][skipped : skipped + length])
+    return found
+
+
+def merge_ranges(ranges: Iterable[Range]) -> list[Range]:
+    """Returns fewer, sorted ranges that cover the given ones. It bridges the smallest gaps, within a budget."""
+    apart = _joined(sorted(ranges), set())
+    gaps = sorted(
+        (start - offset - length, place)
+        for place, ((before, offset, length), (path, start, _)) in enumerate(itertools.pairwise(apart), 1)
+        if path == before and start >= offset + length
+    )
+    budget = _UNWANTED_SHARE * sum(length for _, _, length in apart)
+    totals = itertools.accumulate(gap for gap, _ in gaps)
+    return _joined(apart, {place for (_, place), total in zip(gaps, totals, strict=True) if total <= budget})
+
+
+def _joined(ranges: Sequence[Range], bridged: Collection[int]) -> list[Range]:
+    """Joins each sorted range to the one before it if they overlap, or if its place is in `bridged`."""
+    joined: list[Range] = []
+    for place, (path, offset, length) in enumerate(ranges):
+        if joined and joined[-1][0] == path:
+            _, start, size = joined[-1]
+            whole = max(size, offset + length - start)
+            if offset < start + size or (place in bridged and whole <= _LARGEST_MERGED):
+                joined[-1] = path, start, whole
+                continue
+        joined.append((path, offset, length))
+    return joined
 
 
 def open_stream(path: BucketPath) -> BinaryIO:

@@ -12,6 +12,8 @@ from typing import Any
 ADDED_KEYS: dict[str, Any] = {
     "sample_transform": "",
     "frame_cache_gb": 8.0,
+    "block_frames": 1,
+    "save_minutes": 0.0,
     "optimizer.rules": (),
     "model.network": "",
     "model.objective": "",

@@ -49,10 +49,12 @@ class TrainConfig(Schema):
     steps: NonNegativeInt
     batch_size: PositiveInt
     microbatch: NonNegativeInt = 0  # The most samples that a device computes at once. 0 is no limit.
+    block_frames: int = pydantic.Field(default=64, ge=1, le=4096)
     one_batch: bool = False
     seed: int = pydantic.Field(default=0, ge=0, lt=2**31)
     log_every: PositiveInt = 50
     save_every: PositiveInt = 1000
+    save_minutes: NonNegativeFloat = 0.0
     keep_last: PositiveInt = 2
     keep_every: NonNegativeInt = 0
     stall_seconds: NonNegativeInt = 1800

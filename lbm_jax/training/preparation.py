@@ -123,6 +123,7 @@ def prepare(
         codec,
         size=config.batch_size,
         seed=config.seed,
+        block_frames=config.block_frames,
         shards=mesh.size * microbatches,
         own=own_shards(mesh, microbatches),
         history_dropout=config.flow.history_dropout,

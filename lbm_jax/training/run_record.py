@@ -40,6 +40,7 @@ CONFIG_FILE = "config.json"
 # These leave the samples and the model as they are. `steps` also stretches the learning rate's decay.
 MAY_CHANGE = {"steps", "log_every", "save_every", "held_out_batches", "workers", "fsdp", "mixture", "microbatch"}
 MAY_CHANGE |= {"keep_last", "keep_every", "stall_seconds", "skip_limit", "wandb", "held_out_errors", "frame_cache_gb"}
+MAY_CHANGE |= {"save_minutes"}
 MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
 SOURCE_MAY_CHANGE = {"dataset", "embodiment", "review", "checked", "expect"}  # Files may move, and notes do not train.
 _MAY_DIFFER_BETWEEN_HOSTS = {"workers", "mixture"}

@@ -89,7 +89,7 @@ def specs_of(abstract: Any) -> Any:
 
 
 def mean_over_devices(mesh: Mesh, own: T, specs: Any = WHOLE) -> T:
-    """Averages each device's results, inside `on_each_device`. Those that are split are sums over their group already."""
+    """Averages each device's results, inside `on_each_device`. Split ones are sums over their group already."""
     if mesh.size == 1:  # It would still copy every gradient.
         return own
 

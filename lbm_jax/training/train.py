@@ -66,7 +66,7 @@ class TrainerCache:
 
     def trainer(self, prepared: Prepared, config: TrainConfig, mesh: Mesh) -> Trainer:
         """Returns a trainer for the run. A cached one may have been made for other `Hyperparameters`."""
-        free: Any = dict.fromkeys(MAY_CHANGE - {"steps", "fsdp", "microbatch"} | {"seed"}, True)
+        free: Any = dict.fromkeys(MAY_CHANGE - {"steps", "fsdp", "microbatch"} | {"seed", "block_frames"}, True)
         compiled = config.model_dump_json(exclude=free | {"optimizer": {"learning_rate"}})
         key = repr((compiled, prepared.manifest.architecture, prepared.rules))
         trainer = self._kept.pop(key, None) or Trainer(prepared.manifest.skeleton(), config, mesh, prepared.rules)
@@ -220,7 +220,8 @@ def _run(
 
         # JAX lets go of the last batches only in a collection. Python would report their shared memory as leaked.
         stack.callback(gc.collect)
-        stream = stack.enter_context(contextlib.closing(batches.stream(start, steps.stop, loader_workers(config))))
+        stream = batches.stream(start, steps.stop, loader_workers(config), config.frame_cache_gb * 1e9)
+        stack.enter_context(contextlib.closing(stream))
         peak = jax.device_count() * devices.peak_flops(devices.compute_dtype(config.model.dtype))
         flops = trainer.skeleton.module.multiply_adds(config.flow.draws)
         state = run_loop(

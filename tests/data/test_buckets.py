@@ -29,8 +29,8 @@ def test_a_slow_bucket_that_drops_connections_gives_the_local_batches(bucket, tm
     remote = {name: location(f"{scheme}://robots/{scheme}/données {name}") for name in ("arm", "rover")}
     np.testing.assert_equal(stream(mixture, Access(datasets=remote), workers), stream(mixture))
     counts = bucket.degrade()
-    assert counts["dropped"] > 5
-    assert counts["most_in_flight"] > 8
+    assert counts["dropped"] > 2
+    assert counts["most_in_flight"] > 2
 
 
 def test_episodes_are_read_from_a_bucket(bucket, tmp_path):

@@ -44,8 +44,11 @@ def open_with(path, **keys):
 )
 def test_takeovers_are_selected_or_weighted(path, monkeypatch, keys, weights):
     monkeypatch.setattr(selection, "BLOCK_FRAMES", 7)
-    drawn = open_with(path, **keys).draw("training", 200_000, np.random.default_rng(0))
-    np.testing.assert_allclose(np.bincount(drawn, minlength=20) / len(drawn), weights / weights.sum(), rtol=0.05)
+    source = open_with(path, **keys)
+    independent = source.draw("training", 200_000, np.random.default_rng(0))
+    in_blocks = source.selection.frames("training", source.selection.positions_at(np.linspace(0, 1, 200_000)))
+    for drawn in (independent, in_blocks):
+        np.testing.assert_allclose(np.bincount(drawn, minlength=20) / len(drawn), weights / weights.sum(), rtol=0.05)
 
 
 def test_weights_leave_the_kept_frames_and_so_the_statistics_alone(path):

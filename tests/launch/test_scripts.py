@@ -104,7 +104,7 @@ def test_a_machine_with_a_gpu_does_not_train_on_its_cpu(stand_in, monkeypatch):
     stand_in("lbm", 'printf %s "$LBM_PLATFORM" > platform')
     assert launch("local.sh") == 0
     monkeypatch.setenv("LBM_PLATFORM", Path("platform").read_text())
-    with pytest.raises(LbmError, match="JAX would run on the cpu.*cuda12"):
+    with pytest.raises(LbmError, match=r"JAX would run on the cpu.*cuda12"):
         train(load_config("tiny"), "run")
 
 

@@ -35,6 +35,7 @@ class StoredImage(NamedTuple):
     checksum: int
     chunk: tuple[int, ...]  # Its episode's `EpisodeColumns.chunk`.
     view: Callable[[np.ndarray], RgbImage] | None = None  # What the source does to the decoded pixels.
+    read: Callable[[ByteRange], bytes] | None = None  # Gives its bytes, where this host has a copy of them.
 
 
 class ImageReader(abc.ABC):
@@ -80,15 +81,27 @@ class FileImages(ImageReader):
 
 def read_images(images: Sequence[StoredImage]) -> Iterator[tuple[int, RgbImage]]:
     """Yields each image's place in `images` and its pixels, in any order. Use each at once, while it is in cache."""
-    groups: dict[Hashable, list[int]] = {}
-    for place, image in enumerate(images):
-        groups.setdefault((image.reader, image.reader.group(image)), []).append(place)
-    members = [[images[place] for place in places] for places in groups.values()]
+    groups = _groups(images)
+    members = [[images[place] for place in places] for places in groups]
     ranges = [group[0].reader.byte_range(group) for group in members]
-    for places, group, content in zip(groups.values(), members, _contents(ranges), strict=True):
+    uncopied = _contents([each for each, group in zip(ranges, members, strict=True) if not group[0].read])
+    for places, group, wanted in zip(groups, members, ranges, strict=True):
+        content = group[0].read(wanted) if group[0].read else next(uncopied)
         for number, pixels in group[0].reader.decode(group, content):
             view = group[number].view
             yield places[number], view(pixels) if view else pixels
+
+
+def byte_ranges(images: Sequence[StoredImage]) -> list[ByteRange]:
+    """Returns the ranges that `read_images` would read. For some of the images, it reads only within those."""
+    return [images[places[0]].reader.byte_range([images[each] for each in places]) for places in _groups(images)]
+
+
+def _groups(images: Sequence[StoredImage]) -> list[list[int]]:
+    groups: dict[Hashable, list[int]] = {}
+    for place, image in enumerate(images):
+        groups.setdefault((image.reader, image.reader.group(image), image.read), []).append(place)
+    return list(groups.values())
 
 
 def read_samples(samples: Sequence[Mapping[str, StoredImage]]) -> list[dict[str, RgbImage]]:

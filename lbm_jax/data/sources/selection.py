@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
-from jaxtyping import Bool, Int, UInt64
+from jaxtyping import Bool, Float, Int, UInt64
 
 from lbm_jax.data.datasets.index import Index
 from lbm_jax.data.datasets.table import Rows, Table
@@ -126,6 +126,10 @@ class Selection:
         if spec.frame_weights:
             key = [_VERSION, self.key, spec.model_dump(include={"frame_weights"})]
             self._weights = Table.cached("weights", key, lambda: self._weigh(filters))
+        self._distribution = self._weights  # Of the training draws.
+        if (early := spec.early_frames) and self.frame_count("training"):
+            key = [_VERSION, (self._weights or self._table).key, early.model_dump()]
+            self._distribution = Table.cached("weights", key, lambda: self._favour_starts(early))
 
     @property
     def key(self) -> str:
@@ -180,6 +184,27 @@ class Selection:
             positions = np.where(rng.random(count) < early.share, first, positions)
         return self.frames(subset, positions)
 
+    def positions_at(self, quantiles: Float[np.ndarray, " batch"]) -> Int[np.ndarray, " batch"]:
+        """Returns the training position at each quantile of the distribution that `draw` has."""
+        edges, mass = _edges_and_mass(self._distribution, self.frame_count("training"))
+        wanted = np.minimum(quantiles * mass[-1], np.nextafter(mass[-1], 0))
+        runs = np.searchsorted(mass, wanted, side="right") - 1
+        lengths = edges[runs + 1] - edges[runs]
+        within = (wanted - mass[runs]) / (mass[runs + 1] - mass[runs])
+        return edges[runs] + np.minimum((within * lengths).astype(np.int64), lengths - 1)
+
+    def _favour_starts(self, early: EarlyFrames) -> Iterator[Rows]:
+        """Yields the training weights as `_weigh` does, with a share of the mass moved to the episodes' starts."""
+        edges, mass = _edges_and_mass(self._weights, self.frame_count("training"))
+        bounds = self._table["training/episode_positions"]
+        ends = np.minimum(bounds[:-1] + early.count, bounds[1:])
+        joined = np.unique(np.concatenate([edges, bounds, ends]))
+        episodes = np.searchsorted(bounds[:-1], joined, side="right") - 1
+        within = np.minimum(1, (joined - bounds[episodes]) / (ends - bounds[:-1])[episodes])
+        by_weight = np.interp(joined, edges, mass) / mass[-1]
+        by_start = (episodes + within) / len(ends)
+        yield {"training/positions": joined, "training/mass": (1 - early.share) * by_weight + early.share * by_start}
+
     def _weigh(self, filters: Filters) -> Iterator[Rows]:
         """Yields the edges of the runs of positions with one weight, and the sum of the weights before each edge."""
         for subset in get_args(Subset):
@@ -191,6 +216,14 @@ class Selection:
                 lasts = np.flatnonzero(np.diff(weights, append=-1))
                 mass = mass[-1] + np.cumsum(weights)[lasts]
                 yield {f"{subset}/positions": first + lasts + 1, f"{subset}/mass": mass}
+
+
+def _edges_and_mass(
+    weights: Table | None, frames: int
+) -> tuple[Int[np.ndarray, " edges"], Float[np.ndarray, " edges"]]:
+    if weights is None:
+        return np.array([0, frames]), np.array([0.0, frames])
+    return weights["training/positions"], weights["training/mass"]
 
 
 def _select(index: Index, spec: SourceSpec, filters: Filters, sides: Sides) -> Iterator[Rows]:

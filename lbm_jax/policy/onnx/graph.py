@@ -121,7 +121,7 @@ class Graph:
         return self.add("Cast", [value], value.shape, dtype, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def linear(self, rows: Value, matrix: Float[np.ndarray, "inputs outputs"]) -> Value:
-        """Multiplies rows by constant weights. In 8 bits, each output has a scale that maps its largest weight to 127."""
+        """Multiplies rows by constant weights. In 8 bits, each output's scale maps its largest weight to 127."""
         shape = rows.shape[0], matrix.shape[1]
         if self._form == "float" or not isinstance(matrix, Quantisable):
             return self.add("MatMul", [rows, matrix], shape)

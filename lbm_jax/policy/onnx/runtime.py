@@ -134,7 +134,7 @@ class OnnxPolicy(BasePolicy):
     ) -> Self:
         """Loads an export from any place that `Policy.load` takes. `robot` is as there.
 
-        `providers` are ONNX Runtime's execution providers. The default is TensorRT, CUDA and the CPU, as far as it has them.
+        `providers` are ONNX Runtime's execution providers. The default is any of TensorRT, CUDA and the CPU.
         """
         folder = find_policy(export)
         if not (folder / ONNX_FOLDER).is_dir():

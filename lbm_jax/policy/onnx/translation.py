@@ -113,7 +113,7 @@ def _elementwise(graph: Graph, name: str, inputs: list[Value], dtype: Any, param
     match name:
         case "convert_element_type":
             return graph.cast(x, dtype)
-        case "select_n" if x.dtype == bool and dtype == bool:
+        case "select_n" if x.dtype == dtype == np.dtype(bool):
             return apply("Or", apply("And", x, inputs[2]), apply("And", apply("Not", x), inputs[1]))
         case "select_n" if x.dtype == bool:
             return apply("Where", x, inputs[2], inputs[1])
