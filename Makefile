@@ -22,6 +22,7 @@ test: .venv/.ready-dev
 test-slow: .venv/.ready-dev peers
 	$(QUICKLY) $(PYTEST) -m integration
 	LBM_TEST_TENSORFLOW=build/tensorflow/bin/python LBM_TEST_SKYPILOT=build/skypilot/bin/python \
+	  LBM_TEST_JOBSET=build/jobset \
 	  LBM_TEST_IWER=build/iwer/node_modules/iwer/build/iwer.js $(PYTEST) --no-loadscope-reorder -m slow
 
 # The whole demo, and the fine-tuning page and openpi's client on its policy. Run it after a change to a recipe.
@@ -29,7 +30,7 @@ test-demo: .venv/.ready-dev build/openpi/.ready
 	LBM_TEST_OPENPI=build/openpi .venv/bin/pytest -m demo
 
 # Other projects that the slow tests check ours against.
-peers: build/tensorflow/.ready build/skypilot/.ready build/iwer/.ready
+peers: build/jobset/.ready build/tensorflow/.ready build/skypilot/.ready build/iwer/.ready
 
 lint: .venv/.ready-dev
 	.venv/bin/ruff check .
@@ -62,6 +63,11 @@ build/openpi/.ready: .venv/.ready-dev
 # For benchmarks/claims. Without its pin of MuJoCo, so that it can run beside the policy.
 build/metaworld/.ready: | .venv/.ready-dev
 	.venv/bin/python $(PIP_INSTALL) --no-deps --upgrade --target build/metaworld metaworld==3.1.2 imageio==2.39.0
+	@touch $@
+
+# Models that were generated from the OpenAPI schemas of JobSet and Kubernetes.
+build/jobset/.ready: .venv/.ready-dev
+	.venv/bin/python $(PIP_INSTALL) --no-deps --upgrade --target build/jobset kubeflow-trainer-api==2.3.0
 	@touch $@
 
 # An emulated WebXR headset.

@@ -19,7 +19,7 @@ import synthetic
 from lbm_jax.data.mixture import open_mixture
 
 DELAY = 0.03
-STEPS = 1000
+STEPS = 2000
 
 
 def timed(batches, workers):
@@ -44,7 +44,7 @@ def main() -> None:
             del os.environ[name]
         os.environ.update(keys, LBM_CACHE=str(folder / "cache"))
         synthetic.write_dataset(folder / "seed", 6000 // arguments.episode_steps, arguments.episode_steps, per_shard=10)
-        synthetic.repeat_dataset(folder / "seed", folder / "data", 16)
+        synthetic.repeat_dataset(folder / "seed", folder / "data", 20)
         paths = {"disk": str(folder / "data"), "bucket": f"s3://{folder_bucket.BUCKET}/data"}
         mixtures = {name: synthetic.write_mixture(folder / name, path) for name, path in paths.items()}
         disk_seconds, expected = timed(synthetic.open_batches(mixtures["disk"]), arguments.workers)

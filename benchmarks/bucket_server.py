@@ -4,6 +4,7 @@ It is a process of its own, so that it shares no lock with the loader. Google's 
 """
 
 import asyncio
+import collections
 import contextlib
 import json
 import logging
@@ -16,8 +17,8 @@ BUCKET = "robots"
 
 
 class BucketServer:
-    def __init__(self, port):
-        self._url = f"http://127.0.0.1:{port}"
+    def __init__(self, host, port):
+        self._url = f"http://{host}:{port}"
         # With keys and endpoints given, no client looks for them anywhere else.
         self.environment = {
             "AWS_ACCESS_KEY_ID": "test",
@@ -53,9 +54,10 @@ class BucketServer:
 
 
 @contextlib.contextmanager
-def serving():
-    with subprocess.Popen([sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        yield BucketServer(int(process.stdout.readline()))
+def serving(host="127.0.0.1"):
+    """Another `host` is only for a network namespace of the test's own."""
+    with subprocess.Popen([sys.executable, __file__, host], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield BucketServer(host, int(process.stdout.readline()))
 
 
 class Proxy:
@@ -64,6 +66,7 @@ class Proxy:
     def __init__(self, port):
         self._port, self._delay, self._drop, self._random = port, 0, 0, random.Random(0)
         self._waiting, self._counts = 0, dict.fromkeys(("requests", "dropped", "most_in_flight"), 0)
+        self._written, self._chunks_read = collections.Counter(), collections.Counter()
         self._turns = asyncio.Semaphore(4)  # moto's threads only get in each other's way.
 
     async def handle(self, reader, writer):
@@ -71,12 +74,20 @@ class Proxy:
             head = await reader.readuntil(b"\r\n\r\n")
             length = head.lower().partition(b"content-length:")[2].partition(b"\r")[0]
             request = head + await reader.readexactly(int(length or 0))
+            method, target = head.decode().split()[:2]
+            if "/checkpoints/" in target and method == "PUT":
+                self._written[writer.get_extra_info("peername")[0]] += int(length or 0)
+            elif "/checkpoints/" in target and method == "GET" and target[-1].isdigit():
+                self._chunks_read[target] += 1
             writer.write(self._configure(head) if head.startswith(b"GET /degrade/") else await self._forward(request))
             await writer.drain()
 
     def _configure(self, head):
         self._delay, self._drop = map(float, head.split()[1].split(b"/")[2:])
         counts, self._counts = self._counts, dict.fromkeys(self._counts, 0)
+        counts |= {"checkpoint_bytes_by_host": dict(self._written), "reads_by_chunk": dict(self._chunks_read)}
+        self._written.clear()
+        self._chunks_read.clear()
         return b"HTTP/1.0 200 OK\r\n\r\n" + json.dumps(counts).encode()
 
     async def _forward(self, request):
@@ -103,7 +114,7 @@ async def main():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     moto.start()
-    proxy = await asyncio.start_server(Proxy(moto.get_host_and_port()[1]).handle, "127.0.0.1", 0, backlog=1024)
+    proxy = await asyncio.start_server(Proxy(moto.get_host_and_port()[1]).handle, sys.argv[1], 0, backlog=1024)
     print(proxy.sockets[0].getsockname()[1], flush=True)
     await asyncio.to_thread(sys.stdin.read)  # Until the parent closes it, or dies.
     moto.stop()

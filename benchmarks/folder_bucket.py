@@ -32,7 +32,10 @@ class Server:
         self._counters = {"requests": 0, "bytes": 0}
 
     async def handle(self, reader, writer):
-        with contextlib.suppress(OSError, asyncio.IncompleteReadError), contextlib.closing(writer):
+        with (
+            contextlib.suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError),
+            contextlib.closing(writer),
+        ):
             while True:
                 first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().splitlines()
                 method, target, _ = first.split()

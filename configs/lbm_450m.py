@@ -14,7 +14,8 @@ def get_config() -> ConfigDict:
             "microbatch": 32,
             "seed": 0,
             "log_every": 20,
-            "save_every": 1000,
+            "save_every": 10_000,
+            "save_minutes": 10.0,  # On a pod, a thousand steps take seconds.
             "held_out_batches": 1,
             "optimizer": {
                 "learning_rate": 3e-4,

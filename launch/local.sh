@@ -3,7 +3,7 @@
 #
 #   [PROCESSES=8] launch/local.sh CONFIG --workdir DIR [any other arguments of lbm train]
 #
-# LBM_COMMAND  finetune or sweep, in place of train
+# LBM_COMMAND  finetune, sweep, prepare or doctor, in place of train
 # RESTARTS     how often to try again (default 3). An hour without a crash starts the count anew
 # PROCESSES    on this machine (default 1). If there are several, each takes one GPU
 # LBM_PLATFORM the job ends unless JAX uses this (default gpu, if the machine has one). Set it to cpu to allow that

@@ -4,7 +4,7 @@
 #   sbatch --nodes=2 --ntasks-per-node=8 --gpus-per-node=8 --cpus-per-task=12 launch/slurm.sh CONFIG --workdir DIR ...
 #
 # RESTARTS is how often to try again after a crash, within one allocation (default 3).
-# LBM_COMMAND may be finetune or sweep, in place of train.
+# LBM_COMMAND may be finetune, sweep, prepare or doctor, in place of train.
 #SBATCH --job-name=lbm
 #SBATCH --requeue
 #SBATCH --open-mode=append

@@ -26,6 +26,10 @@ class BucketOutage(BucketError):
     """Reports that the bucket did not answer, or answered that it is failing."""
 
 
+class HubOutage(LbmError):
+    """Reports that a download from the Hugging Face hub failed, and may succeed if it is tried again."""
+
+
 class Diverged(LbmError):
     """Reports that too many train steps were not finite. Every process of a job raises it, at the same step."""
 

@@ -16,9 +16,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def core_numbers() -> list[int]:
+    """Returns the CPU cores that this process may run on."""
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
     """Returns the number of CPU cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(core_numbers())
 
 
 def keep_to_cores(part: int, parts: int) -> None:
@@ -26,7 +31,7 @@ def keep_to_cores(part: int, parts: int) -> None:
 
     Call it before any thread starts, since libraries size their pools by the cores that they find.
     """
-    if hasattr(os, "sched_getaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= parts:
+    if hasattr(os, "sched_getaffinity") and len(cores := core_numbers()) >= parts:
         os.sched_setaffinity(0, cores[part * len(cores) // parts : (part + 1) * len(cores) // parts])
 
 

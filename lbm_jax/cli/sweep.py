@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
     group = parser.add_argument_group("before it runs")
     group.add_argument("--dry-run", action="store_true", help="list the trials and their cost, and train nothing")
-    group.add_argument("--target", default="h100-8", metavar="NAME", help="as for `lbm plan` (default: h100-8)")
+    group.add_argument("--target", metavar="NAME", help="as for `lbm plan` (default: this machine, by timing a step)")
     options.add_utilisation(group)
     options.accept_overrides(parser)
     options.add_access(parser)
@@ -91,12 +91,13 @@ def _print(results: dict[str, Any]) -> None:
 
 
 def _dry_run(arguments: argparse.Namespace) -> None:
-    os.environ["JAX_PLATFORMS"] = "cpu"  # It must not take an accelerator from a job on this machine.
+    # It must not take an accelerator, or all of its memory, from a job on this machine.
+    os.environ.update({"JAX_PLATFORMS": "cpu"} if arguments.target else {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
 
     from lbm_jax.sweep.cost import estimate
     from lbm_jax.training.planning.targets import Target
 
-    target = Target.parse(arguments.target)
+    target = Target.parse(arguments.target) if arguments.target else None
     with tempfile.TemporaryDirectory() as scratch:
         cost = estimate(_plan(arguments, Path(scratch)), target, arguments.utilisation)
     if arguments.json:
@@ -114,9 +115,10 @@ def _dry_run(arguments: argparse.Namespace) -> None:
         )
         for row in planned
     ]
+    where = f"{arguments.target}, if the chips reach {cost['utilisation']:.0%}" if target else "this machine"
     print_table(("Trial", "Label", *groups, *keys, "Runs", "Steps", "Hours"), rows, text_columns=2)
     print(
         f"\n{cost['runs']:,} runs, {cost['steps']:,} steps, {cost['samples']:,} samples and {cost['flops']:.2g} "
-        f"operations.\nThat is an estimated {cost['hours']:,.3g} hours on {arguments.target}, if the chips reach "
-        f"{cost['utilisation']:.0%}. Evaluation and start-up come on top."
+        f"operations.\nThat is an estimated {cost['hours']:,.3g} hours on {where}. Closed-loop evaluation "
+        "comes on top."
     )

@@ -169,6 +169,15 @@ def download(files: Mapping[BucketPath, Path]) -> None:
     _each(copy, files)
 
 
+def exists(path: BucketPath) -> bool:
+    """Tells whether there is such an object."""
+    try:
+        _request(path, lambda store: store.head(path.key))
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def walk(folder: BucketPath) -> list[str]:
     """Returns the objects at any depth in a folder, by their paths relative to it."""
     objects = _request(folder, lambda store: store.list(folder.key).collect())

@@ -113,6 +113,18 @@ def has(kind: str, key: Any) -> bool:
     return is_intact(place(kind, key))
 
 
+def is_stored(kind: str, key: Any) -> bool:
+    """Tells whether this host or the cache's bucket has the entry."""
+    return has(kind, key) or bool((remote := in_bucket(place(kind, key), _ARCHIVE)) and buckets.exists(remote))
+
+
+def find(kind: str, key: Any) -> Path | None:
+    """Returns an entry's folder, from the bucket if need be, or None if nothing has built it."""
+    with contextlib.suppress(_Lost):
+        return entry(kind, key, _cannot_build) if is_stored(kind, key) else None
+    return None
+
+
 def place(kind: str, key: Any) -> Path:
     """Returns the path of an entry's folder, whether or not it exists."""
     return root() / kind / digest(key)
@@ -126,7 +138,7 @@ def try_entry(kind: str, key: Any, build: Callable[[Path], None]) -> None:
 
 def entries(store: Path) -> list[Path]:
     """Lists the entries in a folder of the cache, with those that only the bucket had. `verify` each before its use."""
-    if remote := _in_bucket(store):
+    if remote := in_bucket(store):
         for name in buckets.list_folder(remote)[0]:
             if name.endswith(_ARCHIVE) and not (path := store / name.removesuffix(_ARCHIVE)).is_dir():
                 try:
@@ -148,7 +160,7 @@ def verify(path: Path, names: Collection[str] | None = None) -> bool:
 def adding_to(store: Path) -> Iterator[None]:
     """Waits until no other process, on any host, adds entries to this folder of the cache."""
     store.mkdir(parents=True, exist_ok=True)
-    remote = _in_bucket(store / ".lock")
+    remote = in_bucket(store / ".lock")
     with filelock.FileLock(store / ".lock"), leased(remote, wait=True) if remote else contextlib.nullcontext():
         yield
 
@@ -165,7 +177,7 @@ def _fill(path: Path, build: Callable[[Path], None], *, timeout: float = -1, sha
     """
     # With a folder of its own, finding what a killed build left needs no list of all the other entries.
     within = path.with_name(f".{path.name}.build")
-    remote = _in_bucket(path, _ARCHIVE) if shared else None
+    remote = in_bucket(path, _ARCHIVE) if shared else None
     with _lock(path, timeout):
         if _keep_if_intact(path):
             return
@@ -200,7 +212,8 @@ def _configured() -> Location | None:
     return location(text, "LBM_CACHE: ") if (text := os.environ.get("LBM_CACHE")) else None
 
 
-def _in_bucket(path: Path, suffix: str = "") -> BucketPath | None:
+def in_bucket(path: Path, suffix: str = "") -> BucketPath | None:
+    """Returns the bucket's counterpart of a path in the cache, or None if the cache has no bucket."""
     bucket = _configured()
     return bucket / (path.relative_to(root()).as_posix() + suffix) if isinstance(bucket, BucketPath) else None
 

@@ -3,7 +3,9 @@
 import contextlib
 import contextvars
 import functools
+import importlib.util
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +31,19 @@ PEAKS = {
     "TPU v6 lite": 918e12,
 }
 
+EXTRAS = {"gpu": "cuda (or cuda12, for a driver older than 580)", "tpu": "tpu"}  # What installs JAX's support.
+
+# They let a TPU gather weights and sum gradients while it computes, within a slice and between slices.
+_TPU_OVERLAP_FLAGS = (
+    "xla_enable_async_all_gather",
+    "xla_tpu_enable_async_collective_fusion",
+    "xla_tpu_enable_async_collective_fusion_fuse_all_gather",
+    "xla_tpu_enable_async_collective_fusion_multiple_steps",
+    "xla_tpu_overlap_compute_collective_tc",
+    "xla_tpu_enable_data_parallel_all_reduce_opt",
+    "xla_tpu_data_parallel_opt_different_sized_ops",
+)
+
 _assumed = contextvars.ContextVar("platform", default="")
 
 
@@ -50,12 +65,27 @@ def platform() -> str:
 def check_platform() -> None:
     """Raises if a launcher asked for an accelerator that JAX does not use. JAX would only log that, and use the CPU."""
     wanted = os.environ.get("LBM_PLATFORM")
-    if wanted in ("gpu", "tpu") and wanted != jax.default_backend():
-        extra = "tpu" if wanted == "tpu" else "cuda (or cuda12, for a driver older than 580)"
+    allowed = {"gpu": ["gpu"], "tpu": ["tpu"], "accelerator": ["gpu", "tpu"]}.get(wanted or "")
+    if allowed and jax.default_backend() not in allowed:
+        extra = " or ".join(EXTRAS[each] for each in allowed)
         raise LbmError(
             f"LBM_PLATFORM is {wanted}, and JAX would run on the {jax.default_backend()}. Run `make setup` with "
             f"EXTRA={extra}, or set LBM_PLATFORM={jax.default_backend()}."
         )
+
+
+def overlap_tpu_collectives() -> None:
+    """Sets libtpu's flags, except those that the user has set. It counts only before JAX first uses its devices."""
+    if importlib.util.find_spec("libtpu"):
+        own = os.environ.get("LIBTPU_INIT_ARGS", "")
+        added = [f"--{name}=true" for name in _TPU_OVERLAP_FLAGS if not re.search(rf"{name}\b", own)]
+        os.environ["LIBTPU_INIT_ARGS"] = " ".join([*added, own]).strip()
+
+
+def overlap_gpu_collectives() -> None:
+    """On several GPUs, chooses the level at which XLA pipelines collectives and hides their latency."""
+    if jax.default_backend() == "gpu" and jax.device_count() > 1 and "JAX_OPTIMIZATION_LEVEL" not in os.environ:
+        jax.config.update("jax_optimization_level", "O1")
 
 
 def compute_dtype(choice: str) -> str:

@@ -22,6 +22,7 @@ from jax.experimental import multihost_utils
 
 from lbm_jax import progress
 from lbm_jax.errors import JobError, LbmError, Preempted, explain
+from lbm_jax.runtime.devices import overlap_tpu_collectives
 
 _FOREVER_MS = 30 * 24 * 3600 * 1000  # Heartbeats and the watchdog end a wait that is in vain.
 _LINGER_SECONDS = 2  # For the others to read why the job ends, before the coordinator is gone.
@@ -41,6 +42,7 @@ def joined(coordinator: str | None, processes: int | None, process: int | None) 
 
     An exception in any process ends all of them, with its message and its exit status.
     """
+    overlap_tpu_collectives()
     if not coordinator:
         yield
         return
@@ -77,6 +79,16 @@ def broadcast(compute: Callable[[], str]) -> str:
     if is_process_0():
         store.key_value_set(key, compute())
     return store.blocking_key_value_get(key, _FOREVER_MS)
+
+
+def gather(own: str) -> list[str]:
+    """Returns every process's text, in order. All must make the same calls in the same order."""
+    if not (store := _store()):
+        return [own]
+    folder = f"lbm/message/{next(_messages)}"
+    store.key_value_set(f"{folder}/{jax.process_index():06d}", own)
+    wait_for_all("gather")
+    return [text for _, text in sorted(store.key_value_dir_get(folder))]
 
 
 @contextlib.contextmanager
@@ -143,8 +155,6 @@ def abort(error: BaseException) -> NoReturn:
 def _initialize(coordinator: str, processes: int | None, process: int | None) -> None:
     # JAX would swallow SIGTERM from here on. Until there is something to save, it should end the process.
     jax.config.update("jax_enable_preemption_service", False)
-    # GPUs would wait for each other to compile, and process 0 compiles the text encoder alone.
-    os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}"
     faulthandler.enable()  # JAX aborts the process when another one's heartbeats stop.
     if coordinator != "auto":
         address = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)

@@ -1,42 +1,53 @@
-"""The training state, through Orbax. Every host writes its part of a checkpoint while training goes on.
+"""The training state, through Orbax's manager. Every host writes its share of a checkpoint while training goes on.
 
-On a disk, all hosts write into one folder, which Orbax renames when it is whole. For a bucket, each host writes its
-chunks into a folder of its own and uploads them, and process 0 then adds the mark of a whole checkpoint.
+On a disk, the manager does it all. It cannot use S3, so for a bucket each process has a manager on its own disk. Each
+uploads its chunks, process 0 then adds the mark of a whole checkpoint, and the manager's policy prunes the bucket.
 """
 
 import contextlib
+import datetime
 import functools
 import logging
 import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from orbax.checkpoint import checkpoint_managers as preservation
 
 from lbm_jax.errors import JobError, LbmError, StorageError
 from lbm_jax.io.upgrades import upgrade_path
 from lbm_jax.model.params import is_by_path
 from lbm_jax.runtime import distributed
-from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.checkpoint_download import Download, downloading, is_chunk
 from lbm_jax.training.run_folder import CHECKPOINTS_FOLDER, COMMIT_FILE, RunFolder
+from lbm_jax.training.run_record import RunRecord
 from lbm_jax.training.step import TrainState
 
 
-class Checkpoints:
-    """Saves, reads and prunes a run's checkpoints."""
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """Leaves JAX's preemption service to the train loop. It serves only one counter of steps."""
+        return False
 
-    def __init__(self, run: RunFolder) -> None:
+
+class Checkpoints:
+    """Saves, reads and prunes a run's checkpoints. Every process must make it, and make the same calls."""
+
+    def __init__(self, run: RunFolder, record: RunRecord) -> None:
         self._run = run
         # With no primary host, each makes its own folders. With one file per chunk, their uploads merge by themselves.
         options = ocp.options.MultiprocessingOptions(primary_host=None if run.bucket else 0)
-        # If the replicas shared the writing, a pod would cut each array into hundreds of tiny objects.
-        arrays = ocp.type_handlers.ArrayHandler(primary_host=options.primary_host, use_replica_parallel=False)
+        # Replicas take turns with whole arrays. If each wrote a part of each, a pod would make many tiny objects.
+        arrays = ocp.type_handlers.ArrayHandler(
+            primary_host=options.primary_host, use_replica_parallel=False, balance_arrays_across_replicas=True
+        )
         _quieten_orbax()
         tree = ocp.PyTreeCheckpointHandler(
             use_ocdbt=not run.bucket,
@@ -48,9 +59,18 @@ class Checkpoints:
         # If folders were made in the background, all hosts would write once the first had its own, and a slower
         # host would then clear its folder.
         folders = ocp.options.AsyncOptions(create_directories_asynchronously=not run.bucket)
-        both: Any = {"multiprocessing_options": options, "async_options": folders}
-        handler = ocp.CompositeCheckpointHandler(default=tree, composite_options=ocp.CompositeOptions(**both))
-        self._orbax = ocp.AsyncCheckpointer(handler, **both)
+        self._policy = _preservation_policy(record)
+        settings = ocp.CheckpointManagerOptions(
+            preservation_policy=preservation.LatestN(None) if run.bucket else self._policy,
+            multiprocessing_options=options,
+            async_options=folders,
+            enable_per_process_directory_creation=bool(run.bucket),
+            save_root_metadata=False,
+            lightweight_initialize=True,
+        )
+        with self._explaining_writes():
+            self._manager = _Manager(run.local / CHECKPOINTS_FOLDER, item_handlers={"default": tree}, options=settings)
+        self._reader = ocp.Checkpointer(ocp.CompositeCheckpointHandler(default=tree))
 
     def begin(self, step: int, state: TrainState) -> None:
         """Starts a save, and returns once the state has left the devices.
@@ -58,38 +78,43 @@ class Checkpoints:
         Every process then calls `finish`, from any thread.
         """
         with self._explaining_writes():
-            self._orbax.save(self._local(step), args=ocp.args.Composite(default=ocp.args.PyTreeSave(state)))
+            self._manager.save(step, args=ocp.args.Composite(default=ocp.args.PyTreeSave(state)), force=True)
 
     def finish(self, step: int) -> None:
         """Waits until the checkpoint is written, and uploads it if the run is in a bucket."""
         with self._explaining_writes():
-            self._orbax.wait_until_finished()
+            self._manager.wait_until_finished()
         if self._run.bucket:
             name = f"{CHECKPOINTS_FOLDER}/{step}"
             mark = self._local(step) / COMMIT_FILE
-            self._run.push(name, only=lambda path: path != mark and (distributed.is_process_0() or _is_chunk(path)))
+            self._run.push(name, only=lambda path: path != mark and (distributed.is_process_0() or is_chunk(path.name)))
             distributed.wait_for_all("uploaded")
             if distributed.is_process_0():
                 self._run.push(f"{name}/{COMMIT_FILE}")
+                self._prune_bucket()
             shutil.rmtree(self._local(step))
-
-    def prune(self, config: TrainConfig, also_kept: Collection[int]) -> None:
-        """Removes all checkpoints but the last `keep_last`, those at multiples of `keep_every`, and `also_kept`."""
-        for step in self._run.saved_steps()[: -config.keep_last]:
-            if step not in also_kept and not (config.keep_every and step % config.keep_every == 0):
-                self._run.remove_checkpoint(step)
 
     @contextlib.contextmanager
     def reading(self, step: int) -> Iterator["Stored"]:
-        """Yields the checkpoint of a step. One in a bucket is downloaded for the duration of the block."""
-        self._run.pull(f"{CHECKPOINTS_FOLDER}/{step}")
-        yield Stored(self._orbax, self._local(step), f"{self._run.place / CHECKPOINTS_FOLDER / str(step)}")
-        if self._run.bucket:
-            shutil.rmtree(self._local(step))
+        """Yields the checkpoint of a step. Of one in a bucket, a host downloads once what its devices need."""
+        name = f"{CHECKPOINTS_FOLDER}/{step}"
+        if not self._run.bucket:
+            yield Stored(self._reader, self._local(step), str(self._run.place / name))
+            return
+        with downloading(self._run.bucket / name) as download:
+            yield Stored(self._reader, download.folder, str(self._run.bucket / name), download)
 
     def close(self) -> None:
         """Waits for any save that is under way, and closes Orbax."""
-        self._orbax.close()
+        self._manager.close()
+
+    def _prune_bucket(self) -> None:
+        now = datetime.datetime.now(datetime.UTC)
+        saved = [ocp.checkpoint_manager.CheckpointInfo(step, now, None) for step in self._run.saved_steps()]
+        kept = self._policy.should_preserve(saved, context=preservation.PreservationContext())
+        for checkpoint, is_kept in zip(saved, kept, strict=True):
+            if not is_kept:
+                self._run.remove_checkpoint(checkpoint.step)
 
     def _local(self, step: int) -> Path:
         return self._run.local / CHECKPOINTS_FOLDER / str(step)
@@ -110,8 +135,9 @@ class Checkpoints:
 class Stored:
     """Reads one checkpoint from this host's disk."""
 
-    def __init__(self, orbax: ocp.AsyncCheckpointer, folder: Path, name: str) -> None:
+    def __init__(self, orbax: ocp.Checkpointer, folder: Path, name: str, download: Download | None = None) -> None:
         self._orbax = orbax
+        self._download = download
         self._folder = folder
         self._name = name
 
@@ -124,6 +150,8 @@ class Stored:
 
         Where `like` has NumPy arrays, they are restored to the host.
         """
+        if self._download:
+            self._download.fetch_chunks(like)
         stored_as = {upgrade_path(path): path for path in self._weights}
         like = _renamed(like, lambda path: stored_as.get(path, path))
         arguments = ocp.args.PyTreeRestore(like, ocp.checkpoint_utils.construct_restore_args(like))
@@ -150,6 +178,16 @@ class Stored:
                 f"The checkpoint {self._name} cannot be read ({_cause(error)}). "
                 "Move it away to resume from the one before."
             ) from None
+
+
+def _preservation_policy(record: RunRecord) -> preservation.PreservationPolicy:
+    """Keeps the last `keep_last` checkpoints, those at multiples of `keep_every`, and the last before each change."""
+    policies = [
+        preservation.LatestN(record.keep_last),
+        preservation.CustomSteps([each.step for each in record.changes]),
+    ]
+    regular = [preservation.EveryNSteps(record.keep_every)] if record.keep_every else []
+    return preservation.AnyPreservationPolicy([*policies, *regular])
 
 
 def _renamed(state: TrainState, rename: Callable[[str], str]) -> TrainState:
@@ -180,11 +218,6 @@ def _lost_peer(error: Exception) -> Exception:
     if "RESOURCE_EXHAUSTED" in str(error):
         return error
     return JobError(f"A host or a device stopped answering at a checkpoint ({_cause(error)}). Start the job again.")
-
-
-def _is_chunk(path: Path) -> bool:
-    """Returns whether a file is an array's chunk, named like `3.0`. All other files are the same on every host."""
-    return bool(re.fullmatch(r"\d+(\.\d+)*", path.name))
 
 
 def _cause(error: Exception) -> str:

@@ -4,10 +4,11 @@ import collections
 import contextlib
 import json
 import math
+import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -17,9 +18,10 @@ from lbm_jax.errors import Diverged
 from lbm_jax.model.flops import batch_flops
 from lbm_jax.model.network import MultiplyAdds
 from lbm_jax.model.params import Weights
-from lbm_jax.parallel import usable_cores
+from lbm_jax.parallel import core_numbers, usable_cores
 from lbm_jax.progress import notice, progress_bar
 from lbm_jax.robot.batch import Batch, Text
+from lbm_jax.runtime import distributed
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.logs import SKIPPED_FILE, Log
 from lbm_jax.training.step import Hyperparameters, Inputs, Metrics, Outcome, Trainer, TrainState
@@ -28,6 +30,7 @@ _WINDOW = 100  # `skip_limit` counts the skips within this many steps.
 _SHOWN = 3  # The samples that a skipped step's notice names.
 
 _STEPS_IN_FLIGHT = 2  # The host prepares the next batch while the device works, and runs no further ahead.
+_MOST_WORKERS = 32
 _TRACED_STEPS = 3
 _UNTRACED_STEPS = 5  # They compile, and fill the loader's queue.
 
@@ -115,10 +118,22 @@ class Skips:
 
 
 def loader_workers(config: TrainConfig) -> int:
-    """Returns the number of loader processes. On a CPU the train step needs most of the cores itself."""
-    if config.workers != "auto":
-        return config.workers
-    return min(4, usable_cores() // 8) if jax.default_backend() == "cpu" else min(32, usable_cores() * 3 // 4)
+    """Returns the number of this process's loader workers. Every process of the job must call it."""
+    cores = cores_per_process()
+    return count_workers(config.workers, cores, jax.default_backend())
+
+
+def cores_per_process() -> int:
+    """Returns this process's share of the cores that it may run on. Every process of the job must call it."""
+    own = repr((socket.gethostname(), core_numbers()))
+    return max(1, usable_cores() // distributed.gather(own).count(own))
+
+
+def count_workers(workers: int | Literal["auto"], cores: int, platform: str) -> int:
+    """Resolves `auto` for a process with so many cores. On a CPU the train step needs most of them itself."""
+    if workers != "auto":
+        return workers
+    return min(4, cores // 8) if platform == "cpu" else min(_MOST_WORKERS, cores * 3 // 4)
 
 
 def run_loop(
@@ -142,6 +157,7 @@ def run_loop(
     checkpoint. `trace` is a folder for the profiler.
     """
     start = int(state.step)
+    last_save = time.monotonic()
     in_flight: collections.deque[tuple[int, Outcome]] = collections.deque()
     window: list[Metrics | None] = []
     steps = range(start + 1, config.steps + 1)
@@ -170,6 +186,11 @@ def run_loop(
             update(step)
             stopping = should_stop(step)
             saving = step % config.save_every == 0 or step == config.steps
+            if config.save_minutes and config.keep_every and step % config.keep_every == 0:
+                saving = True  # The clock might never land on such a step.
+            elif config.save_minutes and step % config.log_every == 0:
+                is_due = time.monotonic() - last_save > 60 * config.save_minutes
+                saving |= distributed.broadcast(is_due.__str__) == "True"  # Process 0's clock decides for all.
             if not (saving or stopping or step == 1 or step % config.log_every == 0):
                 continue
 
@@ -180,6 +201,7 @@ def run_loop(
             log(step, values)
             if saving or stopping:
                 save(step, state)
+                last_save = time.monotonic()
             if stopping:
                 break
             update(step, f"loss {values.get('loss', math.nan):.4f}")

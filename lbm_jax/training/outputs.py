@@ -16,6 +16,7 @@ from lbm_jax.policy.loading import BEST_FILE, KEPT_FOLDER, Best, kept_steps
 from lbm_jax.policy.manifest import MANIFEST_FILE, POLICY_FOLDER
 from lbm_jax.progress import notice
 from lbm_jax.runtime import distributed
+from lbm_jax.runtime.compilation_cache import SharedCode
 from lbm_jax.training import sharding, validation
 from lbm_jax.training.checkpoints import Checkpoints
 from lbm_jax.training.config import TrainConfig
@@ -48,6 +49,7 @@ class Outputs:
         record: RunRecord,
         prepared: Prepared,
         checkpoints: Checkpoints,
+        compiled: SharedCode,
         logs: list[Log],
         start: int,
     ) -> None:
@@ -58,6 +60,7 @@ class Outputs:
         self._logs = logs
         self._warnings = validation.Warnings(record, prepared.mixture.sources, start)
         self._best: Best | None = None
+        self._compiled = compiled
         self._saved = start
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
         self._pending: list[concurrent.futures.Future[None]] = []
@@ -91,14 +94,16 @@ class Outputs:
         self._later(lambda: self._checkpoints.finish(step))
         self.save_policy(step, policy)
         if distributed.is_process_0():
-            self._later(self._prune)
+            self._later(self._prune_policies)
+            self._later(self._compiled.push)
 
     def save_policy(self, step: int, weights: Weights) -> None:
         """Gathers the weights, and writes them in the background as the run's policy and the step's kept policy."""
         self._saved = step
         manifest = self._prepared.manifest.model_copy(update={"step": step})
-        bundle = Bundle(manifest, self._prepared.codec, sharding.to_host(weights), self._prepared.text_folder)
+        whole = sharding.to_host(weights, everywhere=False)
         if distributed.is_process_0():
+            bundle = Bundle(manifest, self._prepared.codec, whole, self._prepared.text_folder)
             self._later(lambda: save_bundle(self._run.local / POLICY_FOLDER, bundle))
             self._later(lambda: self._run.push(POLICY_FOLDER))
             if step:
@@ -142,8 +147,7 @@ class Outputs:
             atomic.write_json(run.local / KEPT_FOLDER / BEST_FILE, self._best.model_dump(mode="json"))
             run.push(f"{KEPT_FOLDER}/{BEST_FILE}")
 
-    def _prune(self) -> None:
-        self._checkpoints.prune(self._record, [each.step for each in self._record.changes])
+    def _prune_policies(self) -> None:
         self._run.remove_policies(but=[*self._run.saved_steps(), *([self._best.step] if self._best else [])])
 
     def _later(self, work: Callable[[], None]) -> None:
@@ -159,11 +163,11 @@ class Outputs:
 
 @contextlib.contextmanager
 def open_outputs(
-    run: RunFolder, record: RunRecord, prepared: Prepared, checkpoints: Checkpoints, start: int
+    run: RunFolder, record: RunRecord, prepared: Prepared, checkpoints: Checkpoints, compiled: SharedCode, start: int
 ) -> Iterator[Outputs]:
     """Opens the logs at the step `start` and yields the run's `Outputs`. On exit, it waits for their writes."""
     logs: list[Log] = []
-    outputs = Outputs(run, record, prepared, checkpoints, logs, start)
+    outputs = Outputs(run, record, prepared, checkpoints, compiled, logs, start)
     try:
         with contextlib.ExitStack() as stack:
             if distributed.is_process_0():

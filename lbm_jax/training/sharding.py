@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import jax
 import numpy as np
-from jax.experimental import mesh_utils, multihost_utils
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from lbm_jax.errors import LbmError
@@ -139,12 +139,15 @@ def placed(mesh: Mesh, shapes: T) -> T:
     return jax.tree.map(place, shapes)
 
 
-def to_host(tree: T) -> T:
-    """Gathers a tree's arrays into whole NumPy arrays on every process. All processes must call it."""
+def to_host(tree: T, *, everywhere: bool = True) -> T:
+    """Gathers a tree's arrays into whole NumPy arrays, on every process or on process 0. All must call it."""
 
-    def whole(array: jax.Array) -> np.ndarray:
-        here = array.is_fully_addressable or array.is_fully_replicated
-        return jax.device_get(array) if here else multihost_utils.process_allgather(array, tiled=True)
+    def whole(array: jax.Array) -> np.ndarray | None:
+        if not (array.is_fully_addressable or array.is_fully_replicated):
+            assert isinstance(array.sharding, NamedSharding)
+            # Waiting keeps more than one whole array from being on a device.
+            array = jax.device_put(array, NamedSharding(array.sharding.mesh, WHOLE)).block_until_ready()
+        return jax.device_get(array) if everywhere or jax.process_index() == 0 else None
 
     return jax.tree.map(whole, tree)
 

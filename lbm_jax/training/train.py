@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import gc
 import itertools
 import json
@@ -16,17 +17,17 @@ from jaxtyping import Float
 
 from lbm_jax.data.mixture_spec import load_mixture
 from lbm_jax.data.sources.access import Access, check_code_is_known
-from lbm_jax.errors import BucketError, BucketOutage, JobError, LbmError, Preempted
+from lbm_jax.errors import BucketError, BucketOutage, HubOutage, JobError, LbmError, Preempted
 from lbm_jax.io.schema import read_json
 from lbm_jax.io.storage import Location
-from lbm_jax.model.encoders.text_cache import TextTable
+from lbm_jax.model.encoders.text_cache import TextTable, embed_together
 from lbm_jax.model.params import Weights
 from lbm_jax.policy.bundle import save_bundle
 from lbm_jax.policy.manifest import POLICY_FOLDER
 from lbm_jax.progress import notice
 from lbm_jax.robot.batch import Batch
 from lbm_jax.runtime import devices, distributed
-from lbm_jax.runtime.compilation_cache import keep_compiled_code
+from lbm_jax.runtime.compilation_cache import SharedCode, keep_compiled_code
 from lbm_jax.runtime.devices import check_platform
 from lbm_jax.runtime.distributed import watchdog
 from lbm_jax.training import logs
@@ -34,6 +35,7 @@ from lbm_jax.training.checkpoints import Checkpoints
 from lbm_jax.training.config import TrainConfig, config_keys, stating
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning
 from lbm_jax.training.loop import Meter, Skips, loader_workers, run_loop
+from lbm_jax.training.one_time_work import index_together, share_encoders
 from lbm_jax.training.outputs import open_outputs
 from lbm_jax.training.preparation import Prepared, prepare
 from lbm_jax.training.resume import StoredCodec, report_kept, resumed_access, resumed_config
@@ -50,7 +52,7 @@ from lbm_jax.training.run_record import (
 from lbm_jax.training.sharding import make_mesh
 from lbm_jax.training.starting_state import starting_state
 from lbm_jax.training.step import Inputs, Trainer, TrainState
-from lbm_jax.training.validation import validate
+from lbm_jax.training.validation import keep_held_out, validate
 
 _KEPT = 3  # The trainers that stay cached. Their compiled code takes device memory.
 
@@ -104,20 +106,29 @@ def train(
             config = _resumed(run, config, before, start, recipe)
         stop = until or config.steps
         check_platform()
+        devices.overlap_gpu_collectives()
         mesh = make_mesh(config.fsdp, config.batch_size)
         with run.staging():
-            with distributed.process_0_first():
+            access = resumed_access(access, before)
+            is_shared = jax.process_count() > 1
+            if is_shared:
+                index_together(tuning.mixture(config) if tuning else config.mixture, access)
+            with _retryable(HubOutage) if is_shared else contextlib.nullcontext(), distributed.process_0_first():
                 stored = StoredCodec.read(run, before) if before else precedent
                 widest = () if tuning else trainers.widest
-                prepared = prepare(config, resumed_access(access, before), mesh, before, tuning, widest, stored)
+                prepared = prepare(config, access, mesh, before, tuning, widest, stored)
                 record = prepared.record(config, start, recipe)
                 if before:
                     record = continued(run, before, record, start, allow_changes)
                     _report_resume(before, record)
-                table = TextTable.cached(prepared.encoder, prepared.batches.instructions)
+                if is_shared:
+                    share_encoders(prepared, image=not (before or tuning))
             if not config.one_batch:
                 prepared.batches.cache_frames(range(start, stop), config.frame_cache_gb * 1e9)
             record = _agree(run, record)
+            if is_shared:
+                embed_together(prepared.encoder, prepared.batches.instructions)
+            table = TextTable.cached(prepared.encoder, prepared.batches.instructions)
             if prepared.base and not start and distributed.is_process_0():
                 save_bundle(run.local / START_FOLDER, prepared.base)
                 run.push(START_FOLDER)
@@ -194,19 +205,27 @@ def _run(
     """Trains for `steps`, and returns the step that it reached and whether SIGTERM has come."""
     start = steps.start
     batches = prepared.batches
-    checkpoints = Checkpoints(run)
+    checkpoints = Checkpoints(run, config)
 
     def with_text(batch: Batch) -> Inputs:
         return batch, table.lookup(batch.instruction)
 
     with contextlib.ExitStack() as stack:
         beat = stack.enter_context(watchdog(config.stall_seconds))
+        compiled = SharedCode(config.id)
         state, frozen = starting_state(trainer, config, prepared, checkpoints, start)
         got_sigterm = stack.enter_context(distributed.watching_for_sigterm())
-        outputs = stack.enter_context(open_outputs(run, config, prepared, checkpoints, start))
+        outputs = stack.enter_context(open_outputs(run, config, prepared, checkpoints, compiled, start))
 
         def policy(state: TrainState) -> Weights:
             return trainer.rules.join(state.ema, frozen)
+
+        @functools.cache
+        def held_out_batches() -> dict[tuple[int, int], Batch]:
+            return keep_held_out(prepared, config, trainer.microbatches)
+
+        def held_out(source: int, number: int) -> Inputs:
+            return with_text(held_out_batches()[source, number])
 
         if start:
             outputs.log(start, {"resumed_from": start})
@@ -231,7 +250,7 @@ def _run(
             config.model_copy(update={"steps": steps.stop}),
             meter=Meter([source.name for source in config.sources], flops, peak),
             frozen=frozen,
-            validate=lambda state: validate(trainer, policy(state), prepared, config, with_text),
+            validate=lambda state: validate(trainer, policy(state), prepared, config, held_out),
             log=outputs.log,
             skipped=Skips(config, prepared.name_sample, outputs.log_skipped).report,
             save=lambda step, state: outputs.save(step, state, policy(state)),
@@ -243,7 +262,7 @@ def _run(
 
 
 @contextlib.contextmanager
-def _retryable(kind: type[BucketError]) -> Iterator[None]:
+def _retryable(kind: type[LbmError]) -> Iterator[None]:
     """Turns errors of this `kind` into `JobError`, whose exit status makes a launcher try again."""
     try:
         yield

@@ -1,7 +1,9 @@
 """Measures each checkpoint on held-out episodes, and concludes which is best and whether the run overfits."""
 
+import concurrent.futures
 import itertools
 import json
+import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from jaxtyping import Float, Int
 from lbm_jax.data.sources.source import Source
 from lbm_jax.io.buckets import BucketPath
 from lbm_jax.model.params import Weights
+from lbm_jax.parallel import usable_cores
 from lbm_jax.policy.loading import Best
 from lbm_jax.progress import notice
 from lbm_jax.robot.batch import Batch
@@ -27,6 +30,7 @@ LOSS = "held_out/loss"
 MEASURES = LOSS, "held_out/sample_error", "held_out/median_error", "held_out/closest_error", "held_out/energy"
 BEST_BY = "held_out/sample_error"  # benchmarks/checkpoint_ranking.py compares them.
 
+_MAX_THREADS = 16
 _DRAWS = 4  # Sampled chunks for each frame.
 _STEPS_PER_SAMPLED_BATCH = 50  # Sampling a batch costs about two train steps, so this keeps it near 4% of a run.
 _SHORTEST_INTERVAL = 100  # A run that saves more often samples nothing, unless `held_out_errors` asks.
@@ -38,12 +42,29 @@ _WAITING_SHARE = 0.3
 _WAITING_SECONDS = 5  # Less is a hiccup, or the start of the loader's workers.
 
 
+def keep_held_out(prepared: Prepared, config: TrainConfig, microbatches: int) -> dict[tuple[int, int], Batch]:
+    """Builds every source's held-out batches in parallel, by source and number. Their images wait on the disk."""
+
+    def build(key: tuple[int, int]) -> Batch:
+        batch = prepared.batches.held_out(*key, microbatches)
+        pixels = batch.observation.images.pixels
+        with tempfile.TemporaryFile() as file:
+            file.write(pixels.data)
+            file.flush()
+            return batch.with_pixels(np.asarray(np.memmap(file, np.uint8, "r", shape=pixels.shape)))
+
+    places = [place for place, source in enumerate(prepared.mixture.sources) if source.frame_count("held_out")]
+    keys = list(itertools.product(places, range(config.held_out_batches)))
+    with concurrent.futures.ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as threads:
+        return dict(zip(keys, threads.map(build, keys), strict=True))
+
+
 def validate(
-    trainer: Trainer, weights: Weights, prepared: Prepared, config: TrainConfig, with_text: Callable[[Batch], Inputs]
+    trainer: Trainer, weights: Weights, prepared: Prepared, config: TrainConfig, held_out: Callable[[int, int], Inputs]
 ) -> dict[str, float]:
     """Returns the held-out metrics of each source, and their mean by the mixture's final sampling weights.
 
-    Every process must call it.
+    `held_out` gives a batch by source and number. Every process must call it.
     """
     mixture = prepared.mixture
     places = [place for place, source in enumerate(mixture.sources) if source.frame_count("held_out")]
@@ -57,7 +78,7 @@ def validate(
         losses = []
         predictions = []
         for number in range(config.held_out_batches):
-            inputs = trainer.place(*with_text(prepared.batches.held_out(place, number, trainer.microbatches)))
+            inputs = trainer.place(*held_out(place, number))
             losses.append(float(trainer.held_out_loss(weights, *inputs, number)))
             draws = _DRAWS if number < repeated else int(config.held_out_errors)
             seeds = [number + (draw << 20) for draw in range(draws)]

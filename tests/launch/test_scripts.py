@@ -9,6 +9,8 @@ import pytest
 import yaml
 
 from lbm_jax import LbmError, load_config, train
+from lbm_jax.cli import train as cli_train
+from lbm_jax.cli.main import main
 from tests.support import jobs
 
 LAUNCH = Path(__file__).parents[2] / "launch"
@@ -146,3 +148,27 @@ common_utils.validate_schema(task["resources"], schemas.get_resources_schema())
     text = (LAUNCH / "skypilot.yaml").read_text()
     assert (result := check(text)).returncode == 0, result.stderr
     assert "use_spott" in check(text.replace("use_spot", "use_spott")).stderr
+
+
+@pytest.mark.slow
+def test_the_jobset_passes_its_schema_and_has_a_command_that_lbm_takes(monkeypatch):
+    if not (folder := os.environ.get("LBM_TEST_JOBSET")):
+        pytest.skip("needs JobSet's schema: `make test-slow` installs it")
+    monkeypatch.syspath_prepend(folder)
+    from kubeflow_trainer_api.models import JobsetV1alpha2JobSet
+
+    def is_valid(text):
+        """The models refuse a wrong type or a missing key, and drop an unknown key."""
+        return JobsetV1alpha2JobSet.from_dict(yaml.safe_load(text)).to_dict() == yaml.safe_load(text)
+
+    text = (LAUNCH / "jobset.yaml").read_text()
+    assert is_valid(text)
+    assert not is_valid(text.replace("backoffLimit", "backofLimit"))
+    with pytest.raises(ValueError, match="replicas"):
+        is_valid(text.replace("replicas: 2", "replicas: two"))
+    (job,) = yaml.safe_load(text)["spec"]["replicatedJobs"]
+    (container,) = job["template"]["spec"]["template"]["spec"]["containers"]
+    parsed = []
+    monkeypatch.setattr(cli_train, "run", parsed.append)
+    assert main(container["args"]) == 0
+    assert parsed[0].coordinator == "auto"

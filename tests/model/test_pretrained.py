@@ -143,3 +143,13 @@ def test_a_broken_folder_is_refused(t5_folder, tmp_path, file, content, message)
         (folder / file).write_text(content)
     with pytest.raises(LbmError, match=message):
         next(TextEncoder(hub.locate(str(folder)), 32).encode(["go"]))
+
+
+def test_a_shared_encoder_is_found_by_a_host_that_has_no_hub(t5_folder, bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("LBM_CACHE", "s3://robots/encoders")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "first"))
+    hub.share(hub.Pretrained("nobody/nothing", "a" * 40, t5_folder, "text"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "second"))
+    monkeypatch.delattr(hub, "_download")
+    found = hub.locate("nobody/nothing")
+    assert (found.revision, hub.digest(found.folder, "text")) == ("a" * 40, hub.digest(t5_folder, "text"))

@@ -75,19 +75,30 @@ class Job:
 
 
 @contextlib.contextmanager
-def started(run, overrides, *flags, processes=1, devices=1, step_seconds=0, environment=lambda number: {}):
-    """`{process}` in a flag stands for the number of each."""
+def started(
+    run,
+    overrides,
+    *flags,
+    processes=1,
+    devices=1,
+    step_seconds=0,
+    environment=lambda number: {},
+    prefix=lambda number: [],
+    host="127.0.0.1",
+    verb="train",
+):
+    """`{process}` in a flag stands for the number of each. `prefix` gives a command that starts it."""
     with tempfile.TemporaryDirectory() as name:
-        folder, address = Path(name), f"127.0.0.1:{free_port()}"
+        folder, address = Path(name), f"{host}:{free_port()}"
         job = Job(folder, [])
-        command = [sys.executable, SPIED_LBM, "train", "tiny", f"--workdir={run}"]
+        command = [sys.executable, SPIED_LBM, verb, "tiny", f"--workdir={run}"]
         try:
             for number in range(processes):
                 hosts = [f"--coordinator={address}", f"--processes={processes}", f"--process={number}"]
                 own = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu", "STEP_SECONDS": str(step_seconds)}
                 own |= {"SAMPLES_FILE": str(folder / f"{number}.jsonl"), **compiling.QUICKLY, **environment(number)}
                 with (folder / f"{number}.log").open("w") as log:
-                    words = [*command, *toys.flags(overrides), *hosts * (processes > 1)]
+                    words = [*prefix(number), *command, *toys.flags(overrides), *hosts * (processes > 1)]
                     words += [flag.format(process=number) for flag in flags]
                     job.processes.append(subprocess.Popen(words, env=os.environ | own, stdout=log, stderr=log))
             yield job

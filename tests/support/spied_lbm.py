@@ -20,10 +20,13 @@ if __name__ == "__main__":
     from jax._src import compiler
 
     from lbm_jax.cli.main import main
+    from lbm_jax.io import locks
     from lbm_jax.training.loop import Meter
 
     # JAX keeps only process 0's compiled code. On a CPU each has its own, and every job of the tests would compile.
     compiler.distributed = SimpleNamespace(global_state=SimpleNamespace(process_id=0, client=None))
+    if os.environ.get("SHORT_LEASE"):  # Each restart would wait half a minute for the killed job's lock.
+        locks.RENEWAL_SECONDS, locks.EXPIRY_SECONDS = 1.0, 3.0
     watch = Meter.watch
 
     def spied(meter, batches):

@@ -152,8 +152,8 @@ def test_mistakes_are_refused_by_their_key(tmp_path, content, message):
 
 @pytest.mark.parametrize("name", builtin.names("sweep"))
 def test_a_dry_run_of_a_built_in_sweep_needs_no_data_and_writes_nothing(sweep, tmp_path, name):
-    cost = sweep(name, "--dry-run")
+    cost = sweep(name, "--dry-run", "--target=h100-8")
     assert len(cost["planned"]) == cost["trials"] + 2
-    assert cost["hours"] == pytest.approx(cost["flops"] / (0.4 * 8 * 989e12) / 3600)
+    assert cost["hours"] > max(cost["flops"] / (0.4 * 8 * 989e12), 2e-3 * cost["steps"] + 10 * cost["runs"]) / 3600
     assert cost["flops"] > 6e5 * cost["samples"]
     assert not list(tmp_path.iterdir())

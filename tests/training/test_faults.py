@@ -1,5 +1,6 @@
 """Real processes that are killed, run out of disk, or lose a worker."""
 
+import json
 import os
 import random
 import shutil
@@ -60,6 +61,18 @@ def test_kills_at_random_moments_lose_little_and_change_nothing(toy_overrides, t
     assert jobs.losses(run) == jobs.losses(tmp_path / "unbroken")
     np.testing.assert_equal(load_bundle(run).weights, load_bundle(tmp_path / "unbroken").weights)
     assert not [*run.rglob("*-tmp"), *run.rglob("*.partial")]
+
+
+def test_hosts_that_share_only_a_bucket_survive_kills_and_a_partition(toy_overrides, tmp_path):
+    isolated = ["unshare", "--map-root-user", "--net", "--mount"]
+    if not shutil.which("ip") or subprocess.run([*isolated, "ip", "link", "add", "type", "veth"]).returncode:
+        pytest.skip("needs iproute2, and the right to make network namespaces")
+    kills = os.environ.get("LBM_TEST_KILLS", "1")
+    arguments = tmp_path, kills, json.dumps(toy_overrides | {"model.width": 128}, default=str)
+    command = [*isolated, sys.executable, "-m", "tests.training.hosts_apart", *arguments]
+    print(found := json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
+    assert found["largest_share"] <= 1.5
+    assert found["during_saves"] >= int(kills) // 5
 
 
 def test_a_full_disk_ends_the_job_and_keeps_the_run(toy_run, toy_overrides, tmp_path):

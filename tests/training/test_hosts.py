@@ -97,12 +97,21 @@ def test_hosts_that_share_only_a_bucket_prepare_once_and_resume(unbroken, overri
         return {"LBM_CACHE": "s3://robots/shared cache", "XDG_CACHE_HOME": str(tmp_path / str(number))}
 
     run, overrides = "s3://robots/runs/déjà vu", overrides | {"fsdp": 4, "save_every": 100, "keep_last": 1}
+    with jobs.started(
+        run, overrides, processes=2, verb="prepare", environment=lambda number: own_disk("cpu" + str(number))
+    ) as job:
+        assert "Prepared" in job.ends_with(0).output()
+    prepared = set(buckets.walk(location("s3://robots/shared cache")))
+    assert all(0 < len(list(tmp_path.glob(f"cpu1/**/{kind}/[!.]*"))) < 6 for kind in ("shard", "text"))
     with jobs.started(run, overrides, step_seconds=0.5, environment=own_disk, **TWO_BY_TWO) as job:
         job.wait_until(lambda: any(tmp_path.glob("0/**/metrics.jsonl")))
         job.processes[0].send_signal(signal.SIGTERM)
         job.ends_with(143)
-    assert {"index", "statistics", "text"} <= set(buckets.list_folder(location("s3://robots/shared cache"))[1])
-    finished(run, overrides, environment=lambda number: own_disk(number + 2), **TWO_BY_TWO)
+    added = set(buckets.walk(location("s3://robots/shared cache"))) - prepared
+    assert {name.partition("/")[0] for name in added} == {"compiled"}
+    bucket.degrade()
+    finished(run, overrides, environment=lambda number: own_disk("another"), **TWO_BY_TWO)
+    assert set(bucket.degrade()["reads_by_chunk"].values()) == {1}  # Now both are on one host.
     place, copy = location(run), tmp_path / "copy"
     buckets.download({place / name: copy / name for name in buckets.walk(place)})
     assert jobs.saved_steps(copy) == [12]

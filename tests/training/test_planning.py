@@ -16,7 +16,7 @@ from lbm_jax.model.encoders.text_cache import TextTable
 from lbm_jax.runtime import devices
 from lbm_jax.training import sharding
 from lbm_jax.training.config import load_config
-from lbm_jax.training.planning import plan, workload
+from lbm_jax.training.planning import costs, plan, workload
 from lbm_jax.training.planning.targets import Target
 from lbm_jax.training.planning.workload import Workload
 from lbm_jax.training.preparation import prepare
@@ -98,6 +98,22 @@ def test_the_estimate_for_a_v5e_pod_has_not_grown():
 def test_five_billion_weights_fit_a_v5e_pod_only_through_fsdp():
     sizes = {"model.width": 3072, "model.heads": 24, "model.depth": 32}
     assert [estimate("v5e-256", **sizes, fsdp=each).fits for each in ("auto", 1)] == [True, False]
+
+
+def costs_of(name="v5e-256", slices=1, **overrides):
+    target, config = Target.parse(name, slices), load_config("lbm_450m", overrides)
+    with devices.assuming("tpu"):
+        work = Workload.of(config, target.chips, group=target.fsdp_group(config.fsdp))
+    return costs.step_costs(work, target, 0.4)
+
+
+def test_the_plan_names_what_bounds_a_step():
+    recipe = costs_of()
+    assert recipe.bound == "matmuls"
+    assert recipe.bucket < recipe.seconds  # So it needs at most 5,000 requests a second.
+    assert costs_of(fsdp=1).optimizer == pytest.approx(256 * recipe.optimizer)
+    changes = {"bucket": {"block_frames": 1}, "loader": {"workers": 0}, "collectives": {"microbatch": 1}}
+    assert [costs_of(**each).bound for each in changes.values()] == list(changes)
 
 
 def test_an_absurd_batch_does_not_fit(capsys, monkeypatch):

@@ -15,6 +15,7 @@ from lbm_jax import LbmError
 from lbm_jax.errors import Preempted
 from lbm_jax.io.storage import location
 from lbm_jax.policy.bundle import load_bundle
+from lbm_jax.training.checkpoint_download import downloading
 from lbm_jax.training.config import load_config
 from lbm_jax.training.loop import Meter
 from lbm_jax.training.run_folder import RunFolder
@@ -94,6 +95,23 @@ def test_weights_and_biases_is_optional_and_continues_one_run(toy_run, toy_overr
     identity = {"entity": "us", "project": "lbm", "id": json.loads((toy_run / "config.json").read_text())["id"]}
     assert identity.items() <= wandb.init.call_args.kwargs.items()
     wandb.init.return_value.log.assert_called_once_with({"step": 6, "resumed_from": 6})
+
+
+def test_saves_can_go_by_time_and_only_exact_multiples_are_kept(toy_overrides, tmp_path):
+    changes = {"steps": 9, "save_every": 100, "save_minutes": 1e-9, "keep_last": 1, "keep_every": 4}
+    train(load_config("tiny", toy_overrides | changes | {"held_out_batches": 0}), tmp_path)
+    assert jobs.saved_steps(tmp_path) == [4, 8, 9]
+
+
+def test_a_process_downloads_only_the_chunks_of_its_devices(bucket):
+    for name in ("0.0", "1.0", "2.0", "3.0"):
+        bucket.put(f"chunks/checkpoints/3/w/{name}", b"x")
+    bucket.put("chunks/checkpoints/3/w/.zarray", b'{"shape": [8, 4], "chunks": [2, 4]}')
+    sharding = mock.Mock(addressable_devices_indices_map=lambda shape: {"device": (slice(3, 6), slice(None))})
+    with downloading(location("s3://robots/chunks/checkpoints/3")) as download:
+        download.fetch_chunks([mock.Mock(shape=(8, 4), sharding=sharding)])
+        assert sorted(path.name for path in download.folder.glob("w/[0-9]*")) == ["1.0", "2.0"]
+    assert not download.folder.exists()
 
 
 def test_a_checkpoint_in_a_bucket_counts_only_once_it_is_whole(bucket):

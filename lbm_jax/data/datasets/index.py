@@ -52,6 +52,11 @@ def shard_keys(split: Split) -> list[Any]:
     return [[_VERSION, folder, shard.path.name, shard.stamp, shard.episodes, features] for shard in split.shards]
 
 
+def is_indexed(split: Split) -> bool:
+    """Tells whether the cache has the whole split's index, on this host or in its bucket."""
+    return cache.is_stored("index", shard_keys(split))
+
+
 def index_shards(split: Split) -> Generator[LbmError, None, None]:
     """Indexes the shards that are not in the cache yet, and yields the error of each that is damaged."""
     jobs = [job for job in zip(split.shards, shard_keys(split), strict=True) if not cache.has(_KIND, job[1])]

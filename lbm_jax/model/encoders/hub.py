@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +13,8 @@ import numpy as np
 import pydantic
 import safetensors
 
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import HubOutage, LbmError
+from lbm_jax.io import cache
 from lbm_jax.io.huggingface import is_repository_name
 from lbm_jax.io.storage import local_path
 from lbm_jax.model.layers.transformer import TransformerSpec
@@ -22,6 +24,8 @@ Role = Literal["text", "image"]
 
 WEIGHTS_FILE = "model.safetensors"
 PREPROCESSOR_FILE = "preprocessor_config.json"
+_KIND = "encoder"
+_REVISION_FILE = "revision"
 _TOKENIZER = "tokenizer.json"
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _SENTENCEPIECE = "spiece.model"
@@ -71,10 +75,32 @@ def locate(name: str, revision: str | None = None, role: Role = "text", *, downl
         return found
     if not is_repository_name(name):
         raise LbmError(f"{key}: there is no folder {folder}. Name one, or a hub model as OWNER/NAME.")
-    if not (cached := _cached(name, revision, role)) and not download:
+    if not revision and (pinned := cache.find(_KIND, [name, role])):
+        revision = (pinned / _REVISION_FILE).read_text()
+    cached = _cached(name, revision, role)
+    if revision and not cached and (shared := cache.find(_KIND, [name, role, revision])):
+        return Pretrained(name, revision, shared, role)
+    if not cached and not download:
         raise LbmError(f"{key}: '{name}' is not on this machine. Run `hf download {name}` first, or name a folder.")
     folder = cached or _download(name, revision, role)
     return Pretrained(name, folder.name, folder, role)
+
+
+def share(pretrained: Pretrained) -> None:
+    """Copies a hub model into the cache, where `locate` then finds it at this revision on every host."""
+    if not is_repository_name(pretrained.name):
+        return
+
+    def copy(folder: Path) -> None:
+        for name in files(pretrained.folder, pretrained.role):
+            shutil.copyfile(pretrained.folder / name, folder / name)
+
+    def pin(folder: Path) -> None:
+        (folder / _REVISION_FILE).write_text(pretrained.revision)
+
+    if not cache.is_stored(_KIND, key := [pretrained.name, pretrained.role, pretrained.revision]):
+        cache.entry(_KIND, key, copy)
+    cache.entry(_KIND, key[:2], pin)
 
 
 def files(folder: Path, role: Role) -> tuple[str, ...]:
@@ -113,15 +139,18 @@ def _download(name: str, revision: str | None, role: Role) -> Path:
 
     own = [PREPROCESSOR_FILE] if role == "image" else [_TOKENIZER, _TOKENIZER_CONFIG, _SENTENCEPIECE]
     wanted = ["config.json", WEIGHTS_FILE, *own]
+    failure = LbmError
     try:
         folder = Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
     except Exception as error:  # The hub's errors, its HTTP library's and the system's share no base class.
         problem = type(error).__name__
+        if not isinstance(error, huggingface_hub.errors.RepositoryNotFoundError):
+            failure = HubOutage
     else:
         if not (missing := _missing(folder, role)):
             return folder
         problem = f"no {missing}"
-    raise LbmError(
+    raise failure(
         f"model.{role}.encoder: cannot get '{name}' from {huggingface_hub.constants.ENDPOINT} ({problem}). Check the "
         f"name and the connection. Or run `hf download {name}` where the hub can be reached, and copy the result: "
         f"into this machine's hub cache, or into a folder that you train with as --config.model.{role}.encoder=FOLDER."

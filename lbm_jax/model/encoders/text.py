@@ -152,7 +152,8 @@ class TextEncoder(BaseTextEncoder):
         def tokenize(texts: list[str]) -> list[list[int]]:
             return tokenizer(texts, truncation=True, max_length=max_tokens)["input_ids"]
 
-        @jax.jit
+        # GPUs would share the tuning of its kernels, and wait for processes that never compile it.
+        @functools.partial(jax.jit, compiler_options={"xla_gpu_shard_autotuning": False})
         def forward(weights: dict[str, jax.Array], ids: jax.Array, mask: jax.Array) -> jax.Array:
             with jax.default_matmul_precision("highest"):  # The same embeddings on every kind of device.
                 return skeleton.bind(weights)(ids, mask)

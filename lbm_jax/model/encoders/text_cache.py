@@ -4,6 +4,7 @@ Each encoder has one store in the cache, which only grows, by segments that are 
 embedded once whatever the mixture, and an interrupted job keeps its finished segments.
 """
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+import jax
 import numpy as np
 from jaxtyping import Float16, Int
 
@@ -18,6 +20,7 @@ from lbm_jax.io import cache
 from lbm_jax.model.encoders.text import TextEncoder
 from lbm_jax.progress import progress_bar
 from lbm_jax.robot.batch import Text
+from lbm_jax.runtime import distributed
 
 SEGMENT_TEXTS = 4096
 
@@ -36,9 +39,7 @@ class TextTable:
     @classmethod
     def cached(cls, encoder: TextEncoder, texts: Sequence[str]) -> Self:
         """Returns the table of `texts`, and embeds only those that the cache lacks."""
-        store = cache.place(
-            "text", [_VERSION, encoder.pretrained.revision, encoder.max_tokens, *["lower"] * encoder.lowers]
-        )
+        store = _store(encoder)
         names = list(map(_name, texts))
         if len(stored := _read_places(store, set(names))) < len(set(names)):
             with cache.adding_to(store):  # Otherwise a text could get two embeddings that round differently.
@@ -58,6 +59,25 @@ class TextTable:
         for row, (segment, start, end) in enumerate(places.tolist()):
             tokens[row, : end - start] = self.segments[segment][start:end]
         return Text(tokens, np.arange(self.length) < places[:, 2:] - places[:, 1:2])
+
+
+def embed_together(encoder: TextEncoder, texts: Sequence[str]) -> None:
+    """Embeds this process's share of the texts that the cache lacks. Every process of the job must call it."""
+    store = _store(encoder)
+    own = {text: _name(text) for text in texts}
+    own = {
+        text: name for text, name in own.items() if int.from_bytes(name) % jax.process_count() == jax.process_index()
+    }
+    with cache.adding_to(store) if distributed.is_process_0() else contextlib.nullcontext():
+        distributed.wait_for_all("embedding")
+        stored = _read_places(store, set(own.values()))
+        if new := {text for text, name in own.items() if name not in stored}:
+            _embed(encoder, new, store)
+        distributed.wait_for_all("embedding")
+
+
+def _store(encoder: TextEncoder) -> Path:
+    return cache.place("text", [_VERSION, encoder.pretrained.revision, encoder.max_tokens, *["lower"] * encoder.lowers])
 
 
 def _name(text: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from lbm_jax.runtime import devices
@@ -20,8 +21,7 @@ def attend(
     """Computes multi-head attention over the keys that `mask` keeps, with cuDNN if it is allowed and supported."""
     size = query.shape[-1]
     scale = size**-0.5 if scale is None else scale
-    fits = query.dtype == jnp.bfloat16 and size % 8 == 0 and size <= 128 and bias is None
-    if cudnn and fits and devices.is_ampere_or_later():
+    if cudnn and bias is None and uses_cudnn(query.dtype, size):
         return _with_cudnn(query, key, value, mask, scale)
     # The heads go first, and the softmax's division comes last. jax.nn's own order takes a CPU twice as long.
     query, key, value = (part.swapaxes(1, 2) for part in (query * scale, key, value))
@@ -31,6 +31,11 @@ def attend(
     weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
     total = jnp.einsum("bhqk,bhks->bhqs", weights.astype(value.dtype), value, preferred_element_type=jnp.float32)
     return (total / weights.sum(axis=-1, keepdims=True)).astype(value.dtype).swapaxes(1, 2)
+
+
+def uses_cudnn(dtype: DTypeLike, size: int) -> bool:
+    """Tells whether this device has cuDNN's kernel for heads of this type and size."""
+    return dtype == jnp.bfloat16 and size % 8 == 0 and size <= 128 and devices.is_ampere_or_later()
 
 
 def _with_cudnn(query: Array, key: Array, value: Array, mask: Array | None, scale: float) -> Array:

@@ -19,6 +19,7 @@ from lbm_jax.runtime.devices import assuming
 from lbm_jax.training import sharding
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.parameter_rules import Rule
+from lbm_jax.training.planning import costs
 from lbm_jax.training.planning.targets import Target
 from lbm_jax.training.planning.workload import Workload, count_bytes
 from lbm_jax.training.step import Inputs, Trainer
@@ -141,12 +142,17 @@ def compile_for(work: Workload, devices: Sequence[Any], limit: int) -> Memory | 
     return Memory(peak, peak <= limit, "compiled")
 
 
-def plan(config: TrainConfig, target: Target, utilisation: float, drop: frozenset[str] = frozenset()) -> dict[str, Any]:
+def plan(
+    config: TrainConfig, target: Target, utilisation: float, drop: frozenset[str] = frozenset(), in_bucket: bool = True
+) -> dict[str, Any]:
     """Returns a run's memory and time on `target`, at a given FLOP `utilisation` and without the entries in `drop`."""
     with assuming(target.chip.platform):
         work = Workload.of(config, target.chips, drop, target.fsdp_group(config.fsdp))
         memory = find_memory(work, target)
-    seconds = target.seconds(work.flops_per_step(), utilisation)
+    parts = costs.step_costs(work, target, utilisation, in_bucket=in_bucket)
+    seconds = parts.seconds
+    unhindered = parts._replace(loader=0, bucket=0).seconds  # What the data has to keep up with.
+    requests = costs.requests_per_step(work) if in_bucket else 0
     return {
         "chips": target.chips,
         "fsdp": work.group,
@@ -161,5 +167,10 @@ def plan(config: TrainConfig, target: Target, utilisation: float, drop: frozense
         "utilisation": utilisation,
         "seconds_per_step": seconds,
         "hours": seconds * config.steps / 3600,
-        "images_per_second": work.images_per_step() / seconds,
+        "seconds_by_part": parts._asdict(),
+        "bound": parts.bound,
+        "images_per_second": work.images_per_step() / unhindered,
+        "loader_cores": costs.loader_core_seconds(work) / unhindered,
+        "requests_per_second": requests / unhindered,
+        "requests_dollars": requests * config.steps * costs.DOLLARS_PER_REQUEST,
     }

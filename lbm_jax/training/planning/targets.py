@@ -17,19 +17,25 @@ class Chip(NamedTuple):
     platform: Literal["tpu", "gpu"]
     kind: str  # As JAX names the device.
     gibibytes: float
+    memory_rate: float  # Bytes a second, as are the next two.
+    link_rate: float  # Into one chip, from the others of its slice or host.
+    network_rate: float  # One chip's share of the network between slices or hosts.
+    cores: int  # One chip's share of its host's vCPUs, in the clouds' usual machines.
     axes: int = 0  # The dimensions of a TPU's interconnect.
     most: int = MAX_CHIPS  # The most chips in one slice.
 
 
 _CHIPS = {
-    "v4": Chip("tpu", "TPU v4", 32, 3),
-    "v5e": Chip("tpu", "TPU v5 lite", 16, 2, 256),
-    "v5p": Chip("tpu", "TPU v5", 95, 3),
-    "v6e": Chip("tpu", "TPU v6 lite", 32, 2, 256),
-    "a100": Chip("gpu", "A100", 80),
-    "h100": Chip("gpu", "H100", 80),
-    "h200": Chip("gpu", "H200", 140),
+    "v4": Chip("tpu", "TPU v4", 32, 1.2e12, 270e9, 6.25e9, 60, 3),
+    "v5e": Chip("tpu", "TPU v5 lite", 16, 0.81e12, 180e9, 3.125e9, 28, 2, 256),
+    "v5p": Chip("tpu", "TPU v5", 95, 2.8e12, 540e9, 6.25e9, 52, 3),
+    "v6e": Chip("tpu", "TPU v6 lite", 32, 1.6e12, 360e9, 12.5e9, 45, 2, 256),
+    "a100": Chip("gpu", "A100", 80, 2.0e12, 300e9, 6.25e9, 12),
+    "h100": Chip("gpu", "H100", 80, 3.35e12, 450e9, 50e9, 24),
+    "h200": Chip("gpu", "H200", 140, 4.8e12, 450e9, 50e9, 24),
 }
+_CHIPS_PER_HOST = {"tpu": 4, "gpu": 8}
+_SMALLEST_TORUS = {2: 256, 3: 64}  # Chips, by axes. A smaller slice lacks the links that wrap around.
 _GPU_SHARE = 0.75  # What JAX takes of a GPU's memory by default.
 
 
@@ -74,10 +80,26 @@ class Target:
     def bytes_per_chip(self) -> int:
         return int(self.chip.gibibytes * 2**30 * (_GPU_SHARE if self.chip.platform == "gpu" else 1))
 
+    @property
+    def processes(self) -> int:
+        """Returns the processes that the launchers start: one for each host of a TPU, or for each GPU."""
+        return self.chips // _CHIPS_PER_HOST["tpu"] if self.chip.platform == "tpu" else self.chips
+
+    @property
+    def linked(self) -> int:
+        """Returns how many chips a fast interconnect joins: a TPU's slice, or a host's GPUs."""
+        return self.per_slice if self.chip.platform == "tpu" else math.gcd(self.per_slice, _CHIPS_PER_HOST["gpu"])
+
     def fsdp_group(self, fsdp: int | Literal["auto"]) -> int:
-        """Returns the chips that share one copy of the training state. GPUs are assumed to come eight to a host."""
-        joined = self.per_slice if self.chip.platform == "tpu" else min(self.per_slice, 8)
-        return group_size(fsdp, math.gcd(joined, self.per_slice), self.chip.platform)
+        """Returns the chips that share one copy of the training state."""
+        return group_size(fsdp, self.linked, self.chip.platform)
+
+    def network_rate(self, span: int, stride: int = 1) -> float:
+        """Returns the bytes a second for a collective between every `stride`-th of `span` neighbouring chips."""
+        chip = self.chip
+        link = chip.link_rate / (2 if self.per_slice < _SMALLEST_TORUS.get(chip.axes, 0) else 1)
+        # Its members within one slice or host each carry a part of the traffic to the others.
+        return link if span <= self.linked else min(link, chip.network_rate * max(1, self.linked // stride))
 
     def seconds(self, flops: float, utilisation: float) -> float:
         """Returns the time that all the chips take for `flops`, at the share `utilisation` of their peak rate."""

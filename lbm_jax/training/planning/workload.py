@@ -83,6 +83,11 @@ class Workload:
         )
 
     @property
+    def weights(self) -> int:
+        """Returns the number of weights that the training state holds."""
+        return sum(map(math.prod, self.skeleton.shapes.values()))
+
+    @property
     def samples_per_microbatch(self) -> int:
         """Returns the number of samples in one microbatch."""
         return self.config.batch_size // self.chips // self.microbatches
