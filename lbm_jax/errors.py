@@ -1,9 +1,10 @@
 """The exceptions that end a command with a short message."""
 
+import contextlib
 import difflib
 import importlib.util
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class LbmError(ValueError):
@@ -44,6 +45,15 @@ class Preempted(JobError):
     """Reports that SIGTERM stopped the job, after it had saved a checkpoint."""
 
     status = 143  # As a shell reports SIGTERM.
+
+
+@contextlib.contextmanager
+def retryable(*kinds: type[LbmError]) -> Iterator[None]:
+    """Turns errors of these `kinds` into `JobError`, whose exit status makes a launcher try again."""
+    try:
+        yield
+    except kinds as error:
+        raise JobError(str(error)) from None
 
 
 def explain(error: BaseException) -> tuple[int, str] | None:

@@ -37,10 +37,14 @@ def run(arguments: argparse.Namespace) -> None:
         Workload.of(
             config.model_copy(update={"batch_size": 1}), 1
         )  # A mistake in the config is no fault of the machine.
-        report = examine(name, config)
+
+        def write(report: dict[str, Any]) -> None:
+            if distributed.is_process_0():
+                atomic.write_json(arguments.out, report)
+
+        report = examine(name, config, write)
         if distributed.is_process_0():
             print(json.dumps(report)) if arguments.json else _print(report, arguments.out)
-            atomic.write_json(arguments.out, report)
     if report["problems"]:
         raise LbmError("\n".join(report["problems"]))
 

@@ -105,7 +105,7 @@ class Prefetcher:
     def want(self, blocks: Iterable[tuple[Block, int]]) -> None:
         """Starts to fetch blocks, each of which is needed until its step."""
         for block, expires in blocks:
-            if block not in self._expiries:
+            if block not in self._expiries and not self._cache.streams.is_sparse(block):
                 self._threads.submit(self._fetch, block)
             self._expiries[block] = max(expires, self._expiries.pop(block, 0))
 

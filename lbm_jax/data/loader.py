@@ -259,7 +259,7 @@ class Batches:
                 images[row].append(next(earlier) if shown[row, age] else {})
         if blocks and number in blocks.sources:
             for sample, draw in zip(images, draws, strict=True):
-                read = functools.partial(blocks.read, draw.block)
+                read = None if blocks.streams.is_sparse(draw.block) else functools.partial(blocks.read, draw.block)
                 sample[:] = [{camera: each._replace(read=read) for camera, each in frame.items()} for frame in sample]
         return _Drawn(name, frames, instruction, images, states, known, actions, recorded)
 

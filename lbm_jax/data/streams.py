@@ -2,7 +2,7 @@
 
 A source's frames are cut into blocks of equal probability, which are shuffled anew for each epoch. Each place in the
 global batch is a stream. It holds a window of blocks, takes a frame from one after the other, and replaces a block once
-it has drawn all of its frames. So a batch has frames of as many blocks as it has rows, and only one host needs a block.
+it has drawn all of its frames. So only one host reads a block in an epoch, and a large source's rows share no block.
 """
 
 import bisect
@@ -19,7 +19,7 @@ from lbm_jax.data.mixture import Mixture, source_spans
 BLOCK_FRAMES = 64
 WINDOW = 8  # The blocks that a stream holds at once.
 
-_SPARSEST = 8  # Frames for each draw. A block whose frames have such low weights is not worth reading whole.
+_SPARSEST = 8  # The most frames that a block is read for, for each draw.
 _RAREST = 1e-9  # Rounding may give a source a place that its span does not reach.
 
 
@@ -75,13 +75,21 @@ class Streams:
         return Draw(Block(source, number), (number + within_block) / self._blocks[source], expires)
 
     def frames_of(self, block: Block) -> Int[np.ndarray, " frames"]:
-        """Returns every frame that may be drawn from a block, or none if they are too many to read for so few draws."""
-        source = self._mixture.sources[block.source]
-        first, last = source.selection.positions_at(
-            np.array([block.number, block.number + 1]) / self._blocks[block.source]
-        )
-        is_sparse = last - first > _SPARSEST * self._block_frames
-        return source.selection.frames("training", np.arange(first, first if is_sparse else last + 1))
+        """Returns every frame that may be drawn from a block."""
+        first, last = self._bounds(block)
+        return self._mixture.sources[block.source].selection.frames("training", np.arange(first, last + 1))
+
+    def is_sparse(self, block: Block) -> bool:
+        """Tells whether a block's frames have such low weights that it is not worth reading whole."""
+        spec = self._mixture.sources[block.source].spec
+        if not (spec.frame_weights or spec.early_frames):
+            return False
+        first, last = self._bounds(block)
+        return last - first > _SPARSEST * self._block_frames
+
+    def _bounds(self, block: Block) -> list[int]:
+        quantiles = np.array([block.number, block.number + 1]) / self._blocks[block.source]
+        return self._mixture.sources[block.source].selection.positions_at(quantiles).tolist()
 
 
 @functools.lru_cache(maxsize=256)

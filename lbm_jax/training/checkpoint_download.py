@@ -40,7 +40,8 @@ class Download:
 
     def fetch_chunks(self, like: Any) -> None:
         """Downloads the chunks that this process reads in restoring a tree with the shardings of `like`."""
-        regions = collections.defaultdict(list)  # By shape, which spares knowing how Orbax names the arrays.
+        # By shape, which spares knowing how Orbax names the arrays.
+        regions: dict[tuple[int, ...], list[Sequence[slice]]] = collections.defaultdict(list)
         for array in jax.tree.leaves(like):
             if sharding := getattr(array, "sharding", None):
                 regions[array.shape] += sharding.addressable_devices_indices_map(array.shape).values()

@@ -30,6 +30,8 @@ from lbm_jax.training.run_folder import CHECKPOINTS_FOLDER, COMMIT_FILE, RunFold
 from lbm_jax.training.run_record import RunRecord
 from lbm_jax.training.step import TrainState
 
+_PRUNED = "pruned"
+
 
 class _Manager(ocp.CheckpointManager):
     def reached_preemption(self, step: int) -> bool:
@@ -65,6 +67,7 @@ class Checkpoints:
             multiprocessing_options=options,
             async_options=folders,
             enable_per_process_directory_creation=bool(run.bucket),
+            todelete_subdir=_PRUNED,  # Renamed first, so that a kill leaves nothing that only looks whole.
             save_root_metadata=False,
             lightweight_initialize=True,
         )
@@ -84,6 +87,8 @@ class Checkpoints:
         """Waits until the checkpoint is written, and uploads it if the run is in a bucket."""
         with self._explaining_writes():
             self._manager.wait_until_finished()
+        if distributed.is_process_0():
+            shutil.rmtree(self._run.local / CHECKPOINTS_FOLDER / _PRUNED, ignore_errors=True)
         if self._run.bucket:
             name = f"{CHECKPOINTS_FOLDER}/{step}"
             mark = self._local(step) / COMMIT_FILE

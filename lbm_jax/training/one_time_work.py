@@ -10,6 +10,7 @@ from lbm_jax.data.mixture import present
 from lbm_jax.data.mixture_spec import Node, load_mixture
 from lbm_jax.data.sources.access import Access
 from lbm_jax.data.sources.source import PlannedSource
+from lbm_jax.errors import BucketOutage, HubOutage, retryable
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.text_cache import embed_together
 from lbm_jax.runtime import distributed
@@ -31,13 +32,14 @@ def index_together(mixture: str | Node, access: Access) -> None:
     distributed.wait_for_all("indexed")
 
 
-def share_encoders(prepared: Prepared, *, image: bool) -> None:
-    """Copies the run's text encoder into the cache, and with `image` its pretrained image encoder too."""
-    hub.share(prepared.encoder.pretrained)
-    if image and (reference := prepared.manifest.image_encoder):
+def share_encoders(prepared: Prepared, *, is_new: bool) -> None:
+    """Copies the run's encoders into the cache. A resume or a fine-tune has its image encoder's weights already."""
+    hub.share(prepared.encoder.pretrained, pinned=is_new)
+    if is_new and (reference := prepared.manifest.image_encoder):
         hub.share(hub.locate(reference.name, reference.revision, "image"))
 
 
+@retryable(BucketOutage, HubOutage)
 def prepare_all(config: TrainConfig, access: Access) -> dict[str, Any]:
     """Does all the one-time work of a config's run, and summarises it. Every process of the job must call it."""
     index_together(config.mixture, access)
@@ -45,7 +47,7 @@ def prepare_all(config: TrainConfig, access: Access) -> dict[str, Any]:
         prepared = prepare(config, access, make_mesh(1, config.batch_size, jax.local_devices()[:1]), None, None)
         for source in prepared.mixture.sources:
             source.digest()
-        share_encoders(prepared, image=True)
+        share_encoders(prepared, is_new=True)
     embed_together(prepared.encoder, prepared.batches.instructions)
     encoders = prepared.manifest.text_encoder, prepared.manifest.image_encoder
     return {

@@ -61,6 +61,7 @@ class Outputs:
         self._warnings = validation.Warnings(record, prepared.mixture.sources, start)
         self._best: Best | None = None
         self._compiled = compiled
+        self._has_logged = False
         self._saved = start
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
         self._pending: list[concurrent.futures.Future[None]] = []
@@ -71,6 +72,9 @@ class Outputs:
         for log in self._logs:
             log(step, values)
         if distributed.is_process_0():
+            if not self._has_logged or validation.LOSS in values:  # The first step and validation compile.
+                self._later(self._compiled.push)
+            self._has_logged |= "data_wait" in values
             self._warnings.check_waiting(step, values)
             if validation.LOSS in values:
                 self._warnings.check_overfitting(validation.read_validations(self._run.local / METRICS_FILE))
@@ -95,7 +99,6 @@ class Outputs:
         self.save_policy(step, policy)
         if distributed.is_process_0():
             self._later(self._prune_policies)
-            self._later(self._compiled.push)
 
     def save_policy(self, step: int, weights: Weights) -> None:
         """Gathers the weights, and writes them in the background as the run's policy and the step's kept policy."""

@@ -17,7 +17,7 @@ from jaxtyping import Float
 
 from lbm_jax.data.mixture_spec import load_mixture
 from lbm_jax.data.sources.access import Access, check_code_is_known
-from lbm_jax.errors import BucketError, BucketOutage, HubOutage, JobError, LbmError, Preempted
+from lbm_jax.errors import BucketError, BucketOutage, HubOutage, LbmError, Preempted, retryable
 from lbm_jax.io.schema import read_json
 from lbm_jax.io.storage import Location
 from lbm_jax.model.encoders.text_cache import TextTable, embed_together
@@ -100,7 +100,7 @@ def train(
     keep_compiled_code()
     if config.wandb and distributed.is_process_0():
         logs.import_wandb()
-    with _retryable(BucketOutage), run.locked() if distributed.is_process_0() else contextlib.nullcontext():
+    with retryable(BucketOutage), run.locked() if distributed.is_process_0() else contextlib.nullcontext():
         before, start = _find_start(run)
         if before:
             config = _resumed(run, config, before, start, recipe)
@@ -113,7 +113,7 @@ def train(
             is_shared = jax.process_count() > 1
             if is_shared:
                 index_together(tuning.mixture(config) if tuning else config.mixture, access)
-            with _retryable(HubOutage) if is_shared else contextlib.nullcontext(), distributed.process_0_first():
+            with retryable(HubOutage) if is_shared else contextlib.nullcontext(), distributed.process_0_first():
                 stored = StoredCodec.read(run, before) if before else precedent
                 widest = () if tuning else trainers.widest
                 prepared = prepare(config, access, mesh, before, tuning, widest, stored)
@@ -122,7 +122,7 @@ def train(
                     record = continued(run, before, record, start, allow_changes)
                     _report_resume(before, record)
                 if is_shared:
-                    share_encoders(prepared, image=not (before or tuning))
+                    share_encoders(prepared, is_new=not (before or tuning))
             if not config.one_batch:
                 prepared.batches.cache_frames(range(start, stop), config.frame_cache_gb * 1e9)
             record = _agree(run, record)
@@ -132,7 +132,7 @@ def train(
             if prepared.base and not start and distributed.is_process_0():
                 save_bundle(run.local / START_FOLDER, prepared.base)
                 run.push(START_FOLDER)
-            with _retryable(BucketError), _explaining_memory():
+            with retryable(BucketError), _explaining_memory():
                 trainer = trainers.trainer(prepared, config, mesh)
                 reached, warned = _run(run, record, prepared, table, trainer, range(start, stop), profile)
     if reached < stop or (warned and not is_last):
@@ -259,15 +259,6 @@ def _run(
         )
     checkpoints.close()
     return int(state.step), got_sigterm()
-
-
-@contextlib.contextmanager
-def _retryable(kind: type[LbmError]) -> Iterator[None]:
-    """Turns errors of this `kind` into `JobError`, whose exit status makes a launcher try again."""
-    try:
-        yield
-    except kind as error:
-        raise JobError(str(error)) from None
 
 
 @contextlib.contextmanager

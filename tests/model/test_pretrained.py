@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest import mock
 
 import jax
 import ml_dtypes
@@ -8,6 +9,7 @@ import pytest
 import safetensors.numpy
 
 from lbm_jax import LbmError
+from lbm_jax.errors import HubOutage
 from lbm_jax.model.config import ImageConfig
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.choice import ImageEncoderReference, configured_encoder, describe_checkpoint
@@ -153,3 +155,18 @@ def test_a_shared_encoder_is_found_by_a_host_that_has_no_hub(t5_folder, bucket, 
     monkeypatch.delattr(hub, "_download")
     found = hub.locate("nobody/nothing")
     assert (found.revision, hub.digest(found.folder, "text")) == ("a" * 40, hub.digest(t5_folder, "text"))
+
+
+def test_a_download_is_tried_again_unless_that_cannot_help(t5_folder, monkeypatch):
+    monkeypatch.setattr(hub, "_PAUSES", (0, 0))
+    monkeypatch.setattr("huggingface_hub.is_offline_mode", lambda: False)
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", mock.Mock(side_effect=[OSError, t5_folder, *[OSError] * 4])
+    )
+    assert hub.locate("nobody/at-all").folder == t5_folder
+    with pytest.raises(HubOutage):
+        hub.locate("nobody/at-all")
+    monkeypatch.setattr("huggingface_hub.is_offline_mode", lambda: True)
+    with pytest.raises(LbmError) as raised:
+        hub.locate("nobody/at-all")
+    assert raised.type is LbmError

@@ -42,7 +42,7 @@ def connect_hosts():
 def main(folder, kills, overrides):
     rng, disks, run, samples = random.Random(0), folder / "disks", RunFolder(location(RUN)), {}
     overrides |= {"steps": 3 * INTERVAL * (kills + 2), "save_every": INTERVAL, "held_out_batches": 0, "batch_size": 12}
-    with jobs.started(folder / "unbroken", overrides) as job:
+    with jobs.started(folder / "unbroken", overrides | {"save_every": 10**6}) as job:
         expected = job.ends_with(0, jobs.TIMEOUT + overrides["steps"]).batches()
 
     def on_host(number):

@@ -9,6 +9,7 @@ from lbm_jax.cli.main import main
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.training.checkpoints import Checkpoints
 from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.run_record import read_record
 from tests.support import jobs, toys
 
 pytestmark = pytest.mark.integration
@@ -61,7 +62,7 @@ def changed(run, since):
 
 def stored_shapes(run):
     """Of every array in the last checkpoint: the weights, their average, and the optimizer's."""
-    with Checkpoints(RunFolder(run)).reading(4) as stored:
+    with Checkpoints(RunFolder(run), read_record(RunFolder(run))).reading(4) as stored:
         return stored.weight_shapes()
 
 

@@ -107,8 +107,7 @@ def test_hosts_that_share_only_a_bucket_prepare_once_and_resume(unbroken, overri
         job.wait_until(lambda: any(tmp_path.glob("0/**/metrics.jsonl")))
         job.processes[0].send_signal(signal.SIGTERM)
         job.ends_with(143)
-    added = set(buckets.walk(location("s3://robots/shared cache"))) - prepared
-    assert {name.partition("/")[0] for name in added} == {"compiled"}
+    assert set(buckets.walk(location("s3://robots/shared cache"))) == prepared
     bucket.degrade()
     finished(run, overrides, environment=lambda number: own_disk("another"), **TWO_BY_TWO)
     assert set(bucket.degrade()["reads_by_chunk"].values()) == {1}  # Now both are on one host.

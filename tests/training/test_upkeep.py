@@ -5,16 +5,20 @@ import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 from unittest import mock
 
 import jax
 import numpy as np
 import pytest
+from jax._src.compilation_cache import compress_executable
 
 from lbm_jax import LbmError
 from lbm_jax.errors import Preempted
+from lbm_jax.io import cache
 from lbm_jax.io.storage import location
 from lbm_jax.policy.bundle import load_bundle
+from lbm_jax.runtime import compilation_cache
 from lbm_jax.training.checkpoint_download import downloading
 from lbm_jax.training.config import load_config
 from lbm_jax.training.loop import Meter
@@ -112,6 +116,27 @@ def test_a_process_downloads_only_the_chunks_of_its_devices(bucket):
         download.fetch_chunks([mock.Mock(shape=(8, 4), sharding=sharding)])
         assert sorted(path.name for path in download.folder.glob("w/[0-9]*")) == ["1.0", "2.0"]
     assert not download.folder.exists()
+
+
+def test_gpu_hosts_get_each_others_compiled_code_and_keep_only_what_all_have(bucket, tmp_path, monkeypatch):
+    def host(name, others):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / name))
+        monkeypatch.setattr(compilation_cache.distributed, "gather", lambda own: [own, others])
+        fake.config.values = {"jax_compilation_cache_dir": str(cache.place("compiled", "any").resolve())}
+        return compilation_cache.SharedCode("run"), Path(fake.config.update.call_args.args[1])
+
+    fake = mock.Mock(default_backend=lambda: "gpu", process_count=lambda: 2)
+    monkeypatch.setattr(compilation_cache, "jax", fake)
+    monkeypatch.setattr(compilation_cache, "reset_cache", lambda: None)
+    monkeypatch.setenv("LBM_CACHE", "s3://robots/compiled code")
+    first, folder = host("first", "")
+    folder.mkdir(parents=True)
+    for name in ("step-cache", "other-cache"):
+        (folder / name).write_bytes(compress_executable(b"code"))
+    (folder / "torn-cache").write_bytes(b"half")
+    first.push()
+    _, folder = host("second", "step-cache torn-cache")
+    assert [path.name for path in folder.glob("*-cache")] == ["step-cache"]
 
 
 def test_a_checkpoint_in_a_bucket_counts_only_once_it_is_whole(bucket):

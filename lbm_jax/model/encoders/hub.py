@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -24,6 +25,7 @@ Role = Literal["text", "image"]
 
 WEIGHTS_FILE = "model.safetensors"
 PREPROCESSOR_FILE = "preprocessor_config.json"
+_PAUSES = 1, 4  # Seconds before each further attempt at a download.
 _KIND = "encoder"
 _REVISION_FILE = "revision"
 _TOKENIZER = "tokenizer.json"
@@ -86,8 +88,8 @@ def locate(name: str, revision: str | None = None, role: Role = "text", *, downl
     return Pretrained(name, folder.name, folder, role)
 
 
-def share(pretrained: Pretrained) -> None:
-    """Copies a hub model into the cache, where `locate` then finds it at this revision on every host."""
+def share(pretrained: Pretrained, *, pinned: bool = True) -> None:
+    """Copies a hub model into the cache, where `locate` finds it on every host. If `pinned`, by its name alone too."""
     if not is_repository_name(pretrained.name):
         return
 
@@ -98,9 +100,9 @@ def share(pretrained: Pretrained) -> None:
     def pin(folder: Path) -> None:
         (folder / _REVISION_FILE).write_text(pretrained.revision)
 
-    if not cache.is_stored(_KIND, key := [pretrained.name, pretrained.role, pretrained.revision]):
-        cache.entry(_KIND, key, copy)
-    cache.entry(_KIND, key[:2], pin)
+    cache.entry(_KIND, [pretrained.name, pretrained.role, pretrained.revision], copy)
+    if pinned:
+        cache.entry(_KIND, [pretrained.name, pretrained.role], pin)
 
 
 def files(folder: Path, role: Role) -> tuple[str, ...]:
@@ -136,20 +138,26 @@ def _cached(name: str, revision: str | None, role: Role) -> Path | None:
 
 def _download(name: str, revision: str | None, role: Role) -> Path:
     import huggingface_hub
+    from huggingface_hub import errors
 
     own = [PREPROCESSOR_FILE] if role == "image" else [_TOKENIZER, _TOKENIZER_CONFIG, _SENTENCEPIECE]
     wanted = ["config.json", WEIGHTS_FILE, *own]
-    failure = LbmError
-    try:
-        folder = Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
-    except Exception as error:  # The hub's errors, its HTTP library's and the system's share no base class.
-        problem = type(error).__name__
-        if not isinstance(error, huggingface_hub.errors.RepositoryNotFoundError):
+    lasting = errors.RepositoryNotFoundError, errors.RevisionNotFoundError
+    for pause in (*_PAUSES, 0):
+        failure = LbmError
+        try:
+            folder = Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
+        except Exception as error:  # The hub's errors, its HTTP library's and the system's share no base class.
+            problem = type(error).__name__
+            if isinstance(error, lasting) or huggingface_hub.is_offline_mode():
+                break
             failure = HubOutage
-    else:
-        if not (missing := _missing(folder, role)):
-            return folder
-        problem = f"no {missing}"
+            time.sleep(pause)
+        else:
+            if not (missing := _missing(folder, role)):
+                return folder
+            problem = f"no {missing}"
+            break
     raise failure(
         f"model.{role}.encoder: cannot get '{name}' from {huggingface_hub.constants.ENDPOINT} ({problem}). Check the "
         f"name and the connection. Or run `hf download {name}` where the hub can be reached, and copy the result: "

@@ -1,6 +1,7 @@
 """The checks of `lbm doctor`. Every process runs each, and gets its measurements with any `problem` that they show."""
 
 import contextlib
+import functools
 import itertools
 import math
 import os
@@ -14,10 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax._src import hardware_utils  # It finds a TPU or a GPU that JAX has no plugin for.
+from jax.sharding import Mesh
 
 from lbm_jax.io import atomic
 from lbm_jax.model.layers.attention import attend, uses_cudnn
 from lbm_jax.model.objectives import make_objective
+from lbm_jax.model.params import Weights
+from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.runtime import devices
 from lbm_jax.training import sharding
 from lbm_jax.training.config import TrainConfig
@@ -50,7 +54,7 @@ def check_accelerator(config: TrainConfig) -> Result:
 def check_attention(config: TrainConfig) -> Result:
     """Compares attention in bfloat16 with float32, forwards and backwards: masked at odd lengths, and as in a ViT."""
     rng = np.random.default_rng(0)
-    errors = []
+    errors: list[float] = []
     for queries, keys, is_masked in ((7, 77, True), (196, 196, False)):
         parts = [rng.standard_normal((2, length, 4, 64), np.float32) for length in (queries, keys, keys, queries)]
         mask = rng.random((2, keys)) < 0.7 if is_masked else None
@@ -68,7 +72,7 @@ def check_attention(config: TrainConfig) -> Result:
 def _attention_and_gradients(parts: list[Any], mask: Any, cudnn: bool) -> list[jax.Array]:
     @jax.jit
     def both(query: jax.Array, key: jax.Array, value: jax.Array, cotangent: jax.Array) -> list[jax.Array]:
-        output, backward = jax.vjp(lambda *inputs: attend(*inputs, mask, cudnn=cudnn), query, key, value)
+        output, backward = jax.vjp(functools.partial(attend, mask=mask, cudnn=cudnn), query, key, value)
         return [output, *backward(cotangent)]
 
     return both(*parts)
@@ -100,10 +104,10 @@ def _loss_and_gradients(config: TrainConfig) -> Any:
         for path, each in weights.items()
     }
 
-    def loss(weights: Any, inputs: Any) -> jax.Array:
-        return objective.compute_loss(work.skeleton.bind(weights), *inputs, key).mean()
+    def loss(weights: Weights, batch: Batch, text: Text) -> jax.Array:
+        return objective.compute_loss(work.skeleton.bind(weights), batch, text, key).mean()
 
-    return jax.jit(jax.value_and_grad(loss))(weights, random_inputs(work, 1))
+    return jax.jit(jax.value_and_grad(loss))(weights, *random_inputs(work, 1))
 
 
 def _relative_error(found: Any, expected: Any) -> float:
@@ -138,33 +142,36 @@ def check_collectives(config: TrainConfig) -> Result:
     mesh = sharding.make_mesh(config.fsdp, count)
     axes = sharding.DATA, sharding.FSDP
     share = (2**21 if jax.default_backend() == "cpu" else 2**26) // count
-    operations: dict[str, tuple[Callable[[jax.Array], jax.Array], int, float]] = {
-        "all_gather": (lambda own: jax.lax.all_gather(own, axes, tiled=True), share, (count + 1) / 2),
-        "reduce_scatter": (
-            lambda own: jax.lax.psum_scatter(own, axes, tiled=True),
-            share * count,
-            (count + 1) * count / 2,
-        ),
-        "all_reduce": (lambda own: jax.lax.psum(own, axes), share * count, (count + 1) * count / 2),
+    whole = np.arange(share * count, dtype=np.int32) % 1009  # Device d gives these plus d. Integers add up exactly.
+    total = count * whole + count * (count - 1) // 2
+    gathered = (whole[:share] + np.arange(count, dtype=np.int32)[:, None]).ravel()
+    operations = {
+        "all_gather": (functools.partial(jax.lax.all_gather, axis_name=axes, tiled=True), share, gathered),
+        "reduce_scatter": (functools.partial(jax.lax.psum_scatter, axis_name=axes, tiled=True), len(whole), total),
+        "all_reduce": (functools.partial(jax.lax.psum, axis_name=axes), len(whole), total),
     }
     result: Result = {"devices": count}
-    numbers = np.arange(1, count + 1, dtype=np.float32)
+    numbers = {device: number for number, device in enumerate(mesh.devices.flat)}
     for name, (operation, length, expected) in operations.items():
-        own = jax.make_array_from_callback(
-            (count * length,),
-            sharding.batch_sharding(mesh),
-            lambda place, length=length: np.full(length, numbers[(place[0].start or 0) // length]),
-        )
-        run = jax.jit(
-            jax.shard_map(operation, mesh=mesh, in_specs=sharding.ROWS, out_specs=sharding.ROWS, check_vma=False)
-        )
-        if not math.isclose(np.mean(np.asarray(run(own).addressable_data(0)), dtype=float), expected, rel_tol=1e-4):
-            result["problem"] = f"{name} gives a wrong result. Check the devices and the network."
+        parts = [jax.device_put(whole[None, :length] + numbers[device], device) for device in mesh.local_devices]
+        own = jax.make_array_from_single_device_arrays((count, length), sharding.batch_sharding(mesh), parts)
+        run = _on_each_row(mesh, operation)
+        for shard in run(own).addressable_shards:
+            wanted = expected.reshape(count, -1)[numbers[shard.device]] if name == "reduce_scatter" else expected
+            if not np.array_equal(np.asarray(shard.data)[0], wanted):
+                result["problem"] = f"{name} gives a wrong result. Check the devices and the network."
         started = time.perf_counter()
         for _ in range(5):
             run(own).block_until_ready()
         result[f"{name}_gb_per_second"] = 5 * 4 * share * count / (time.perf_counter() - started) / 1e9
     return result
+
+
+def _on_each_row(mesh: Mesh, operation: Callable[..., jax.Array]) -> Callable[[jax.Array], jax.Array]:
+    def own(row: jax.Array) -> jax.Array:
+        return operation(row[0])[None]
+
+    return jax.jit(jax.shard_map(own, mesh=mesh, in_specs=sharding.ROWS, out_specs=sharding.ROWS, check_vma=False))
 
 
 def check_loader(config: TrainConfig) -> Result:
