@@ -1,15 +1,17 @@
-"""`tiny` for many tasks, or a robot with many joints. docs/claims.md has the experiment that chose these keys."""
-
-import runpy
-from pathlib import Path
+"""A model of `tiny`'s size for many tasks. docs/claims.md has the experiment that chose these keys."""
 
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    config = runpy.run_path(str(Path(__file__).with_name("tiny.py")))["get_config"]()
-    config.update({"steps": 6000, "batch_size": 64})
-    config.optimizer.muon = True
-    config.flow.state_noise = 0.01
-    config.model.step_width = 64  # A step's features must span its action, and `atlas` has 60 columns.
-    return config
+    return ConfigDict(
+        {
+            "mixture": "sim",
+            "steps": 6000,
+            "batch_size": 64,
+            "save_every": 500,
+            "optimizer": {"learning_rate": 2e-3, "muon": True},
+            "flow": {"huber": 0.02, "state_noise": 0.01},
+            "model": {"step_width": 64, "image": {"convolutions": 0}},
+        }
+    )

@@ -1,21 +1,18 @@
-"""The demo's model. It learns the simulated task on a laptop's CPU. docs/configs.md explains each key."""
+"""`mini` for scripted demonstrations in the simulator, as the demo has them. docs/configs.md explains each key."""
+
+import runpy
+from pathlib import Path
 
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    return ConfigDict(
-        {
-            "mixture": "sim",
-            "steps": 5000,
-            "batch_size": 32,
-            "seed": 0,
-            "log_every": 50,
-            "save_every": 500,
-            "optimizer": {"learning_rate": 2e-3},
-            # docs/claims.md has the experiments that chose these.
-            "flow": {"huber": 0.02, "state_noise": 0.02},
-            # Patches alone find coloured cubes, and a CPU takes more steps in the time that a convolution costs.
-            "model": {"image": {"convolutions": 0}},
-        }
-    )
+    config = runpy.run_path(str(Path(__file__).with_name("mini.py")))["get_config"]()
+    config.update({"steps": 4000, "batch_size": 32, "seed": 0, "log_every": 50, "save_every": 500})
+    # A script has one right answer, in which millimetres count. docs/architecture.md has the reasons.
+    config.flow.update({"draws": 1, "huber": 0.02, "state_noise": 0.02})
+    config.model.time_shift = 8.0
+    config.augment.repaint = 0.3
+    # Patches alone find coloured cubes, and a CPU takes more steps in the time that a convolution costs.
+    config.model.image.update({"size": 64, "patch": 4, "convolutions": 0, "keypoints": 16})
+    return config

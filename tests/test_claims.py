@@ -48,7 +48,7 @@ def test_a_claim_follows_from_its_rollouts_and_the_page_gives_it(claims, key):
 def test_the_multitask_config_is_the_measured_recipe():
     stored = json.loads((RESULTS / "whole_body_success.json").read_text())
     chosen = {key: value for key, value in stored["sides"]["atlas"]["chosen"].items() if key not in REMOVED_KEYS}
-    assert load_config("multitask") == load_config("tiny", chosen)
+    assert load_config("multitask") == load_config("multitask", chosen)
 
 
 def test_a_job_runs_once_and_a_failed_one_again(claims, tmp_path, capsys):

@@ -64,6 +64,11 @@ def test_one_policy_learns_three_robots_and_follows_its_instruction(demo):
         assert result["moved_original"] <= 4, result
 
 
+def test_it_works_with_other_colours_distractors_and_camera_poses(demo):
+    shifted = results(demo[0], "eval", "runs/demo", "--shift")
+    assert sum(result["successes"] for result in shifted) >= 112, shifted
+
+
 def test_openpis_own_client_and_ours_drive_a_robot_through_the_server(demo, tmp_path, monkeypatch):
     if not (folder := os.environ.get("LBM_TEST_OPENPI")):
         pytest.skip("needs openpi-client: `make test-demo` installs it")

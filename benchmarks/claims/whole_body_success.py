@@ -31,7 +31,7 @@ def main(lab: Lab) -> None:
     data = {"mixture": all_tasks(lab)}
     side = Side(
         CANDIDATES,
-        lambda candidate, seed: learn(lab, "whole_body", ["train", "tiny"], data | candidate | {"seed": seed}),
+        lambda candidate, seed: learn(lab, "whole_body", ["train", "multitask"], data | candidate | {"seed": seed}),
         lambda run, stage, scenes: play(lab, run, scenes, EPISODES[stage]),
     )
     report.publish(lab, "whole_body_success", {"atlas": side.measure()}, figure)

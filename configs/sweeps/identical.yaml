@@ -4,8 +4,9 @@ base: tiny
 config:
   steps: 150
   held_out_batches: 0
-  optimizer: {learning_rate: 4.0e-3}
-  model: {horizon: 32, width: 64, depth: 2, image: {size: 48}}
+  optimizer: {learning_rate: 4.0e-3, muon: false, weight_decay: 0.01, ema_decay: 0.99}
+  augment: {shift: 0, repaint: 0}
+  model: {horizon: 32, width: 64, depth: 2, history: 0, image: {size: 48}}
 record:
   first: &copy {embodiment: solo, task: pick_place, episodes: 20, source: {held_out: 0.25}}
   second: *copy

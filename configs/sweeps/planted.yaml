@@ -5,8 +5,9 @@ config:
   steps: 300
   held_out_batches: 0
   save_every: 250
-  optimizer: {learning_rate: 4.0e-3}
-  model: {horizon: 32, width: 64, depth: 2, image: {size: 48}}
+  optimizer: {learning_rate: 4.0e-3, muon: false, weight_decay: 0.01, ema_decay: 0.99}
+  augment: {shift: 0, repaint: 0}
+  model: {horizon: 32, width: 64, depth: 2, history: 0, image: {size: 48}}
 record:
   target: {embodiment: solo, task: pick_place, episodes: 40, source: {held_out: 0.25}}
   # Other scenes, and only the red and the green cube.

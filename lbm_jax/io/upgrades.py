@@ -15,6 +15,7 @@ ADDED_KEYS: dict[str, Any] = {
     "block_frames": 1,
     "save_minutes": 0.0,
     "optimizer.rules": (),
+    "augment.repaint": 0.0,
     "model.network": "",
     "model.objective": "",
     "model.widen": False,

@@ -151,3 +151,4 @@ class AugmentConfig(Schema):
     contrast: float = pydantic.Field(default=0.0, ge=0, le=1)
     saturation: float = pydantic.Field(default=0.0, ge=0, le=1)
     hue: float = pydantic.Field(default=0.0, ge=0, le=0.5)  # A share of the colour circle.
+    repaint: float = pydantic.Field(default=0.0, ge=0, le=1)  # A share of each channel's range.

@@ -114,7 +114,7 @@ def recipe_name(name: str) -> str:
 def _own_keys(path: Path, values: Mapping[str, Any]) -> list[str]:
     """Returns the dotted keys that a config file states itself.
 
-    A file that runs a built-in one, as `multitask` runs `tiny.py`, states only the keys that it changes.
+    A file that runs a built-in one, as `tiny` runs `mini.py`, states only the keys that it changes.
     """
     if recipe_name(str(path)):
         return []

@@ -40,3 +40,15 @@ def test_moving_keeps_colours_and_colouring_keeps_grey(toy_mixture):
         ([90] * 3, AugmentConfig(hue=0.5, saturation=1)),
     ):
         assert (changed(filled(batch, colour), config).observation.images.pixels == colour).all()
+
+
+def test_repainting_moves_a_surface_as_one_and_seldom_a_small_object(toy_mixture):
+    batch = open_batches(toy_mixture).training(0)
+    image = np.full(batch.observation.images.pixels.shape[2:], 128)
+    image[0, 0] = 220, 20, 20
+    runs = [changed(filled(batch, image), AugmentConfig(repaint=0.3), jax.random.key(seed)) for seed in range(8)]
+    pixels = np.concatenate([each.observation.images.pixels[0, :8] for each in runs]).reshape(64, -1, 3)
+    spot, surface = pixels[:, 0], pixels[:, 1:]
+    assert (surface == surface[:, :1]).all()
+    assert 60 < np.abs(surface - 128.0).max() <= 77
+    assert (spot == image[0, 0]).all(axis=1).mean() > 0.7

@@ -37,6 +37,12 @@ LENGTHS = (7, 12, 3, 9, 10)
 SMALL_MODEL = {
     "batch_size": 8,
     "held_out_batches": 1,
+    # The parts of the recipe that are slow to compile have tests of their own.
+    "optimizer.muon": False,
+    "augment.shift": 0.0,
+    "augment.repaint": 0.0,
+    "model.history": 0,
+    "model.history_images": True,
     "model.horizon": 8,
     "model.width": 16,
     "model.depth": 1,

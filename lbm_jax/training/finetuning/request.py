@@ -26,8 +26,8 @@ _FREE_MODEL_KEYS = sorted(
     {*MODEL_MAY_CHANGE, "dtype", "widen", "image.size", "history", "history_seconds", "history_images"}
 )
 
-# What differs from `tiny`, for a model that learned its own image encoder. It was chosen on the simulated `solo`.
-_SMALL: dict[str, Any] = {"steps": 2000}
+# What differs from `mini`, for a model that learned its own image encoder. It was chosen on the simulated `solo`.
+_SMALL: dict[str, Any] = {"steps": 2000, "batch_size": 32, "save_every": 500}
 _SMALL_RATES = {"full": 1e-3, "lora": 3e-3, "head": 1e-2, "scratch": 2e-3}
 # What differs from `lbm_450m`, for one with a pretrained ViT. All but the rates of `lora` and `head` is TRI's.
 _LARGE: dict[str, Any] = {"steps": 10_000, "batch_size": 320}
@@ -109,7 +109,7 @@ def _open_base(address: str, workdir: Location | None, code: Code) -> Bundle:
 
 def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:
     name, changes, rates = (
-        ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.checkpoint else ("tiny", _SMALL, _SMALL_RATES)
+        ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.checkpoint else ("mini", _SMALL, _SMALL_RATES)
     )
     # A policy that has no history has not learned either form of one, so an added history uses velocities.
     today = {"widen": True} | ({} if model.history else {"history_velocity": True})
