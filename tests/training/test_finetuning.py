@@ -160,7 +160,9 @@ def test_a_dry_run_lists_the_weights_and_writes_nothing(robot, toy_run, untraine
     old, new = (sum(each.size for each in load_bundle(run).weights.values()) for run in (toy_run, untrained))
     assert full["totals"] == {"loaded": old, "new": new - old, "frozen": 0, "trained": new}
     assert head["weights"]["cameras"] == {"loaded": 32, "new": 32, "frozen": 32, "trained": 32}
-    assert (full["state_bytes"] // (16 * new), head["state_bytes"] < full["state_bytes"]) == (1, True)
+    # Each weight has its EMA, and one moment under Muon or two under Adam.
+    assert 12 * new < full["state_bytes"] < 16 * new
+    assert head["state_bytes"] < full["state_bytes"]
     assert full["peak_bytes_per_device"] > full["state_bytes"]
     assert [full["reused"][key] for key in ("action.hand", "action.arms")] == [["arm", "rover"], []]
     assert not (tmp_path / "run").exists()

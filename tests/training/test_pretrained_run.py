@@ -26,6 +26,7 @@ def overrides(toy_mixture, tmp_path_factory):
     image, text = (str(random_towers.write(tmp_path_factory.mktemp("tour é"), "clip")) for _ in range(2))
     run = {"mixture": str(toy_mixture), "steps": STEPS, "save_every": 4, "log_every": 2, "microbatch": 4}
     run |= {"model.image.encoder": image, "model.text.encoder": text, "optimizer.learning_rate": RATE}
+    run |= {"model.history": 1, "augment.shift": 0.07}
     return toys.SMALL_MODEL | run | {"model.image.tokens": 2, "model.dtype": "float32"}
 
 
