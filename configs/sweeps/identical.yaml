@@ -1,7 +1,7 @@
 format_version: 1
 description: Three copies of one simulated source. No mixture is better than another, and a working sweep says so.
 base: tiny
-config:
+config:  # The cheapest recipe, since a sweep trains it many times.
   steps: 150
   held_out_batches: 0
   optimizer: {learning_rate: 4.0e-3, muon: false, weight_decay: 0.01, ema_decay: 0.99}

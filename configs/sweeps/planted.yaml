@@ -1,7 +1,7 @@
 format_version: 1
 description: Simulated data with a planted fault. A working sweep leaves `corrupted` out. It runs on a laptop.
 base: tiny
-config:
+config:  # The cheapest recipe, since a sweep trains it many times.
   steps: 300
   held_out_batches: 0
   save_every: 250
