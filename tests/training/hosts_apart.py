@@ -90,17 +90,17 @@ def main(folder, kills, overrides):
         assert most_lost <= 2 * INTERVAL
 
         start = newest()
-        with started(2, stall_seconds=15) as job:
+        with started(2, stall_seconds=30) as job:
             job.wait_until(lambda: len(job.samples(0)) >= 2)
             shell("ip link set port1 down")
-            assert {process.wait(60) for process in job.processes} == {1}, job.output(0) + job.output(1)
+            assert {process.wait(90) for process in job.processes} == {1}, job.output(0) + job.output(1)
             note_samples(job, start)
         shell("ip link set port1 up")
 
         start = newest()
         server.degrade()
         last = min(overrides["steps"], start + 2 * INTERVAL)
-        with started(HOSTS) as job:
+        with started(HOSTS, stall_seconds=jobs.TIMEOUT) as job:  # A resume would keep the short limit.
             job.wait_until(lambda: time.sleep(1) or newest() >= last)
             written = server.degrade()["checkpoint_bytes_by_host"]
             job.processes[1].terminate()

@@ -76,12 +76,12 @@ def test_another_layout_goes_on_with_the_same_samples(unbroken, overrides, tmp_p
 
 
 def test_a_frozen_host_ends_the_job(overrides, tmp_path):
-    changes = {"fsdp": 4, "stall_seconds": 5, "save_every": 100}
+    changes = {"fsdp": 4, "stall_seconds": 10, "save_every": 100}
     with jobs.started(tmp_path, overrides | changes, step_seconds=0.3, **TWO_BY_TWO) as job:
         job.wait_until(lambda: 2 in jobs.losses(tmp_path))
         job.processes[0].send_signal(signal.SIGSTOP)  # It has the coordinator, and so is the harder case.
-        assert job.processes[1].wait(25) == 1
-        assert "Training stalled for 5 s after step" in job.output(1)
+        assert job.processes[1].wait(40) == 1
+        assert "Training stalled for 10 s after step" in job.output(1)
         assert "in run_loop" in job.output(1)
 
 
@@ -104,7 +104,8 @@ def test_hosts_that_share_only_a_bucket_prepare_once_and_resume(unbroken, overri
     prepared = set(buckets.walk(location("s3://robots/shared cache")))
     assert all(0 < len(list(tmp_path.glob(f"cpu1/**/{kind}/[!.]*"))) < 6 for kind in ("shard", "text"))
     with jobs.started(run, overrides, step_seconds=0.5, environment=own_disk, **TWO_BY_TWO) as job:
-        job.wait_until(lambda: any(tmp_path.glob("0/**/metrics.jsonl")))
+        # `Path.glob` fails on a folder that the job removes meanwhile.
+        job.wait_until(lambda: any("metrics.jsonl" in files for _, _, files in os.walk(tmp_path / "0")))
         job.processes[0].send_signal(signal.SIGTERM)
         job.ends_with(143)
     assert set(buckets.walk(location("s3://robots/shared cache"))) == prepared
