@@ -7,8 +7,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.flops import batch_flops
-from lbm_jax.model.network import Network, make_skeleton
+from lbm_jax.model.network import make_skeleton
 from lbm_jax.model.params import Skeleton
 from lbm_jax.model.sampler import Sampler
 from lbm_jax.robot.batch import Batch, Observation, Text
@@ -28,7 +29,7 @@ LAYOUT = Layout.of([ATLAS])
 Timed = Callable[[], float]  # Returns the seconds of one call.
 
 
-def skeleton(config: TrainConfig) -> Skeleton[Network]:
+def skeleton(config: TrainConfig) -> Skeleton[BaseNetwork]:
     return make_skeleton(config.model, LAYOUT, TEXT_FEATURES)
 
 

@@ -16,8 +16,8 @@ from lbm_jax.data.sources.access import Access
 from lbm_jax.evaluation.offline.observations import observe
 from lbm_jax.io import atomic
 from lbm_jax.io.storage import Location, local_path, location
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.encoders.text_cache import TextTable
-from lbm_jax.model.network import Network
 from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.policy.bundle import Bundle, save_bundle
 from lbm_jax.robot.batch import Batch, Text
@@ -66,7 +66,7 @@ class TrainingData(Sequence[Batch]):
         return self._prepared.batches.instructions
 
     @functools.cached_property
-    def skeleton(self) -> Skeleton[Network]:
+    def skeleton(self) -> Skeleton[BaseNetwork]:
         """The config's network without weights, sized for these robots. `skeleton.bind(weights)` gives the module."""
         return self._prepared.manifest.skeleton()
 
@@ -88,7 +88,7 @@ class TrainingData(Sequence[Batch]):
     def initial_weights(self) -> Weights:
         """Returns the weights that `train` starts from: random ones, and those of any pretrained image encoder."""
         image = self._prepared.manifest.image_encoder
-        pretrained = image.initial_weights(self.config.model.image) if image else {}
+        pretrained = image.initial_weights(self.config.model) if image else {}
         key = jax.random.split(jax.random.key(self.config.seed))[0]
         return jax.jit(self.skeleton.initial_weights)(key) | pretrained
 

@@ -15,6 +15,10 @@ class StateRefused(LbmError):
     """Reports that a robot's state is far from all that its policy was trained on."""
 
 
+class NoPolicy(LbmError):
+    """Reports that a folder, a bucket or a repository holds none of this project's policies."""
+
+
 class StorageError(LbmError):
     """Reports that a disk or a bucket failed, whatever was being done with it."""
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from tests.support import random_t5, toys
+from tests.support import random_t5, smolvla, toys
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -34,6 +34,12 @@ def rlds_root():
 @pytest.fixture(scope="session")
 def t5_folder(tmp_path_factory):
     return random_t5.write(tmp_path_factory.mktemp("t5"))
+
+
+@pytest.fixture(scope="session")
+def smolvla_folder(tmp_path_factory):
+    """What tests/support/smolvla.py describes. Tests must copy a part before they change it."""
+    return smolvla.unpack(tmp_path_factory.mktemp("smolvla"))
 
 
 @pytest.fixture(scope="session")

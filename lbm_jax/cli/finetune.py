@@ -14,7 +14,9 @@ _CHOICES = "mode", "freeze", "lora_rank", "co_train"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("robot", metavar="ROBOT", help="a file from `lbm init`, or any other source")
-    parser.add_argument("--from", dest="base", required=True, metavar="RUN", help=options.RUN_HELP)
+    parser.add_argument(
+        "--from", dest="base", required=True, metavar="RUN", help=f"{options.RUN_HELP}; or LeRobot's SmolVLA"
+    )
     options.add_step(parser)
     options.add_code(parser)
     group = parser.add_argument_group("what is trained", "These replace the keys of the file's `finetune`.")

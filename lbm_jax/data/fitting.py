@@ -13,10 +13,11 @@ from lbm_jax.data.sources.source import Chunks, Source
 from lbm_jax.errors import LbmError
 from lbm_jax.io import cache
 from lbm_jax.io.schema import Key
+from lbm_jax.progress import notice
 from lbm_jax.robot import representation
 from lbm_jax.robot.codec import Codec, CodecSettings
 from lbm_jax.robot.layout import Layout
-from lbm_jax.robot.statistics import Statistics, fit_statistics
+from lbm_jax.robot.statistics import Statistics, borrow_moments, fit_moments, fit_statistics
 
 SAMPLE_FRAMES = 10_000  # For each embodiment, drawn uniformly from its sources' pooled training frames.
 EXTREME_FRAMES = 100_000  # Of each source. In a larger one, fewer chunks are searched for the extremes.
@@ -43,7 +44,7 @@ def extend_codec(settings: CodecSettings, trained: Codec | None, mixture: Mixtur
         steps = robot.chunk_steps(settings.horizon)
         if not (known := next((each for each in robots if each.name == robot.name), None)):
             robots.append(robot)
-            statistics[robot.name] = Statistics.from_arrays(_cached(_fit, sources, steps))
+            statistics[robot.name] = _new_statistics(settings, trained, sources, steps)
         elif not known.is_same(robot):
             raise LbmError(
                 f"{Key(sources[0].path) / 'embodiment'}: the policy has a different robot named '{robot.name}'. "
@@ -54,7 +55,22 @@ def extend_codec(settings: CodecSettings, trained: Codec | None, mixture: Mixtur
         statistics[robot.name] = Statistics(
             usual.state.holding(extremes["state"]), usual.action.holding(extremes["action"])
         )
-    return Codec(Layout.of(robots), statistics, settings)
+    return Codec(Layout.of(robots, settings.padded_columns), statistics, settings)
+
+
+def _new_statistics(
+    settings: CodecSettings, trained: Codec | None, sources: Sequence[Source], steps: int
+) -> Statistics:
+    """Fits a new robot. Where robots share weights by position, one that matches a known robot takes its scaling."""
+    if settings.normalisation == "percentiles":
+        return Statistics.from_arrays(_cached(_fit, sources, steps))
+    robot = sources[0].embodiment
+    own = Statistics.from_arrays(_cached(_fit_moments, sources, steps))
+    for name, other in trained.statistics.items() if trained and settings.padded_columns else ():
+        if borrowed := borrow_moments(robot, own, other):
+            notice(f"The values of {robot.name} match those of {name}, so it keeps that normalisation.")
+            return borrowed
+    return own
 
 
 def _cached(
@@ -70,6 +86,14 @@ def _cached(
 
 
 def _fit(sources: Sequence[Source], steps: int) -> dict[str, np.ndarray]:
+    return fit_statistics(sources[0].embodiment, *_sample(sources, steps)).to_arrays()
+
+
+def _fit_moments(sources: Sequence[Source], steps: int) -> dict[str, np.ndarray]:
+    return fit_moments(sources[0].embodiment, *_sample(sources, steps)).to_arrays()
+
+
+def _sample(sources: Sequence[Source], steps: int) -> Chunks:
     starts = np.cumsum([0, *(source.frame_count("training") for source in sources)])
     chosen = np.sort(np.random.default_rng(0).choice(starts[-1], min(SAMPLE_FRAMES, starts[-1]), replace=False))
     parts = [
@@ -77,7 +101,7 @@ def _fit(sources: Sequence[Source], steps: int) -> dict[str, np.ndarray]:
         for source, start, end in zip(sources, starts[:-1], starts[1:], strict=True)
         for part in _represented(source, chosen[(start <= chosen) & (chosen < end)] - start, steps)
     ]
-    return fit_statistics(sources[0].embodiment, *map(np.concatenate, zip(*parts, strict=True))).to_arrays()
+    return Chunks(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _find_extremes(sources: Sequence[Source], steps: int) -> dict[str, np.ndarray]:

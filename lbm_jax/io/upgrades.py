@@ -12,9 +12,11 @@ from typing import Any
 ADDED_KEYS: dict[str, Any] = {
     "sample_transform": "",
     "frame_cache_gb": 8.0,
+    "feature_cache_gb": 0.0,
     "block_frames": 1,
     "save_minutes": 0.0,
     "optimizer.rules": (),
+    "optimizer.freeze_encoder": False,
     "augment.repaint": 0.0,
     "model.network": "",
     "model.objective": "",
@@ -24,6 +26,8 @@ ADDED_KEYS: dict[str, Any] = {
     "model.image.pretrained": True,
     "model.text.fold_case": False,
     "codec.history_images": True,
+    "codec.normalisation": "percentiles",
+    "codec.padded_columns": 0,
     # A resume keeps the stored value of these, unless the user's own file states another.
     "source.held_out": 0.05,
     "source.keep_wild_values": True,

@@ -8,9 +8,13 @@ import pydantic
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from lbm_jax.io import plugins
-from lbm_jax.io.schema import Schema
+from lbm_jax.io.schema import KeyProblem, Schema
 from lbm_jax.robot.codec import CodecSettings
 
+SMOLVLA = "smolvla"  # The value of `network` for the VLA, and the name of its built-in config.
+
+# SmolVLA pads states and actions to 32 columns, and scales them linearly by their mean and standard deviation.
+_SMOLVLA_CODEC = {"padded_columns": 32, "normalisation": "mean_std", "clip": 32.0}
 _ALIGNMENT = 8  # cuDNN's attention needs heads of such a size, and matmuls like it.
 
 
@@ -63,8 +67,9 @@ class TextConfig(Schema):
 class ModelConfig(Schema):
     """Configures the network and its objective. A policy stores it."""
 
-    network: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)  # FILE.py:CLASS, in place of the DiT.
-    objective: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)  # The same, in place of flow matching.
+    # In place of the DiT: the VLA, or FILE.py:CLASS.
+    network: str = pydantic.Field(default="", pattern=f"^{SMOLVLA}$|{plugins.NAME_PATTERN}")
+    objective: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)  # In place of flow matching.
     horizon: PositiveInt = 48
     width: PositiveInt = 128
     depth: PositiveInt = 3
@@ -89,7 +94,7 @@ class ModelConfig(Schema):
 
     @property
     def codec_settings(self) -> CodecSettings:
-        return CodecSettings(
+        settings = CodecSettings(
             horizon=self.horizon,
             image_size=self.image.size,
             image_crop=self.image.crop,
@@ -97,6 +102,7 @@ class ModelConfig(Schema):
             history_seconds=self.history_seconds,
             history_images=self.history_images,
         )
+        return settings.model_copy(update=_SMOLVLA_CODEC) if self.network == SMOLVLA else settings
 
     @property
     def code(self) -> dict[str, str]:
@@ -107,7 +113,7 @@ class ModelConfig(Schema):
     def with_code(self, change: Callable[[str], str]) -> Self:
         """Returns a copy with `change` applied to each name in `code`."""
         code = {key: change(name) for key, name in self.code.items()}
-        update: dict[str, Any] = {key: code[f"model.{key}"] for key in ("network", "objective") if getattr(self, key)}
+        update: dict[str, Any] = {key: code.get(f"model.{key}", getattr(self, key)) for key in ("network", "objective")}
         if encoder := code.get("model.image.encoder"):
             update["image"] = self.image.model_copy(update={"encoder": encoder})
         return self.model_copy(update=update)
@@ -126,8 +132,13 @@ class ModelConfig(Schema):
 
     @pydantic.model_validator(mode="after")
     def _check_divisors(self) -> Self:
-        _check_multiple(self, "width", "heads")
-        _check_multiple(self, "horizon", "steps_per_token")
+        if self.network != SMOLVLA:
+            _check_multiple(self, "width", "heads")
+            _check_multiple(self, "horizon", "steps_per_token")
+        elif self.history:
+            raise KeyProblem("history", problem=f"the network {SMOLVLA} takes no earlier observations. Set it to 0")
+        elif odd := [key for key in ("width", "depth") if getattr(self, key) % 2]:
+            raise KeyProblem(odd[0], problem=f"the network {SMOLVLA} needs an even number. Change it")
         return self
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from lbm_jax.model.base import MultiplyAdds
 from lbm_jax.model.heads import BIAS, RESIDUAL
-from lbm_jax.model.network import MultiplyAdds
 from lbm_jax.robot.batch import Batch, Text
 
 

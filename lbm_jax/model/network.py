@@ -1,7 +1,7 @@
-"""The whole trainable model: it encodes an observation once, then predicts clean chunks from noisy ones."""
+"""The DiT with its encoders and heads, and the choice of a config's network."""
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +9,24 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from lbm_jax.errors import LbmError
 from lbm_jax.io import plugins
 from lbm_jax.model import heads
-from lbm_jax.model.config import ModelConfig
+from lbm_jax.model.base import BaseNetwork, MultiplyAdds, by_sample
+from lbm_jax.model.config import SMOLVLA, ModelConfig
 from lbm_jax.model.dit import DiT
+from lbm_jax.model.encoders import token_ids
 from lbm_jax.model.encoders.base import ImageEncoder
 from lbm_jax.model.encoders.choice import configured_encoder
 from lbm_jax.model.encoders.pooling import KeypointPooling, WordPooling, WordTokens
+from lbm_jax.model.encoders.smolvlm import SmolVlmSpec
 from lbm_jax.model.heads import InputHead, OutputHead
 from lbm_jax.model.layers.linear import rms_norm
 from lbm_jax.model.layers.stack import Compute
 from lbm_jax.model.params import Skeleton, Weights, count_kernels
+from lbm_jax.model.vla.network import SmolVla
 from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
-from lbm_jax.robot.layout import Layout, Part
+from lbm_jax.robot.layout import Layout
 from lbm_jax.runtime.devices import compute_dtype
 
 _AGE_SCALE = 0.3  # The initial standard deviation of the embedding of an earlier observation's age.
@@ -47,26 +52,10 @@ class Modulation(NamedTuple):
     output: Float[Array, "batch draws two_widths"]
 
 
-class MultiplyAdds(NamedTuple):
-    """Holds the forward pass's multiply-adds per image, state, word and sample."""
+class Network(BaseNetwork):
+    """Combines the DiT, encoders and heads."""
 
-    image: int
-    state: int
-    word: int
-    sample: int
-
-
-class Network(nnx.Module):
-    """Combines the DiT, encoders and heads. An objective calls `encode` once, and then `modulation` and `predict`.
-
-    Padding is replaced by zeros on the way in, never multiplied by a mask, so even NaN there changes nothing.
-    """
-
-    HEADS: ClassVar[dict[str, Part]] = {"state_in": "state", "action_in": "action", "action_out": "action"}
-    OUTPUT_HEAD: ClassVar[str] = "action_out"
-    CAMERAS: ClassVar[str] = "cameras"  # It has a row for each of the layout's cameras.
-    AGES: ClassVar[str] = "ages"  # It has a row for each earlier observation.
-    DENOISER: ClassVar[str] = "dit"  # Inference reads its weights at every Euler step, for only a few rows.
+    DENOISER = "dit"
 
     def __init__(
         self, config: ModelConfig, layout: Layout, text_features: int, encoder: ImageEncoder, *, rngs: nnx.Rngs
@@ -181,15 +170,15 @@ class Network(nnx.Module):
         clean = jnp.where(valid, self.action_out(steps, body.embodiment).reshape(noisy.shape), 0)
         return jnp.pad(clean, ((0, 0), (0, 0), (0, padding), (0, 0)))
 
-    def multiply_adds(self, draws: int) -> MultiplyAdds:
-        """Counts the multiply-adds of the matmuls, with `draws` noisy action chunks for each sample."""
+    def multiply_adds(self, draws: int, encoder_share: float = 1.0) -> MultiplyAdds:
         config = self.config
         blocks = self.dit.blocks
         # Each token of the context is one more key and value for every action token to attend to.
         attended = draws * self.tokens * config.depth * 2 * config.width
         context = count_kernels(blocks.context_kv) + attended
         side, _ = self.image_encoder.feature_shape(config.image.size)
-        image = self.image_encoder.multiply_adds(config.image.size) + self.pooling.multiply_adds(side**2)
+        image = round(encoder_share * self.image_encoder.multiply_adds(config.image.size))
+        image += self.pooling.multiply_adds(side**2)
         token = count_kernels(blocks.qkv, blocks.attention_out, blocks.mlp_in, blocks.mlp_out)
         token += count_kernels(self.token_in, self.token_out)
         token += 2 * config.steps_per_token * self.action_in.columns * config.step_width
@@ -205,13 +194,8 @@ class Network(nnx.Module):
     def resize_weights(self, trained: Weights, before: ModelConfig) -> Weights:
         """Adapts weights that were trained with another image size, history or step width to this network's."""
         now = self.config
-        encoder = self.image_encoder
-        weights = dict(trained)
+        weights = super().resize_weights(trained, before)
         rng = np.random.default_rng(0)
-        if now.image.size != before.image.size:
-            own = {path.partition("/")[2]: each for path, each in trained.items() if encoder.owns(path)}
-            for path, each in encoder.resize_weights(own, now.image.size).items():
-                weights[f"{encoder.scope}/{path}"] = each
         ages = weights.pop(self.AGES, np.zeros((0, now.width), np.float32))[: now.history]
         if now.history:
             added = _AGE_SCALE * rng.standard_normal((now.history - len(ages), now.width), np.float32)
@@ -240,25 +224,30 @@ class Network(nnx.Module):
 
         Every gather stays within its shard, so that no image crosses between devices.
         """
-        (shards, capacity) = images.camera.shape
+        shards = len(images.camera)
         width = instruction.shape[1]
         within_shard = jax.vmap(lambda rows, chosen: rows[chosen])
         text = within_shard(instruction.reshape(shards, -1, width), images.owner).reshape(-1, width)
-        encoder = getattr(self, self.image_encoder.scope)
-        features = encoder(images.pixels.reshape(-1, *images.pixels.shape[2:]))
-        packed = self.pooling(features, text, self.cameras[...][images.camera.ravel()])
-        places = jnp.maximum(images.place, 0).reshape(shards, -1)
-        tokens = within_shard(packed.reshape(shards, capacity, -1), places)
+        packed = self.pooling(self.image_features(images), text, self.cameras[...][images.camera.ravel()])
+        tokens = by_sample(images, packed)
         seen = jnp.repeat(images.place >= 0, self.config.image.tokens, axis=2)
         return jnp.where(seen[..., None], tokens.reshape(*seen.shape, width), 0), seen
 
 
 def make_skeleton(
     config: ModelConfig, layout: Layout, text_features: int, encoder: ImageEncoder | None = None
-) -> Skeleton[Network]:
+) -> Skeleton[BaseNetwork]:
     """Returns the config's network without weights. `encoder` is that of the checkpoint that the config names."""
+    encoder = (encoder or configured_encoder(config.image)).for_depth(config.depth)
+    is_vla = config.network == SMOLVLA
+    for role, is_vlm in (("image", isinstance(encoder, SmolVlmSpec)), ("text", text_features == token_ids.FEATURES)):
+        if is_vlm and not is_vla:
+            raise LbmError(f"model.{role}.encoder: only the VLA takes a SmolVLM2. Use the config {SMOLVLA}.")
+        if is_vla and not is_vlm:
+            raise LbmError(f"model.{role}.encoder: the network {SMOLVLA} needs a SmolVLM2 checkpoint. Name one.")
+    if isinstance(encoder, SmolVlmSpec):
+        return Skeleton(lambda rngs: SmolVla(config, layout, encoder, rngs=rngs))
     kind = plugins.load_class("model.network", config.network, Network) if config.network else Network
-    encoder = encoder or configured_encoder(config.image)
     return Skeleton(lambda rngs: kind(config, layout, text_features, encoder, rngs=rngs))
 
 

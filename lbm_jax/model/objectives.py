@@ -3,9 +3,9 @@
 The network predicts the clean chunk, and the velocity follows as (prediction - x) / (1 - t). Predicting the velocity
 itself would force all the noise through the network's width, which a token of several steps far exceeds.
 
-Training and sampling both spread evenly over a `level` from 0 to 1, which `_time` crowds towards noise. The steps of a
-chunk repeat each other, so a little signal in each already gives the goal away. Only near pure noise does the network
-have to look at the images.
+Training and sampling both spread evenly over a `level` from 0 to 1, which `flow_time` crowds towards noise. The steps
+of a chunk repeat each other, so a little signal in each already gives the goal away. Only near pure noise does the
+network have to look at the images.
 """
 
 import abc
@@ -16,8 +16,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from lbm_jax.io import plugins
+from lbm_jax.model.base import BaseNetwork, flow_time
 from lbm_jax.model.config import FlowConfig, ModelConfig
-from lbm_jax.model.network import Network
 from lbm_jax.robot.batch import Batch, Observation, Text
 
 
@@ -30,7 +30,7 @@ class Objective(abc.ABC):
 
     @abc.abstractmethod
     def compute_loss(
-        self, network: Network, batch: Batch, text: Text, key: PRNGKeyArray, *, training: bool = True
+        self, network: BaseNetwork, batch: Batch, text: Text, key: PRNGKeyArray, *, training: bool = True
     ) -> Float[Array, " batch"]:
         """Returns each sample's loss. Without `training`, nothing that only regularises is applied.
 
@@ -40,7 +40,7 @@ class Objective(abc.ABC):
     @abc.abstractmethod
     def sample_actions(
         self,
-        network: Network,
+        network: BaseNetwork,
         observation: Observation,
         text: Text,
         start: Float[Array, "batch time action"],
@@ -49,16 +49,11 @@ class Objective(abc.ABC):
         """Returns an encoded chunk. `start` holds the prefix in its committed steps, and standard noise elsewhere."""
 
 
-def _time(level: Float[Array, "*shape"], shift: float) -> Float[Array, "*shape"]:
-    """Maps a noise level to flow time, dividing the signal-to-noise ratio by `shift` (Esser et al., 2024)."""
-    return level / (level + shift * (1 - level))
-
-
 class FlowMatching(Objective):
     """Implements flow matching on straight paths from noise, at time 0, to the action chunk, at time 1."""
 
     def compute_loss(
-        self, network: Network, batch: Batch, text: Text, key: PRNGKeyArray, *, training: bool = True
+        self, network: BaseNetwork, batch: Batch, text: Text, key: PRNGKeyArray, *, training: bool = True
     ) -> Float[Array, " batch"]:
         """Returns each sample's weighted mean error over its noise draws."""
         config = self.config
@@ -75,7 +70,7 @@ class FlowMatching(Objective):
 
         noise, state_noise, uniform = jax.vmap(randomness)(batch.draw)
         level = uniform[:, 0]
-        time = _time(level, network.config.time_shift)
+        time = flow_time(level, network.config.time_shift)
         # The length is drawn without looking at `recorded`: the input must not reveal where the episode ends.
         length = jnp.ceil(uniform[:, 1] * (body.step_mask.sum(axis=1, keepdims=True) - 1))
         committed = jnp.arange(horizon) < jnp.where(uniform[:, 2] < config.prefix_probability, length, 0)[..., None]
@@ -101,7 +96,7 @@ class FlowMatching(Objective):
 
     def sample_actions(
         self,
-        network: Network,
+        network: BaseNetwork,
         observation: Observation,
         text: Text,
         start: Float[Array, "batch time action"],
@@ -117,7 +112,7 @@ class FlowMatching(Objective):
                 lambda each: jax.lax.dynamic_slice_in_dim(each, step, 1, each.ndim - 2), every_step
             )
             predicted = network.predict(context, x[:, None], modulation, committed[:, None])[:, 0]
-            now, then = _time(jnp.stack([step, step + 1]) / steps, network.config.time_shift)
+            now, then = flow_time(jnp.stack([step, step + 1]) / steps, network.config.time_shift)
             return jnp.where(committed[..., None], x, x + (predicted - x) * (then - now) / (1 - now))
 
         return jax.lax.fori_loop(0, steps, advance, jnp.where(observation.body.chunk_mask, start, 0))

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.layers.stack import Apart, stacked_kernels
-from lbm_jax.model.network import Network
 from lbm_jax.model.objectives import make_objective
 from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.robot.batch import Observation, Text
@@ -22,9 +22,10 @@ class Sampler:
     """Samples encoded action chunks in one compiled call."""
 
     def __init__(
-        self, skeleton: Skeleton[Network], weights: Weights, config: ModelConfig, euler_steps: int | None = None
+        self, skeleton: Skeleton[BaseNetwork], weights: Weights, config: ModelConfig, euler_steps: int | None = None
     ) -> None:
         self._paths = list(skeleton.shapes)
+        self._denoiser = skeleton.module.DENOISER
         self._stacked = stacked_kernels(skeleton)
         self._dtype = compute_dtype(config.dtype)
         sample = make_objective(config, euler_steps=euler_steps).sample_actions
@@ -44,7 +45,7 @@ class Sampler:
             if path not in self._stacked:
                 return jax.device_put(weight)
             layers = (jnp.asarray(layer, dtype) for layer in weight)
-            return Apart(map(cpu.for_few_rows, layers) if path.startswith(f"{Network.DENOISER}/") else layers)
+            return Apart(map(cpu.for_few_rows, layers) if path.startswith(f"{self._denoiser}/") else layers)
 
         return {path: prepare(path, weights[path]) for path in self._paths}
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.heads import BIAS, RESIDUAL, SHARED
-from lbm_jax.model.network import Network
 from lbm_jax.model.params import Weights
 from lbm_jax.robot.layout import Layout, Part
 
@@ -30,14 +30,18 @@ def carry_over(trained: Weights, before: Layout, fresh: Weights, now: Layout) ->
             if old.shape == weights[path][new].shape:
                 weights[path][new] = old
 
-    move(Network.CAMERAS, cameras)
-    for head, part in Network.HEADS.items():
+    move(BaseNetwork.CAMERAS, cameras)
+    for head, part in BaseNetwork.HEADS.items():
         columns = [(old, was, new, goes) for old, new in robots for was, goes in _columns(before, old, now, new, part)]
         old_rows = before.index_map(part)
         new_rows = now.index_map(part)
-        move(f"{head}/{SHARED}", [(old_rows[old][was], new_rows[new][goes]) for old, was, new, goes in columns])
+        shared = [(old_rows[old][was], new_rows[new][goes]) for old, was, new, goes in columns]
+        if before.padded_columns and now.padded_columns:  # All robots share by position, their padding included.
+            shared = [(column, column) for column in range(min(before.width(part), now.width(part)))]
+            columns = [(old, was, new, goes) for old, new in robots for was, goes in shared]
+        move(f"{head}/{SHARED}", shared)
         move(f"{head}/{RESIDUAL}", columns)
-        move(f"{head}/{BIAS}", columns if head == Network.OUTPUT_HEAD else robots)
+        move(f"{head}/{BIAS}", columns if head == BaseNetwork.OUTPUT_HEAD else robots)
     return weights
 
 
@@ -48,7 +52,7 @@ def misfits(trained: Weights, fresh: Weights) -> list[str]:
 
 def has_rows(path: str) -> bool:
     """Returns whether the weight has a row for each robot, slot or camera."""
-    return path.partition("/")[0] in (*Network.HEADS, Network.CAMERAS)
+    return path.partition("/")[0] in (*BaseNetwork.HEADS, BaseNetwork.CAMERAS)
 
 
 def own_rows(layout: Layout, name: str) -> dict[str, tuple[int, ...]]:
@@ -56,8 +60,8 @@ def own_rows(layout: Layout, name: str) -> dict[str, tuple[int, ...]]:
     robot = layout.names.index(name)
     others = [each for each in layout.embodiments if each.name != name]
     cameras = set(layout.embodiment(name).cameras).difference(*(each.cameras for each in others))
-    rows = {Network.CAMERAS: tuple(sorted(map(layout.cameras.index, cameras)))}
-    for head, part in Network.HEADS.items():
+    rows = {BaseNetwork.CAMERAS: tuple(sorted(map(layout.cameras.index, cameras)))}
+    for head, part in BaseNetwork.HEADS.items():
         used = list(layout.index_map(part))
         slots = set(used.pop(robot)).difference([-1], *used)
         rows |= {

@@ -197,7 +197,8 @@ class BasePolicy:
         prefix = checks.read_prefix(prefix, spec, codec.steps(spec.name))
 
         # Drawn at the embodiment's own shape, so that adding a wider robot to the policy would not change it.
-        noise = np.random.default_rng(seed).standard_normal(codec.statistics[spec.name].action.centre.shape, np.float32)
+        shape = codec.steps(spec.name), codec.layout.columns(spec, "action")
+        noise = np.random.default_rng(seed).standard_normal(shape, np.float32)
         start = np.zeros((1, codec.settings.horizon, codec.layout.width("action")), np.float32)
         start[0, : noise.shape[0], : noise.shape[1]] = noise
         committed = np.arange(codec.settings.horizon)[None] < len(prefix)

@@ -10,10 +10,11 @@ from lbm_jax.errors import LbmError
 from lbm_jax.io import atomic, plugins
 from lbm_jax.io.schema import load_json
 from lbm_jax.io.upgrades import upgrade_path
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.choice import ImageEncoderReference
 from lbm_jax.model.encoders.text import TextEncoder
-from lbm_jax.model.network import Network, make_skeleton
+from lbm_jax.model.network import make_skeleton
 from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.policy.loading import find_policy
 from lbm_jax.policy.manifest import (
@@ -43,7 +44,7 @@ class Manifest(BaseManifest):
         parts: Any = {"model": True, "layout": True, "image_encoder": True, "text_encoder": {"features"}}
         return self.model_dump_json(include=parts)
 
-    def skeleton(self) -> Skeleton[Network]:
+    def skeleton(self) -> Skeleton[BaseNetwork]:
         """Returns the network without weights. It runs the user's code that `model` names."""
         image = self.image_encoder.spec if self.image_encoder else None
         return make_skeleton(self.model, self.layout, self.text_encoder.features, image)

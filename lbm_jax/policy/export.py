@@ -72,11 +72,14 @@ def _without_paths(manifest: Manifest) -> Manifest:
 
 def _copy_encoder(encoder: hub.Pretrained, folder: Path) -> None:
     folder.mkdir()
-    for name in set(hub.files(encoder.folder, "text")) - {hub.WEIGHTS_FILE}:
+    names = set(hub.files(encoder.folder, "text"))
+    for name in names - {hub.WEIGHTS_FILE}:
         if name.endswith("config.json"):
             atomic.write_json(folder / name, _without_origin(read_json(encoder.folder / name)))
         else:
             shutil.copyfile(encoder.folder / name, folder / name)
+    if hub.WEIGHTS_FILE not in names:
+        return
     with hub.reading(encoder), safetensors.safe_open(encoder.folder / hub.WEIGHTS_FILE, "numpy") as file:
         weights = {name: file.get_tensor(name) for name in file.keys() if not name.startswith(_UNUSED)}  # noqa: SIM118
     atomic.write_bytes(folder / hub.WEIGHTS_FILE, safetensors.numpy.save(weights))

@@ -10,7 +10,7 @@ import pydantic
 import safetensors.numpy
 
 from lbm_jax.data.datasets.provenance import Recording
-from lbm_jax.errors import LbmError, suggest
+from lbm_jax.errors import LbmError, NoPolicy, suggest
 from lbm_jax.io import atomic
 from lbm_jax.io.schema import Document, Schema
 from lbm_jax.io.upgrades import upgrade_part
@@ -166,7 +166,7 @@ def load_codec(folder: Path, manifest: BaseManifest) -> Codec:
 
 def no_policy(place: object) -> LbmError:
     """Returns the error for a `place` that holds no policy."""
-    return LbmError(f"{place} has no {MANIFEST_FILE}. Name a policy folder, a run that has saved, or hf://OWNER/NAME.")
+    return NoPolicy(f"{place} has no {MANIFEST_FILE}. Name a policy folder, a run that has saved, or hf://OWNER/NAME.")
 
 
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -10,7 +10,7 @@ Array: TypeAlias = Any
 class Images(NamedTuple):
     """Holds only the images that exist, packed separately for each of the batch's `shards` equal slices."""
 
-    pixels: UInt8[Array, "shards capacity height width 3"]
+    pixels: UInt8[Array, "shards capacity height width 3"]  # With `feature_cache_gb`, a step gets their features.
     camera: Int[Array, "shards capacity"]  # The row of the layout's camera table.
     owner: Int[Array, "shards capacity"]  # The sample, counted within its shard.
     place: Int[Array, "batch frames cameras"]  # Where a sample's images lie in its shard's pack, or -1.

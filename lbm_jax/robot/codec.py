@@ -8,7 +8,7 @@ from typing import Literal
 import cykooz_resizer as resizer
 import numpy as np
 import pydantic
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Shaped, UInt8
 
 from lbm_jax.io.schema import Schema
 from lbm_jax.robot import representation
@@ -17,6 +17,8 @@ from lbm_jax.robot.layout import Layout
 from lbm_jax.robot.statistics import Statistics
 
 RgbImage = UInt8[np.ndarray, "height width 3"]
+# `padded` keeps an image's proportions, with black above or to its left, and interpolates without antialiasing.
+ImageFilter = Literal["bilinear", "bicubic", "padded"]
 
 
 class CodecSettings(Schema):
@@ -26,10 +28,12 @@ class CodecSettings(Schema):
     image_size: int = pydantic.Field(gt=0)
     image_crop: float = pydantic.Field(default=1.0, gt=0, le=1)  # The central share of each side that is kept.
     clip: float = pydantic.Field(default=1.5, ge=1)  # The knee of `Scaling`, where its linear part ends.
-    image_filter: Literal["bilinear", "bicubic"] = "bilinear"
+    image_filter: ImageFilter = "bilinear"
     history: int = pydantic.Field(default=0, ge=0)  # The number of earlier observations.
     history_seconds: float = pydantic.Field(default=0.1, gt=0)  # The time between them.
     history_images: bool = True
+    normalisation: Literal["percentiles", "mean_std"] = "percentiles"
+    padded_columns: int = pydantic.Field(default=0, ge=0)  # As in `Layout`.
 
     @property
     def image_frames(self) -> int:
@@ -83,7 +87,7 @@ class Codec:
             frame_mask=frame_mask,
             state_mask=leading(values.shape[-1], width),
             step_mask=leading(self.steps(name), self.settings.horizon),
-            column_mask=leading(statistics.action.centre.shape[-1], self.layout.width("action")),
+            column_mask=leading(self.layout.columns(embodiment, "action"), self.layout.width("action")),
         )
 
     def statistics_arrays(self) -> dict[str, np.ndarray]:
@@ -168,10 +172,32 @@ def resize(image: RgbImage, settings: CodecSettings) -> UInt8[np.ndarray, "size 
     crop = settings.image_crop
     if (height, width, crop) == (size, size, 1):
         return image
+    if settings.image_filter == "padded":
+        top = round((1 - crop) / 2 * height)
+        left = round((1 - crop) / 2 * width)
+        return _resize_with_pad(image[top : max(top + 1, height - top), left : max(left + 1, width - left)], size)
     stored = resizer.ImageData(width, height, resizer.PixelType.U8x3, image.tobytes())
     resized = resizer.ImageData(size, size, resizer.PixelType.U8x3)
     resizer.Resizer().resize(stored, resized, _resize_options(height, width, crop, settings.image_filter))
     return np.frombuffer(resized.get_buffer(), np.uint8).reshape(size, size, 3)
+
+
+def _resize_with_pad(image: RgbImage, size: int) -> UInt8[np.ndarray, "size size 3"]:
+    """Resizes as LeRobot's SmolVLA does, and rounds to whole levels."""
+    ratio = max(image.shape[:2]) / size
+    height, width = (max(1, int(side / ratio)) for side in image.shape[:2])
+    rows = _interpolate(image, height)
+    resized = _interpolate(np.ascontiguousarray(rows.swapaxes(0, 1)), width).swapaxes(0, 1)
+    return np.pad(np.rint(resized).astype(np.uint8), ((size - height, 0), (size - width, 0), (0, 0)))
+
+
+def _interpolate(pixels: Shaped[np.ndarray, "before side 3"], after: int) -> Float[np.ndarray, "after side 3"]:
+    """Resizes the first axis, from the two rows that are nearest to each new row's centre."""
+    last = len(pixels) - 1
+    wanted = np.clip((np.arange(after) + 0.5) * len(pixels) / after - 0.5, 0, last)
+    first = wanted.astype(int)
+    share = (wanted - first).astype(np.float32)[:, None, None]
+    return (1 - share) * pixels[first] + share * pixels[np.minimum(first + 1, last)]
 
 
 @functools.lru_cache(maxsize=256)

@@ -27,15 +27,18 @@ class Layout(Schema):
     state_slots: tuple[Slot, ...]
     action_slots: tuple[Slot, ...]
     cameras: tuple[str, ...]
+    # If it is set, the slots are unused: robots share rows by position, and each is padded to at least so many.
+    padded_columns: int = 0
 
     @classmethod
-    def of(cls, embodiments: Sequence[Embodiment]) -> Self:
+    def of(cls, embodiments: Sequence[Embodiment], padded_columns: int = 0) -> Self:
         """Builds the layout of these embodiments, in which matching fields share a slot."""
         return cls(
             embodiments=tuple(embodiments),
             state_slots=_assign_slots(embodiments, "state"),
             action_slots=_assign_slots(embodiments, "action"),
             cameras=tuple(dict.fromkeys(camera for embodiment in embodiments for camera in embodiment.cameras)),
+            padded_columns=padded_columns,
         )
 
     @property
@@ -48,7 +51,11 @@ class Layout(Schema):
 
     def width(self, part: Part) -> int:
         """Returns the padded width. It is at least 1, so that a mixture of robots without state still has arrays."""
-        return max(1, *(sum(field.encoded_size for field in getattr(each, part)) for each in self.embodiments))
+        return max(1, *(self.columns(each, part) for each in self.embodiments))
+
+    def columns(self, embodiment: Embodiment, part: Part) -> int:
+        """Returns the number of columns that the model sees of a robot: its own, and zeros up to `padded_columns`."""
+        return max(self.padded_columns, sum(field.encoded_size for field in getattr(embodiment, part)))
 
     def index_map(self, part: Part) -> tuple[tuple[int, ...], ...]:
         """Returns the shared projection's row for each embodiment and padded column, or -1 for padding."""
@@ -61,6 +68,8 @@ class Layout(Schema):
             tuple(row for field in getattr(embodiment, part) for row in rows[f"{embodiment.name}/{field.name}"])
             for embodiment in self.embodiments
         ]
+        if self.padded_columns:
+            used = [tuple(range(self.columns(embodiment, part))) for embodiment in self.embodiments]
         return tuple(columns + (-1,) * (self.width(part) - len(columns)) for columns in used)
 
 

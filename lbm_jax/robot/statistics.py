@@ -120,6 +120,46 @@ def fit_statistics(
     return Statistics(_fit(state, _resolution(embodiment.state)), action)
 
 
+def fit_moments(
+    embodiment: Embodiment,
+    state: Float[np.ndarray, "frames state"],
+    actions: Float[np.ndarray, "frames time action"],
+    recorded: Bool[np.ndarray, "frames time"],
+) -> Statistics:
+    """Does what `fit_statistics` does, with the mean and the standard deviation. All steps of a chunk share them."""
+
+    def moments(values: Float[np.ndarray, "rows columns"], fields: Sequence[Field], *steps: int) -> Scaling:
+        mean = values.mean(axis=0, dtype=np.float64)
+        std = np.maximum(values.std(axis=0, dtype=np.float64), _floor(fields, mean))
+        return Scaling(*(np.tile(each, (*steps, 1)).astype(np.float32) for each in (mean, std)))
+
+    action = moments(actions[recorded], embodiment.action, actions.shape[1])
+    return Statistics(moments(state, embodiment.state), action)
+
+
+def borrow_moments(embodiment: Embodiment, own: Statistics, other: Statistics) -> Statistics | None:
+    """Returns `other` for a robot's chunk length, or None unless it describes much the same values as `own`.
+
+    Both are means and standard deviations. In every column, the means must be within one standard deviation of each
+    other, and the standard deviations within a factor of two.
+    """
+    parts = []
+    for part in ("state", "action"):
+        ours, theirs = (getattr(each, part) for each in (own, other))
+        if ours.centre.shape[-1] != theirs.centre.shape[-1]:
+            return None
+        mean, std = (np.resize(each, ours.centre.shape) for each in (theirs.centre, theirs.half_range))
+        ratio = np.maximum(std, _floor(getattr(embodiment, part), mean)) / ours.half_range
+        if (np.abs(mean - ours.centre) > ours.half_range).any() or (np.abs(np.log2(ratio)) > 1).any():
+            return None
+        parts.append(Scaling(mean, std))
+    return Statistics(*parts)
+
+
+def _floor(fields: Sequence[Field], centre: Float[np.ndarray, "*steps columns"]) -> Float[np.ndarray, "*steps columns"]:
+    return np.maximum(_resolution(fields), _UNITLESS_RESOLUTION * np.abs(centre))
+
+
 def _fit(values: Float[np.ndarray, "frames columns"], resolution: Float[np.ndarray, " columns"]) -> Scaling:
     least, low, high, most = np.percentile(np.sort(values.T), [0, *PERCENTILES, 100], axis=1)
     centre = (low + high) / 2

@@ -15,7 +15,7 @@ from lbm_jax.io.upgrades import REMOVED_KEYS
 from lbm_jax.model.config import AugmentConfig, FlowConfig, ModelConfig
 
 # Their files change from release to release. Any other file is the user's own, wherever it lies.
-_RECIPES = "tiny", "mini", "multitask", "narrow_vit", "small", "lbm_450m"
+_RECIPES = "tiny", "mini", "multitask", "narrow_vit", "small", "lbm_450m", "smolvla"
 
 S = TypeVar("S", bound=Schema)
 
@@ -38,6 +38,7 @@ class OptimizerConfig(Schema):
     weight_decay: NonNegativeFloat = 0.01
     clip_norm: PositiveFloat = 1.0
     encoder_factor: NonNegativeFloat = 0.1  # Multiplies the learning rate of a pretrained image encoder.
+    freeze_encoder: bool = False  # A pretrained image encoder is not trained at all.
     ema_decay: float = pydantic.Field(default=0.99, ge=0, lt=1)
     rules: tuple[ParameterRule, ...] = ()
 
@@ -64,12 +65,35 @@ class TrainConfig(Schema):
     held_out_errors: bool = False
     workers: NonNegativeInt | Literal["auto"] = "auto"
     frame_cache_gb: NonNegativeFloat = 8.0
+    feature_cache_gb: NonNegativeFloat = 0.0
     fsdp: PositiveInt | Literal["auto"] = "auto"
     sample_transform: str = pydantic.Field(default="", pattern=plugins.NAME_PATTERN)
     optimizer: OptimizerConfig = OptimizerConfig()
     flow: FlowConfig = FlowConfig()
     augment: AugmentConfig = AugmentConfig()
     model: ModelConfig = ModelConfig()
+
+    def check_feature_cache(self) -> None:
+        """Raises `LbmError` if features are to be cached that would differ from step to step."""
+        if self.feature_cache_gb and not self.freezes_encoder:
+            raise LbmError(
+                "feature_cache_gb: it needs a pretrained image encoder and optimizer.freeze_encoder=true. Set those, "
+                "or set it to 0."
+            )
+        if self.feature_cache_gb and (changed := [f"augment.{key}" for key, value in self.augment if value]):
+            raise LbmError(
+                f"feature_cache_gb: augmented images cannot be cached. Set it, or {', '.join(changed)}, to 0."
+            )
+
+    @property
+    def freezes_encoder(self) -> bool:
+        """Tells whether the model has a pretrained image encoder that is not trained."""
+        return self.optimizer.freeze_encoder and bool(self.model.image.checkpoint) and self.model.image.pretrained
+
+    @property
+    def encoder_share(self) -> float:
+        """Returns the share of the image encoder's forward and backward pass that a train step computes."""
+        return 1 / 3 if self.freezes_encoder else 1.0
 
     @property
     def code(self) -> dict[str, str]:

@@ -15,8 +15,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from lbm_jax.errors import Diverged
+from lbm_jax.model.base import MultiplyAdds
 from lbm_jax.model.flops import batch_flops
-from lbm_jax.model.network import MultiplyAdds
 from lbm_jax.model.params import Weights
 from lbm_jax.parallel import core_numbers, usable_cores
 from lbm_jax.progress import notice, progress_bar
@@ -150,11 +150,12 @@ def run_loop(
     save: Callable[[int, TrainState], None],
     should_stop: Callable[[int], bool],
     trace: Path | None = None,
+    with_features: Callable[[Batch], Batch] | None = None,
 ) -> TrainState:
     """Trains until `config.steps`, or saves and returns once `should_stop`, which is asked at every step.
 
     A logged value is the mean over the applied steps since the line before. `validate` adds to the line of each
-    checkpoint. `trace` is a folder for the profiler.
+    checkpoint. `trace` is a folder for the profiler. `with_features` replaces a batch's pixels by their features.
     """
     start = int(state.step)
     last_save = time.monotonic()
@@ -173,11 +174,12 @@ def run_loop(
                 skipped(step, outcome)
 
     with progress_bar("Training", config.steps, start) as update, contextlib.ExitStack() as tracing:
-        for step, inputs in zip(steps, meter.watch(batches), strict=False):
+        for step, (batch, text) in zip(steps, meter.watch(batches), strict=False):
             if trace and step == traced[0]:
                 tracing.enter_context(jax.profiler.trace(trace))
             with jax.profiler.StepTraceAnnotation("train", step_num=step):
-                state, outcome = trainer.step(state, *trainer.place(*inputs), frozen, Hyperparameters.of(config))
+                inputs = trainer.place(with_features(batch) if with_features else batch, text)
+                state, outcome = trainer.step(state, *inputs, frozen, Hyperparameters.of(config))
             in_flight.append((step, outcome))
             if step in traced[-1:]:
                 collect(0)

@@ -11,8 +11,8 @@ import numpy as np
 
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.io.upgrades import released_path
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.layers.fsdp import Split
-from lbm_jax.model.network import Network
 from lbm_jax.model.params import KERNELS, Skeleton, Weights
 from lbm_jax.training.config import TrainConfig
 
@@ -38,8 +38,8 @@ class ParameterRules:
     by_path: Mapping[str, Rule]
 
     @classmethod
-    def of(cls, skeleton: Skeleton[Network], config: TrainConfig, tuning: Sequence[Rule] = ()) -> "ParameterRules":
-        """Applies the built-in rules, then those of `optimizer.rules`, and then those of a fine-tune."""
+    def of(cls, skeleton: Skeleton[BaseNetwork], config: TrainConfig, tuning: Sequence[Rule] = ()) -> "ParameterRules":
+        """Applies the built-in rules, then those of `optimizer.rules`, those of a fine-tune, and `freeze_encoder`."""
         # The heads do not decay, since that would move the weights of robots that a batch does not hold.
         rules = [Rule(KERNELS, decay=True)]
         encoder = skeleton.module.image_encoder
@@ -49,7 +49,7 @@ class ParameterRules:
             check_pattern("optimizer.rules", own.pattern, skeleton.shapes)
             rules.append(Rule(**dict(own)))
         by_path = dict.fromkeys(skeleton.shapes, _UNMATCHED)
-        for rule in (*rules, *tuning):
+        for rule in (*rules, *tuning, *[Rule(encoder.scope, frozen=True)] * config.freezes_encoder):
             settings: dict[str, Any] = {key: value for key, value in rule._asdict().items() if value is not None}
             for path in matching(rule.pattern, by_path):
                 by_path[path] = by_path[path]._replace(**settings)

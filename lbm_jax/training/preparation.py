@@ -100,6 +100,7 @@ def prepare(
     `before` is a resumed run's record. `widest` has further sampling probabilities that the image capacity must cover.
     `stored` is the codec to keep, as far as the model and the data are still those that it was made for.
     """
+    config.check_feature_cache()
     microbatches = count_microbatches(mesh.size, config.batch_size, config.microbatch)
     if microbatches > 1 and 2 * (rows := config.batch_size // mesh.size // microbatches) < config.microbatch:
         notice(f"Microbatches must be equal, so each has only {rows} samples. A rounder batch_size would be faster.")

@@ -80,7 +80,9 @@ class StoredCodec:
     def codec_for(self, mixture: Mixture, settings: CodecSettings) -> Codec | None:
         """Returns the stored codec, or None unless it was fitted to the same frames, for the same horizon."""
         record = self.record
-        if settings.horizon != record.codec.horizon or [each.name for each in mixture.sources] != list(record.mappings):
+        if (settings.horizon, settings.normalisation) != (record.codec.horizon, record.codec.normalisation):
+            return None
+        if [each.name for each in mixture.sources] != list(record.mappings):
             return None
         robots = {each.name: each for each in record.layout.embodiments}
         ignored: Any = SOURCE_MAY_CHANGE | {"description"}
@@ -96,7 +98,7 @@ class StoredCodec:
             statistics = {name: Statistics.from_arrays(self.arrays, f"{name}/") for name in robots}
         except KeyError:
             return None
-        codec = Codec(Layout.of(list(robots.values())), statistics, settings)
+        codec = Codec(Layout.of(list(robots.values()), settings.padded_columns), statistics, settings)
         rows = {"": 0}
         for source in mixture.sources:
             source.instructions(rows)

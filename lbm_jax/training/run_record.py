@@ -40,14 +40,14 @@ CONFIG_FILE = "config.json"
 # These leave the samples and the model as they are. `steps` also stretches the learning rate's decay.
 MAY_CHANGE = {"steps", "log_every", "save_every", "held_out_batches", "workers", "fsdp", "mixture", "microbatch"}
 MAY_CHANGE |= {"keep_last", "keep_every", "stall_seconds", "skip_limit", "wandb", "held_out_errors", "frame_cache_gb"}
-MAY_CHANGE |= {"save_minutes"}
+MAY_CHANGE |= {"save_minutes", "feature_cache_gb"}
 MODEL_MAY_CHANGE = {"scan", "remat", "cudnn", "euler_steps"}
 SOURCE_MAY_CHANGE = {"dataset", "embodiment", "review", "checked", "expect"}  # Files may move, and notes do not train.
 _MAY_DIFFER_BETWEEN_HOSTS = {"workers", "mixture"}
 _HISTORY = {"id", "starts", "changes", "recipe"}
 _FIXED = re.compile(r"optimizer\.muon\b")  # AdamW and Muon have different optimizer states.
 # A fine-tune's checkpoints hold only a part of the model.
-_FIXED_IN_A_FINETUNE = re.compile(rf"{_FIXED.pattern}|(no )?(tuning|layout|model)\b")
+_FIXED_IN_A_FINETUNE = re.compile(rf"{_FIXED.pattern}|(no )?(tuning|layout|model|optimizer\.freeze_encoder)\b")
 
 
 class Start(Schema):

@@ -25,7 +25,7 @@ def starting_state(
         fresh = jax.device_get(trainer.random_rows(record.seed))
         weights = trained | transfer.carry_over(trained, prepared.base.manifest.layout, fresh, record.layout)
     else:
-        weights = {} if step else _pretrained(record)
+        weights = {} if step and not trainer.abstract_frozen else _pretrained(record)  # No checkpoint has frozen ones.
     frozen = sharding.from_host(trainer.rules.frozen(weights), trainer.abstract_frozen)
     if step:
         return _restored(trainer, record, checkpoints, step), frozen
@@ -70,4 +70,4 @@ def _unmasked(moments: Weights) -> Weights:
 
 
 def _pretrained(record: RunRecord) -> Weights:
-    return record.image_encoder.initial_weights(record.model.image) if record.image_encoder else {}
+    return record.image_encoder.initial_weights(record.model) if record.image_encoder else {}

@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lbm_jax.model import transfer
 from lbm_jax.model.augmentation import augment
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.layers.stack import stacked_kernels
-from lbm_jax.model.network import Network
 from lbm_jax.model.objectives import make_objective
 from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.robot.batch import Batch, Text
@@ -64,11 +64,12 @@ class Trainer:
     """Compiles the train step: augmentation, the loss, gradient accumulation, the optimizer and the EMA.
 
     `initial_state(weights)` returns a `TrainState`. `step(state, *place(batch, text))` returns the next one and an
-    `Outcome`, and uses up the state that it is given. `tuning` has a fine-tune's parameter rules.
+    `Outcome`, and uses up the state that it is given. If any weights are frozen, `step` takes `rules.frozen(weights)`
+    next. `tuning` has a fine-tune's parameter rules.
     """
 
     def __init__(
-        self, skeleton: Skeleton[Network], config: TrainConfig, mesh: Mesh, tuning: Sequence[Rule] = ()
+        self, skeleton: Skeleton[BaseNetwork], config: TrainConfig, mesh: Mesh, tuning: Sequence[Rule] = ()
     ) -> None:
         self.skeleton = skeleton
         self._config = config
@@ -98,6 +99,11 @@ class Trainer:
         """Returns the train state at step 0 for these trained weights."""
         optimizer = make_optimizer(self._config.optimizer, optax.constant_schedule(0), self.rules.decays)
         return TrainState(jnp.zeros((), jnp.int32), weights, weights, optimizer.init(weights))
+
+    def random_frozen(self) -> Weights:
+        """Returns random values for the frozen weights, on the devices. They serve to time a step."""
+        shardings = jax.tree.map(lambda each: each.sharding, self.abstract_frozen)
+        return jax.jit(lambda: self.rules.frozen(self._random_weights(0)), out_shardings=shardings)()
 
     def _random_weights(self, seed: int) -> Weights:
         return self.skeleton.initial_weights(jax.random.split(jax.random.key(seed))[0])
@@ -150,7 +156,7 @@ class Trainer:
         decay = jnp.minimum(config.ema_decay, state.step / (state.step + 9))
         return TrainState(state.step + 1, weights, optax.incremental_update(weights, state.ema, 1 - decay), optimizer)
 
-    def _network(self, trained: Weights, frozen: Weights) -> Network:
+    def _network(self, trained: Weights, frozen: Weights) -> BaseNetwork:
         """Returns the network from one device's shares of the weights."""
         trained = sharding.as_layers_take_them(trained, self.abstract_state.weights, self._stacked)
         frozen = sharding.as_layers_take_them(frozen, self.abstract_frozen, self._stacked)
@@ -182,7 +188,7 @@ class Trainer:
     def _held_out_loss(self, weights: Weights, batch: Batch, text: Text, number: int) -> Float[Array, ""]:
         """Returns the loss of the held-out batch `number`, with the same noise in every run and no state noise."""
 
-        def loss(network: Network, key: PRNGKeyArray, rows: Inputs) -> Array:
+        def loss(network: BaseNetwork, key: PRNGKeyArray, rows: Inputs) -> Array:
             own = self.objective.compute_loss(network, *rows, key, training=False).mean()
             return sharding.mean_over_devices(self._mesh, own)
 
@@ -193,7 +199,7 @@ class Trainer:
     ) -> tuple[Int[Array, " batch"], Float[Array, "batch time action"]]:
         """Returns each sample's frame and sampled, encoded action chunk, with the same noise in every run."""
 
-        def chunks(network: Network, key: PRNGKeyArray, rows: Inputs) -> Array:
+        def chunks(network: BaseNetwork, key: PRNGKeyArray, rows: Inputs) -> Array:
             batch, text = rows
             noise = jax.vmap(lambda place: jax.random.normal(jax.random.fold_in(key, place), batch.actions.shape[1:]))
             free = jnp.zeros_like(batch.recorded)

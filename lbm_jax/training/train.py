@@ -33,6 +33,7 @@ from lbm_jax.runtime.distributed import watchdog
 from lbm_jax.training import logs
 from lbm_jax.training.checkpoints import Checkpoints
 from lbm_jax.training.config import TrainConfig, config_keys, stating
+from lbm_jax.training.feature_cache import FeatureCache
 from lbm_jax.training.finetuning.tuning import START_FOLDER, Tuning
 from lbm_jax.training.loop import Meter, Skips, loader_workers, run_loop
 from lbm_jax.training.one_time_work import index_together, share_encoders
@@ -49,7 +50,7 @@ from lbm_jax.training.run_record import (
     read_record,
     write_record,
 )
-from lbm_jax.training.sharding import make_mesh
+from lbm_jax.training.sharding import make_mesh, to_host
 from lbm_jax.training.starting_state import starting_state
 from lbm_jax.training.step import Inputs, Trainer, TrainState
 from lbm_jax.training.validation import keep_held_out, validate
@@ -242,7 +243,7 @@ def _run(
         stream = batches.stream(start, steps.stop, loader_workers(config), config.frame_cache_gb * 1e9)
         stack.enter_context(contextlib.closing(stream))
         peak = jax.device_count() * devices.peak_flops(devices.compute_dtype(config.model.dtype))
-        flops = trainer.skeleton.module.multiply_adds(config.flow.draws)
+        flops = trainer.skeleton.module.multiply_adds(config.flow.draws, config.encoder_share)
         state = run_loop(
             trainer,
             state,
@@ -256,9 +257,17 @@ def _run(
             save=lambda step, state: outputs.save(step, state, policy(state)),
             should_stop=should_stop,
             trace=run.local / logs.TENSORBOARD_FOLDER if profile and distributed.is_process_0() else None,
+            with_features=_feature_cache(trainer, frozen, config.feature_cache_gb * 1e9),
         )
     checkpoints.close()
     return int(state.step), got_sigterm()
+
+
+def _feature_cache(trainer: Trainer, frozen: Weights, limit: float) -> FeatureCache | None:
+    if not limit:
+        return None
+    owns = trainer.skeleton.module.image_encoder.owns
+    return FeatureCache(trainer.skeleton, to_host({path: each for path, each in frozen.items() if owns(path)}), limit)
 
 
 @contextlib.contextmanager

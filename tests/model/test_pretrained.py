@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from lbm_jax import LbmError
 from lbm_jax.errors import HubOutage
-from lbm_jax.model.config import ImageConfig
+from lbm_jax.model.config import ImageConfig, ModelConfig
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.choice import ImageEncoderReference, configured_encoder, describe_checkpoint
 from lbm_jax.model.encoders.text import TextEncoder
@@ -77,7 +77,7 @@ def test_random_weights_take_only_the_architecture():
     config = ImageConfig(encoder=references.HUB["resnet18"][0], pretrained=False)
     reference = describe_checkpoint(config)
     assert reference.spec.group_norm
-    assert reference.initial_weights(config) == {}
+    assert reference.initial_weights(ModelConfig(image=config)) == {}
     assert ImageEncoderReference.model_validate_json(reference.model_dump_json()) == reference
 
 

@@ -86,12 +86,13 @@ def started(
     prefix=lambda number: [],
     host="127.0.0.1",
     verb="train",
+    config="tiny",
 ):
     """`{process}` in a flag stands for the number of each. `prefix` gives a command that starts it."""
     with tempfile.TemporaryDirectory() as name:
         folder, address = Path(name), f"{host}:{free_port()}"
         job = Job(folder, [])
-        command = [sys.executable, SPIED_LBM, verb, "tiny", f"--workdir={run}"]
+        command = [sys.executable, SPIED_LBM, verb, config, f"--workdir={run}"]
         try:
             for number in range(processes):
                 hosts = [f"--coordinator={address}", f"--processes={processes}", f"--process={number}"]

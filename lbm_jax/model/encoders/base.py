@@ -1,7 +1,7 @@
 """What the rest of the model needs of an image encoder."""
 
 import abc
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +13,7 @@ from lbm_jax.io.schema import Schema, read_json
 from lbm_jax.model.encoders.hub import PREPROCESSOR_FILE, Pretrained
 from lbm_jax.model.layers.stack import Compute
 from lbm_jax.model.params import Weights
+from lbm_jax.robot.codec import ImageFilter
 
 _FILTERS = {2: "bilinear", 3: "bicubic"}  # By Pillow's numbers.
 
@@ -24,7 +25,7 @@ class ImageEncoder(Schema, abc.ABC):
 
     mean: tuple[float, float, float] = (0.5, 0.5, 0.5)  # Per colour channel, on a scale of 0 to 1.
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.5, 0.5, 0.5)
-    filter: Literal["bilinear", "bicubic"] = "bilinear"  # The codec resizes images with it.
+    filter: ImageFilter = "bilinear"  # The codec resizes images with it.
 
     @abc.abstractmethod
     def build(self, size: int, compute: Compute, rngs: nnx.Rngs) -> nnx.Module:
@@ -42,6 +43,10 @@ class ImageEncoder(Schema, abc.ABC):
     def size_multiple(self) -> int:
         """Returns the number that an image's side must be a multiple of."""
         return 1
+
+    def for_depth(self, depth: int) -> Self:
+        """Returns the part of the encoder that a network of this depth uses. Only a VLM has layers to spare."""
+        return self
 
     def resize_weights(self, weights: Weights, size: int) -> Weights:
         """Adapts the module's trained weights to images of another size."""

@@ -7,15 +7,16 @@ import pydantic
 from lbm_jax.errors import LbmError
 from lbm_jax.io import plugins
 from lbm_jax.io.schema import Schema, read_json
-from lbm_jax.model.config import ImageConfig
+from lbm_jax.model.config import ImageConfig, ModelConfig
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.base import ImageEncoder
 from lbm_jax.model.encoders.conv import ConvSpec
 from lbm_jax.model.encoders.resnet import ResNetSpec
+from lbm_jax.model.encoders.smolvlm import SmolVlmSpec
 from lbm_jax.model.encoders.vit import VitSpec
 from lbm_jax.model.params import Weights
 
-_HUB_ENCODERS = (VitSpec, ResNetSpec)
+_HUB_ENCODERS = (VitSpec, ResNetSpec, SmolVlmSpec)
 
 
 class ImageEncoderReference(Schema):
@@ -23,7 +24,7 @@ class ImageEncoderReference(Schema):
 
     name: str
     revision: str
-    spec: VitSpec | ResNetSpec
+    spec: VitSpec | ResNetSpec | SmolVlmSpec
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -33,11 +34,12 @@ class ImageEncoderReference(Schema):
             return {"spec" if key == "vit" else key: value for key, value in data.items()}
         return data
 
-    def initial_weights(self, config: ImageConfig) -> Weights:
+    def initial_weights(self, config: ModelConfig) -> Weights:
         """Reads the checkpoint's weights under the network's paths, or none if the config asks for random ones."""
-        if not config.pretrained:
+        if not config.image.pretrained:
             return {}
-        weights = self.spec.load_weights(hub.locate(self.name, self.revision, "image"), config.size)
+        pretrained = hub.locate(self.name, self.revision, "image")
+        weights = self.spec.for_depth(config.depth).load_weights(pretrained, config.image.size)
         return {f"{self.spec.scope}/{path}": weight for path, weight in weights.items()}
 
 

@@ -6,7 +6,7 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,6 +25,7 @@ Role = Literal["text", "image"]
 
 WEIGHTS_FILE = "model.safetensors"
 PREPROCESSOR_FILE = "preprocessor_config.json"
+SMOLVLM = "smolvlm"  # Its `model_type`.
 _PAUSES = 1, 4  # Seconds before each further attempt at a download.
 _KIND = "encoder"
 _REVISION_FILE = "revision"
@@ -62,6 +63,12 @@ def _is_timm(folder: Path) -> bool:
     """Tells whether timm saved the checkpoint. Its config.json then also holds the preprocessing."""
     config = folder / "config.json"
     return config.is_file() and b'"pretrained_cfg"' in config.read_bytes()
+
+
+def _is_vlm(folder: Path) -> bool:
+    """Tells whether the checkpoint is a VLM. As a text encoder it only tokenises, and so needs no weights."""
+    config = folder / "config.json"
+    return config.is_file() and f'"{SMOLVLM}"'.encode() in config.read_bytes()
 
 
 def locate(name: str, revision: str | None = None, role: Role = "text", *, download: bool = True) -> Pretrained:
@@ -109,6 +116,8 @@ def files(folder: Path, role: Role) -> tuple[str, ...]:
     """Returns the names of the files that a checkpoint needs. Saved policies hold a digest of them in this order."""
     if role == "image":
         return ("config.json", WEIGHTS_FILE) if _is_timm(folder) else ("config.json", PREPROCESSOR_FILE, WEIGHTS_FILE)
+    if _is_vlm(folder):
+        return "config.json", _TOKENIZER, _TOKENIZER_CONFIG
     settings = folder / _TOKENIZER_CONFIG
     is_sentencepiece = settings.is_file() and b'"SiglipTokenizer"' in settings.read_bytes()
     return "config.json", _SENTENCEPIECE if is_sentencepiece else _TOKENIZER, _TOKENIZER_CONFIG, WEIGHTS_FILE
@@ -141,12 +150,15 @@ def _download(name: str, revision: str | None, role: Role) -> Path:
     from huggingface_hub import errors
 
     own = [PREPROCESSOR_FILE] if role == "image" else [_TOKENIZER, _TOKENIZER_CONFIG, _SENTENCEPIECE]
-    wanted = ["config.json", WEIGHTS_FILE, *own]
+    wanted = ["config.json", *own]
     lasting = errors.RepositoryNotFoundError, errors.RevisionNotFoundError
     for pause in (*_PAUSES, 0):
         failure = LbmError
         try:
             folder = Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
+            if _missing(folder, role):  # Only the config tells whether the weights are needed.
+                everything = [*wanted, WEIGHTS_FILE]
+                folder = Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=everything))
         except Exception as error:  # The hub's errors, its HTTP library's and the system's share no base class.
             problem = type(error).__name__
             if isinstance(error, lasting) or huggingface_hub.is_offline_mode():
@@ -168,6 +180,7 @@ def _download(name: str, revision: str | None, role: Role) -> Path:
 def unusable(pretrained: Pretrained, why: str) -> LbmError:
     """Returns the error for a checkpoint that cannot be used. `why` follows the folder's name in the message."""
     kinds = "SigLIP, CLIP, DINOv2 or ResNet" if pretrained.role == "image" else "T5, SigLIP or CLIP"
+    kinds = "SmolVLM2" if _is_vlm(pretrained.folder) else kinds
     return LbmError(f"model.{pretrained.role}.encoder: {pretrained.folder} {why}. Use a whole {kinds} checkpoint.")
 
 
@@ -228,13 +241,19 @@ def transformer_weights(
 
     `layer` is the template of a layer's prefix in the checkpoint, and `names` maps our modules to the checkpoint's.
     """
+    layers = [layer.format(number) for number in range(spec.depth)]
     weights = module_weights(read, "transformer/norm", [last_norm], bias=not spec.t5)
+    return weights | stacked_weights(read, "transformer/layers", layers, names, bias=not spec.t5)
+
+
+def stacked_weights(
+    read: Read, stack: str, layers: Sequence[str], names: Mapping[str, list[str]], *, bias: bool
+) -> Weights:
+    """Reads the layers with these prefixes into the path `stack`. `names` maps our modules to the checkpoint's."""
+    weights = {}
     for ours, theirs in names.items():
-        layers = [
-            module_weights(read, ours, [layer.format(number) + name for name in theirs], bias=not spec.t5)
-            for number in range(spec.depth)
-        ]
-        weights |= {f"transformer/layers/{path}": np.stack([each[path] for each in layers]) for path in layers[0]}
+        apart = [module_weights(read, ours, [layer + name for name in theirs], bias=bias) for layer in layers]
+        weights |= {f"{stack}/{path}": np.stack([each[path] for each in apart]) for path in apart[0]}
     return weights
 
 

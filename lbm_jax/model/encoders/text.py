@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import tokenizers
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from lbm_jax.io.schema import read_json
-from lbm_jax.model.encoders import hub
+from lbm_jax.model.encoders import hub, token_ids
 from lbm_jax.model.encoders.hub import Pretrained
 from lbm_jax.model.encoders.tokens import BaseTextEncoder, Loaded
 from lbm_jax.model.layers.stack import Compute
@@ -124,7 +125,8 @@ class Model(NamedTuple):
 class TextEncoder(BaseTextEncoder):
     """Tokenises and embeds instructions with a frozen, pretrained model.
 
-    The weights are loaded on first use: a run whose instructions are all cached never needs them.
+    The weights are loaded on first use: a run whose instructions are all cached never needs them. For a VLM it only
+    tokenises.
     """
 
     def __init__(self, pretrained: Pretrained, max_tokens: int, fold_case: bool = True) -> None:
@@ -132,6 +134,10 @@ class TextEncoder(BaseTextEncoder):
         self.max_tokens = max_tokens
         description = read_json(pretrained.folder / "config.json")
         self._kind = isinstance(description, dict) and str(description.get("model_type")).removesuffix("_text_model")
+        if self._kind == hub.SMOLVLM:
+            self.features = token_ids.FEATURES
+            self.lowers = False
+            return
         if not self._kind or self._kind not in _DEFAULT_FEATURES:
             raise hub.unusable(pretrained, "is not a T5, SigLIP or CLIP model")
         tower = description.get("text_config") or description
@@ -162,6 +168,8 @@ class TextEncoder(BaseTextEncoder):
 
     def read_model(self) -> Model:
         """Reads the tokenizer and the weights."""
+        if self._kind == hub.SMOLVLM:
+            return self._read_vlm_tokenizer()
         folder = self.pretrained.folder
         is_t5 = self._kind == "t5"
         with hub.reading(self.pretrained) as transformers:
@@ -178,3 +186,14 @@ class TextEncoder(BaseTextEncoder):
             return Model(tokenizer, skeleton, weights, max_tokens, [positions], tokenizer.pad_token_id)
         lengths = [min(each, positions) for each in range(_LENGTH_STEP, max_tokens + _LENGTH_STEP, _LENGTH_STEP)]
         return Model(tokenizer, skeleton, weights, max_tokens, lengths, None)
+
+    def _read_vlm_tokenizer(self) -> Model:
+        """Reads a VLM's tokenizer, and makes it end each instruction with a newline, as SmolVLA's do."""
+        with hub.reading(self.pretrained) as transformers:
+            kind = transformers.TokenizersBackend  # It follows tokenizer.json, which the named class would rebuild.
+            tokenizer = kind.from_pretrained(self.pretrained.folder, local_files_only=True, trust_remote_code=False)
+            (newline,) = tokenizer.encode("\n", add_special_tokens=False)
+        tokenizer.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            ["$A", "newline"], special_tokens=[("newline", newline)]
+        )
+        return Model(tokenizer, Skeleton(token_ids.TokenIds), {}, self.max_tokens, [self.max_tokens], None)

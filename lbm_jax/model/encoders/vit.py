@@ -116,16 +116,20 @@ class VitSpec(HubEncoder):
 
     def load_weights(self, pretrained: Pretrained, size: int) -> Weights:
         def convert(read: hub.Read) -> Weights:
-            weights = self._dinov2_weights(read) if self.dinov2 else self._tower_weights(read)
-            kernel = weights["embed/kernel"]
-            weights["embed/kernel"] = kernel.transpose(2, 3, 1, 0).reshape(-1, len(kernel))
-            if self.has_class_token:
-                weights["class_token"] = weights["class_token"] + weights["positions"][0]
-                weights["positions"] = weights["positions"][1:]
-            return self.resize_weights(weights, size)
+            return self.resize_weights(self.read_weights(read), size)
 
         skeleton = Skeleton(functools.partial(self.build, size, Compute()))
         return hub.load_weights(pretrained, skeleton, "dinov2." if self.dinov2 else "vision_model.", convert)
+
+    def read_weights(self, read: hub.Read) -> Weights:
+        """Converts a checkpoint's tensors, at the image size that they were trained at."""
+        weights = self._dinov2_weights(read) if self.dinov2 else self._tower_weights(read)
+        kernel = weights["embed/kernel"]
+        weights["embed/kernel"] = kernel.transpose(2, 3, 1, 0).reshape(-1, len(kernel))
+        if self.has_class_token:
+            weights["class_token"] = weights["class_token"] + weights["positions"][0]
+            weights["positions"] = weights["positions"][1:]
+        return weights
 
     def _tower_weights(self, read: hub.Read) -> Weights:
         weights = hub.transformer_weights(read, self.transformer, "post_layernorm")

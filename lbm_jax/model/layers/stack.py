@@ -2,7 +2,6 @@
 
 import dataclasses
 import fnmatch
-import functools
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar, cast
 
@@ -15,6 +14,7 @@ from lbm_jax.model.layers import fsdp
 from lbm_jax.model.params import KERNELS, Skeleton
 
 M = TypeVar("M", bound=nnx.Module)
+X = TypeVar("X")
 
 _SAVED = {
     "products": jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
@@ -68,18 +68,29 @@ def map_stack(layers: nnx.Linear, compute: Compute, x: Array) -> Array:
 
 def run_stack(layers: M, compute: Compute, apply: Callable[[M, Array, Any], Array], x: Array, own: Any = None) -> Array:
     """Passes `x` through the layers. Each gets its slice of the arrays in `own`."""
+    return scan_stack(layers, compute, lambda layer, x, own: (apply(layer, x, own), None), x, own)[0]
+
+
+def scan_stack(
+    layers: M, compute: Compute, apply: Callable[[M, X, Any], tuple[X, Any]], x: X, own: Any = None
+) -> tuple[X, Any]:
+    """Does what `run_stack` does, for layers that have a second result. It returns those too, stacked."""
     graph, weights = nnx.split(layers)
     apart = _take_apart((weights, own), compute)
 
-    def advance(x: Array, layer: tuple[nnx.State, Any]) -> tuple[Array, None]:
-        return apply(nnx.merge(graph, fsdp.gather_all(layer[0], compute.dtype)), x, layer[1]), None
+    def advance(x: X, layer: tuple[nnx.State, Any]) -> tuple[X, Any]:
+        return apply(nnx.merge(graph, fsdp.gather_all(layer[0], compute.dtype)), x, layer[1])
 
     if compute.remat != "none" or _has_shares(weights):
         policy = _SAVED["full" if compute.remat == "full" else "products"]
         advance = jax.checkpoint(advance, prevent_cse=bool(apart), policy=policy)
-    if apart:
-        return functools.reduce(lambda x, layer: advance(x, layer)[0], apart, x)
-    return jax.lax.scan(advance, x, (weights, own))[0]
+    if not apart:
+        return jax.lax.scan(advance, x, (weights, own))
+    results = []
+    for layer in apart:
+        x, result = advance(x, layer)
+        results.append(result)
+    return x, jax.tree.map(lambda *each: jnp.stack(each), *results)
 
 
 def _has_shares(weights: nnx.State) -> bool:

@@ -12,11 +12,11 @@ from tokenizers import normalizers, processors
 
 from lbm_jax.errors import LbmError
 from lbm_jax.io import atomic
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.text import Model, TextEncoder
 from lbm_jax.model.layers.stack import Apart, stacked_kernels
-from lbm_jax.model.network import Network
 from lbm_jax.model.objectives import make_objective
 from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.policy.base import BasePolicy, Inputs
@@ -83,7 +83,7 @@ def _write_text_encoder(folder: Path, text: Model, quantise: bool) -> None:
 
 
 def write_chunks(
-    folder: Path, skeleton: Skeleton[Network], weights: Weights, examples: Sequence[Inputs], quantise: bool
+    folder: Path, skeleton: Skeleton[BaseNetwork], weights: Weights, examples: Sequence[Inputs], quantise: bool
 ) -> None:
     """Writes a graph that samples an action chunk for each shape among the `examples`."""
     objective = make_objective(skeleton.module.config)
@@ -122,7 +122,7 @@ def _tokenizer(encoder: TextEncoder, text: Model) -> tokenizers.Tokenizer:
         tokenizer = getattr(text.tokenizer, "backend_tokenizer", None) or _from_siglip(text.tokenizer)
         expected = text.tokenizer(list(_PROBES), truncation=True, max_length=text.max_tokens)["input_ids"]
     tokenizer.no_padding()
-    tokenizer.enable_truncation(text.max_tokens)
+    tokenizer.enable_truncation(text.max_tokens, direction=text.tokenizer.truncation_side)
     if [tokenizer.encode(each).ids for each in _PROBES] != expected:
         raise LbmError(
             f"--format: the tokenizer of {encoder.pretrained.name} has no exact copy. Export it without the flag."

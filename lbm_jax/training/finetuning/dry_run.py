@@ -72,7 +72,9 @@ def _reused(layout: Layout, name: str, known: Layout | None) -> dict[str, list[s
         for field in getattr(layout.embodiment(name), part):
             users = next(slot.fields for slot in slots if f"{name}/{field.name}" in slot.fields)
             owners = {user.partition("/")[0] for user in users}
-            found[f"{part}.{field.name}"] = [each.name for each in robots if each.name in owners]
+            found[f"{part}.{field.name}"] = [
+                each.name for each in robots if each.name in owners or layout.padded_columns
+            ]
     for camera in layout.embodiment(name).cameras:
         found[f"cameras.{camera}"] = [each.name for each in robots if camera in each.cameras]
     return found

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from lbm_jax.data.sources.spec import FinetuneSpec, SourceSpec
-from lbm_jax.errors import LbmError
+from lbm_jax.errors import LbmError, NoPolicy
 from lbm_jax.io import builtin
 from lbm_jax.io.schema import Key, load_yaml, validate
 from lbm_jax.io.storage import Location
-from lbm_jax.model.config import ModelConfig
+from lbm_jax.model.config import SMOLVLA, ModelConfig
 from lbm_jax.model.encoders.choice import check_size
-from lbm_jax.policy import loading
+from lbm_jax.policy import lerobot, loading
 from lbm_jax.policy.bundle import Bundle, load_bundle
 from lbm_jax.policy.manifest import Code
 from lbm_jax.training.config import TrainConfig, leaves, load_config, set_key, stating
@@ -32,6 +32,10 @@ _SMALL_RATES = {"full": 1e-3, "lora": 3e-3, "head": 1e-2, "scratch": 2e-3}
 # What differs from `lbm_450m`, for one with a pretrained ViT. All but the rates of `lora` and `head` is TRI's.
 _LARGE: dict[str, Any] = {"steps": 10_000, "batch_size": 320}
 _LARGE_RATES = {"full": 2e-5, "lora": 2e-4, "head": 1e-3, "scratch": 3e-4}
+# What differs from the config of each other built-in network. All but the rates of `lora` and `head` is LeRobot's.
+_BY_NETWORK: dict[str, tuple[str, dict[str, Any], dict[str, float]]] = {
+    SMOLVLA: (SMOLVLA, {"steps": 20_000, "batch_size": 64}, {"full": 1e-4, "lora": 1e-3, "head": 1e-3, "scratch": 1e-4})
+}
 
 
 def open_request(
@@ -104,13 +108,17 @@ def _open_base(address: str, workdir: Location | None, code: Code) -> Bundle:
     before = workdir and read_record(RunFolder(workdir))
     if workdir and before and before.tuning and before.tuning.base_digest and before.tuning.base == address:
         return load_bundle(str(workdir / START_FOLDER), code)
-    return load_bundle(address, code)
+    try:
+        return load_bundle(address, code)
+    except NoPolicy:
+        if folder := lerobot.find_checkpoint(address):
+            return lerobot.load_checkpoint(folder)
+        raise
 
 
 def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:
-    name, changes, rates = (
-        ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.checkpoint else ("mini", _SMALL, _SMALL_RATES)
-    )
+    by_encoder = ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.checkpoint else ("mini", _SMALL, _SMALL_RATES)
+    name, changes, rates = _BY_NETWORK.get(model.network, by_encoder)
     # A policy that has no history has not learned either form of one, so an added history uses velocities.
     today = {"widen": True} | ({} if model.history else {"history_velocity": True})
     changes = changes | {"optimizer.learning_rate": rates[mode], "optimizer.final_factor": 0, "held_out_errors": True}

@@ -10,7 +10,7 @@ from lbm_jax.data.sources.spec import FinetuneSpec
 from lbm_jax.errors import LbmError
 from lbm_jax.io.upgrades import released_path
 from lbm_jax.model import transfer
-from lbm_jax.model.network import Network
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.params import KERNELS
 from lbm_jax.policy.bundle import Bundle, Manifest
 from lbm_jax.policy.manifest import TuningReference
@@ -47,6 +47,8 @@ class Tuning:
         """
         if not self.spec.co_train:
             return mixture_around(self.robot)
+        if not config.mixture:
+            raise LbmError(f"co_train: {self.address} names no mixture. Give one with --config.mixture.")
         try:
             pretraining = load_mixture(config.mixture).fixed_at(self._pretrained_steps)
         except LbmError as error:
@@ -91,7 +93,7 @@ class Tuning:
         if spec.mode != "full":
             own = transfer.own_rows(manifest.layout, manifest.sources[0].embodiment)
             if added := range(self.base.manifest.model.history, manifest.model.history):
-                own[Network.AGES] = tuple(added)
+                own[BaseNetwork.AGES] = tuple(added)
             rules = [Rule("*", frozen=True), *(Rule(path, frozen=False, rows=rows) for path, rows in own.items())]
         if spec.mode == "lora":
             rules.append(Rule(KERNELS, frozen=False, lora_rank=spec.lora_rank))

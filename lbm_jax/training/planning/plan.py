@@ -11,8 +11,8 @@ import jax
 from jax.experimental import topologies
 from jax.extend import core
 
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.flops import count_parameters
-from lbm_jax.model.network import Network
 from lbm_jax.model.params import Skeleton
 from lbm_jax.progress import notice
 from lbm_jax.runtime.devices import assuming
@@ -94,7 +94,7 @@ def estimate(work: Workload, limit: int) -> Memory:
 
 
 def traced_peak(
-    skeleton: Skeleton[Network],
+    skeleton: Skeleton[BaseNetwork],
     config: TrainConfig,
     chips: int,
     group: int,
@@ -129,7 +129,9 @@ def compile_for(work: Workload, devices: Sequence[Any], limit: int) -> Memory | 
     trainer = Trainer(work.skeleton, work.config, mesh)
     inputs = work.inputs(work.chips * work.microbatches, sharding.batch_sharding(mesh))
     try:
-        used: Any = trainer.step.lower(trainer.abstract_state, *inputs).compile().memory_analysis()
+        used: Any = (
+            trainer.step.lower(trainer.abstract_state, *inputs, trainer.abstract_frozen).compile().memory_analysis()
+        )
     except jax.errors.JaxRuntimeError as error:
         if not re.search("RESOURCE_EXHAUSTED|CompileTimeHbmOom", str(error)):
             raise

@@ -66,13 +66,14 @@ def time_step(config: TrainConfig) -> StepTime:
     trainer = Trainer(work.skeleton, work.config, mesh)
     inputs = trainer.place(*random_inputs(work, jax.local_device_count()))
     state = trainer.initial_state()
+    frozen = trainer.random_frozen()
     loss = 0.0
 
     def run(steps: int) -> float:
         nonlocal state, loss
         started = time.perf_counter()
         for _ in range(steps):
-            state, outcome = trainer.step(state, *inputs)
+            state, outcome = trainer.step(state, *inputs, frozen)
         loss = float(outcome.metrics["loss"])
         jax.block_until_ready(state)
         return (time.perf_counter() - started) / steps

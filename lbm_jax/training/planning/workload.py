@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.config import ImageConfig, TextConfig
 from lbm_jax.model.encoders import choice, hub
 from lbm_jax.model.encoders.base import ImageEncoder
@@ -14,9 +15,10 @@ from lbm_jax.model.encoders.text import TextEncoder
 from lbm_jax.model.encoders.vit import VitSpec
 from lbm_jax.model.flops import step_flops
 from lbm_jax.model.layers.transformer import TransformerSpec
-from lbm_jax.model.network import Network, make_skeleton
+from lbm_jax.model.network import make_skeleton
 from lbm_jax.model.params import Skeleton
 from lbm_jax.robot.batch import Batch, Images, Observation, Proprioception, Text
+from lbm_jax.robot.layout import Layout
 from lbm_jax.training.config import TrainConfig
 from lbm_jax.training.planning.outline import Outline
 from lbm_jax.training.sharding import check_division, count_microbatches
@@ -57,7 +59,7 @@ class Workload:
 
     config: TrainConfig
     outline: Outline
-    skeleton: Skeleton[Network]
+    skeleton: Skeleton[BaseNetwork]
     text_features: int
     chips: int
     group: int  # The chips that share one copy of the training state.
@@ -69,6 +71,8 @@ class Workload:
         check_division(chips, group, config.batch_size)
         outline = Outline.of(config.mixture, drop)
         model = config.model.spanning(outline.layout.width("action"))
+        layout = Layout.of(outline.layout.embodiments, model.codec_settings.padded_columns)
+        outline = dataclasses.replace(outline, layout=layout)
         features = text_features(model.text)
         encoder = image_encoder(model.image)
         skeleton = make_skeleton(model, outline.layout, features, encoder)
@@ -149,7 +153,7 @@ class Workload:
         """Returns the mean FLOPs of a train step, with instructions of the greatest length."""
         config = self.config
         size = self.config.batch_size
-        flops = self.skeleton.module.multiply_adds(config.flow.draws)
+        flops = self.skeleton.module.multiply_adds(config.flow.draws, config.encoder_share)
         states = 1 + config.model.history
         return step_flops(
             flops, round(self.images_per_step()), size * states, size * config.model.text.max_tokens, samples=size
