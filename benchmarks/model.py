@@ -60,12 +60,12 @@ def time_training(name: str, overrides: Mapping[str, Any]) -> dict[str, float]:
 def compare(config: TrainConfig, train_seconds: float, with_peer: bool) -> dict[str, Any]:
     with lerobot.start(WORK) if with_peer else contextlib.nullcontext() as peer, TemporaryDirectory() as folder:
         precisions = ["float32", "autocast", "bfloat16"] if peer else []  # The last has its weights in bfloat16 too.
-        calls = {each: functools.partial(peer.seconds, "infer", each) for each in precisions}
+        calls = {each: functools.partial(peer.ask, "infer", each) for each in precisions}
         first = medians(calls, 1)
         # Where a CPU emulates bfloat16, it has lost already, and a train step in it would take minutes.
         calls = {each: call for each, call in calls.items() if first[each] < 2 * min(first.values())}
         trained = {each.replace("bfloat16", "autocast") for each in calls}
-        steps = medians({each: functools.partial(peer.seconds, "train", each) for each in trained}, TRAINING_ROUNDS)
+        steps = medians({each: functools.partial(peer.ask, "train", each) for each in trained}, TRAINING_ROUNDS)
         ours = {"ours": atlas_work.inference(config)}
         if importlib.util.find_spec("onnxruntime"):
             ours["int8"] = atlas_work.inference(config, Path(folder), quantise=True)

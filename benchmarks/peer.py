@@ -1,4 +1,4 @@
-"""Builds LeRobot's environment in build/, and talks to lerobot_baseline.py there."""
+"""Builds LeRobot's environment in build/, and talks to a script there."""
 
 import contextlib
 import json
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-REQUIREMENT = "lerobot[multi-task-dit]==0.7.1"
+REQUIREMENT = "lerobot[multi-task-dit,smolvla]==0.7.1"
 FOLDER = Path(__file__).resolve().parents[1] / "build/lerobot"
 
 
@@ -19,8 +19,8 @@ class Peer:
         self._process = process
         self.about = self._answer()
 
-    def seconds(self, call: str, precision: str) -> float:
-        print(call, precision, file=self._process.stdin, flush=True)
+    def ask(self, call: str, argument: str) -> Any:
+        print(call, argument, file=self._process.stdin, flush=True)
         return self._answer()
 
     def _answer(self) -> Any:
@@ -28,13 +28,13 @@ class Peer:
 
 
 @contextlib.contextmanager
-def start(work: dict[str, int]) -> Iterator[Peer | None]:
+def start(work: dict[str, Any], script: str = "lerobot_baseline.py") -> Iterator[Peer | None]:
     """None if its environment cannot be built."""
     if not _install():
         print(f"Going on without the peer: {REQUIREMENT} needs Python 3.12 or newer, and pip's index.", file=sys.stderr)
         yield None
         return
-    command = [FOLDER / "bin/python", Path(__file__).with_name("lerobot_baseline.py"), json.dumps(work)]
+    command = [FOLDER / "bin/python", Path(__file__).with_name(script), json.dumps(work)]
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
@@ -43,7 +43,8 @@ def start(work: dict[str, int]) -> Iterator[Peer | None]:
 
 
 def _install() -> bool:
-    if (FOLDER / ".ready").exists():
+    ready = FOLDER / ".ready"
+    if ready.exists() and ready.read_text() == REQUIREMENT:
         return True
     candidates = [sys.executable, *filter(None, map(shutil.which, ("python3.12", "python3.13")))]
     candidates += sorted(
@@ -59,5 +60,5 @@ def _install() -> bool:
     commands = [python, "-m", "venv", "--clear", FOLDER], [FOLDER / "bin/pip", "install", "--quiet", REQUIREMENT]
     if any(subprocess.run(command, stdout=sys.stderr).returncode for command in commands):
         return False
-    (FOLDER / ".ready").touch()
+    ready.write_text(REQUIREMENT)
     return True

@@ -82,7 +82,7 @@ def test_a_resume_is_exact(run, keys, trainers, tmp_path):
 def test_padding_and_absent_cameras_change_no_loss(run, keys):
     config = load_config("smolvla", keys | {"flow.prefix_probability": 0.5})
     batches = lbm_jax.open_batches(config)
-    network = batches.skeleton.bind(load_bundle(run).weights)
+    network = batches.skeleton.bind(jax.device_put(load_bundle(run).weights))
     loss = jax.jit(lambda *inputs: make_objective(config.model, config.flow).compute_loss(network, *inputs))
     batch = batches[0]
     body, images = batch.observation

@@ -1,0 +1,166 @@
+"""Compares SmolVLA with LeRobot's: the chunk from one checkpoint, the time of a chunk, and that of a train step.
+
+LeRobot saves a checkpoint of lerobot/smolvla_base's sizes, with the real VLM and a random expert. The work is two
+images, 48 words, 48 steps and 10 Euler steps; in training, the VLM is frozen. The peer counts in its fastest precision.
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peer needs room on a GPU too.
+
+import jax
+import numpy as np
+import peer as lerobot
+import safetensors.numpy
+from PIL import Image
+
+from lbm_jax import Policy, load_config
+from lbm_jax.data.datasets.images import decode_image
+from lbm_jax.io import huggingface
+from lbm_jax.policy.bundle import Bundle
+from lbm_jax.policy.lerobot import ROBOT, load_checkpoint
+from lbm_jax.policy.manifest import TrainedSource
+from lbm_jax.robot.batch import Batch, Text
+from lbm_jax.runtime.cpu import keep_freed_memory
+from lbm_jax.runtime.devices import compute_dtype
+from lbm_jax.tools.doctor.synthetic import jpegs
+from lbm_jax.training import sharding
+from lbm_jax.training.step import Trainer
+
+CAMERAS = ("camera1", "camera2")
+JOINTS = 6
+STEPS = 48
+PROMPT = ", ".join(["stack one cup on the next"] * 10)  # It fills all the places for words.
+SHAPES = {"padded": (384, 512), "resized": (480, 640)}
+
+Timed = Callable[[], list[float]]  # Returns one call's seconds on the clock, and its process's CPU-seconds.
+
+
+def timed(call: Callable[[], Any]) -> Timed:
+    def measure() -> list[float]:
+        start = np.array([time.perf_counter(), time.process_time()])
+        jax.block_until_ready(call())
+        return ([time.perf_counter(), time.process_time()] - start).tolist()
+
+    return measure
+
+
+def medians(calls: Mapping[str, Timed], rounds: int) -> dict[str, list[float]]:
+    """They take turns, after one round to compile and warm up."""
+    _, *found = ({name: call() for name, call in calls.items()} for _ in range(1 + rounds))
+    return {name: list(map(statistics.median, zip(*(each[name] for each in found), strict=True))) for name in calls}
+
+
+def random_inputs() -> dict[str, np.ndarray]:
+    arrays = {"state": np.random.default_rng(0).uniform(-1, 1, JOINTS).astype(np.float32)}
+    arrays["noise"] = np.random.default_rng(0).standard_normal((STEPS, 32), np.float32)  # A policy's, for seed 0.
+    for camera, content in zip(CAMERAS, jpegs(len(CAMERAS)), strict=True):
+        image = Image.fromarray(decode_image(content))
+        arrays |= {f"{case}/{camera}": np.asarray(image.resize(shape[::-1])) for case, shape in SHAPES.items()}
+    return arrays
+
+
+def observation(arrays: Mapping[str, np.ndarray], case: str) -> dict[str, Any]:
+    images = {camera: arrays[f"{case}/{camera}"] for camera in CAMERAS}
+    return {"images": images, "state": {"observation.state": arrays["state"]}, "prompt": PROMPT}
+
+
+def as_policy(bundle: Bundle, dtype: str) -> Policy:
+    """Lets the checkpoint drive its own robot, as a fine-tune of no steps would."""
+    source = TrainedSource(
+        name=ROBOT, embodiment=ROBOT, probability=1, episodes=0, frames=0, cameras=CAMERAS, simulated=None
+    )
+    model = bundle.manifest.model.model_copy(update={"dtype": dtype})
+    manifest = bundle.manifest.model_copy(update={"sources": (source,), "model": model})
+    return Policy(dataclasses.replace(bundle, manifest=manifest)).accepting_any_state()
+
+
+def train_step(bundle: Bundle, one: Any, size: int) -> Timed:
+    """The whole step, on `size` copies of a policy's inputs, which are already on the device."""
+    config = load_config("smolvla", {"batch_size": size, "microbatch": 0})
+    config = config.model_copy(update={"model": bundle.manifest.model})
+    trainer = Trainer(bundle.manifest.skeleton(), config, sharding.make_mesh(1, size, jax.devices()[:1]))
+    (body, images), text, actions = jax.tree.map(lambda each: np.repeat(each, size, axis=0), tuple(one[:3]))
+    packed = {key: getattr(images, key) for key in ("pixels", "camera", "owner")}
+    images = images._replace(
+        **{key: each.reshape(1, -1, *each.shape[2:]) for key, each in packed.items()},
+        place=np.arange(images.place.size, dtype=np.int32).reshape(images.place.shape),
+    )
+    rows = np.arange(size, dtype=np.int32)
+    batch = Batch(one.observation._replace(body=body, images=images), rows, actions, body.step_mask, rows, rows, rows)
+    inputs = trainer.place(batch, Text(text.tokens, np.ones_like(text.mask)))
+    state = trainer.initial_state(bundle.weights)
+    frozen = sharding.from_host(trainer.rules.frozen(bundle.weights), trainer.abstract_frozen)
+
+    def call() -> Any:
+        nonlocal state
+        state, _ = trainer.step(state, *inputs, frozen)
+        return state
+
+    return timed(call)
+
+
+def ratios(seconds: Mapping[str, list[float]]) -> dict[str, float]:
+    peers = np.min([each for name, each in seconds.items() if name != "ours"], axis=0)
+    return dict(zip(("clock", "cpu"), (peers / seconds["ours"]).tolist(), strict=True))
+
+
+def compare(folder: Path, vlm: str, size: int, rounds: int) -> dict[str, Any]:
+    arrays = random_inputs()
+    safetensors.numpy.save_file(arrays, folder / "inputs.safetensors")
+    files = huggingface.download(f"hf://{vlm}", "model", ("*.json", "merges.txt", "model.safetensors"))
+    work = {"folder": str(folder), "vlm": str(files), "cameras": CAMERAS, "prompt": PROMPT, "batch": size}
+    with lerobot.start(work, "lerobot_vla_baseline.py") as peer:
+        if not peer:
+            sys.exit(2)
+        precisions = peer.about["precisions"]
+        bundle = load_checkpoint(folder / "checkpoint")
+        policy = as_policy(bundle, "float32")
+        with jax.default_matmul_precision("highest" if jax.default_backend() != "cpu" else None):
+            found = {case: policy.infer(observation(arrays, case))["actions"] for case in SHAPES}
+        errors = {case: float(np.abs(found[case] - peer.ask("chunk", case)).max()) for case in SHAPES}
+        if compute_dtype("auto") != "float32":
+            policy = as_policy(bundle, "auto")
+        calls = {each: lambda each=each: peer.ask("infer", each) for each in precisions}
+        chunks = medians(calls | {"ours": timed(lambda: policy.infer(observation(arrays, "resized")))}, rounds)
+        one = policy.example_inputs(ROBOT)
+        policy = None
+        steps = medians({each: lambda each=each: peer.ask("train", each) for each in precisions}, rounds)
+    steps |= medians({"ours": train_step(bundle, one, size)}, rounds)
+    return {
+        "device": jax.devices()[0].device_kind,
+        "jax": jax.__version__,
+        "dtype": compute_dtype("auto"),
+        "peer": peer.about,
+        "largest_action": float(np.abs(found["padded"]).max()),
+        "chunk_error": errors,
+        "inference_vs_peer": ratios(chunks),
+        "train_vs_peer": ratios(steps),
+        "inference_seconds": chunks,
+        "train_seconds": steps,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--vlm", default=load_config("smolvla").model.image.encoder, help="default: %(default)s")
+    parser.add_argument("--batch", type=int, default=2, help="the samples of a train step; default: %(default)s")
+    parser.add_argument("--rounds", type=int, default=3, help="the timed calls of each; default: %(default)s")
+    arguments = parser.parse_args()
+    keep_freed_memory(512)
+    with TemporaryDirectory() as folder:
+        print(json.dumps(compare(Path(folder), arguments.vlm, arguments.batch, arguments.rounds), indent=2))
+
+
+if __name__ == "__main__":
+    main()
