@@ -6,6 +6,7 @@ images, 48 words, 48 steps and 10 Euler steps; in training, the VLM is frozen. T
 
 import argparse
 import dataclasses
+import functools
 import json
 import os
 import statistics
@@ -27,9 +28,12 @@ from PIL import Image
 from lbm_jax import Policy, load_config
 from lbm_jax.data.datasets.images import decode_image
 from lbm_jax.io import huggingface
+from lbm_jax.model.config import ModelConfig
+from lbm_jax.policy.base import BasePolicy, Inputs
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.policy.lerobot import ROBOT, load_checkpoint
 from lbm_jax.policy.manifest import TrainedSource
+from lbm_jax.policy.onnx import runtime, writing
 from lbm_jax.robot.batch import Batch, Text
 from lbm_jax.runtime.cpu import keep_freed_memory
 from lbm_jax.runtime.devices import compute_dtype
@@ -75,17 +79,27 @@ def observation(arrays: Mapping[str, np.ndarray], case: str) -> dict[str, Any]:
     return {"images": images, "state": {"observation.state": arrays["state"]}, "prompt": PROMPT}
 
 
-def as_policy(bundle: Bundle, dtype: str) -> Policy:
+def driving(bundle: Bundle, model: ModelConfig) -> Bundle:
     """Lets the checkpoint drive its own robot, as a fine-tune of no steps would."""
     source = TrainedSource(
         name=ROBOT, embodiment=ROBOT, probability=1, episodes=0, frames=0, cameras=CAMERAS, simulated=None
     )
-    model = bundle.manifest.model.model_copy(update={"dtype": dtype})
     manifest = bundle.manifest.model_copy(update={"sources": (source,), "model": model})
-    return Policy(dataclasses.replace(bundle, manifest=manifest)).accepting_any_state()
+    return dataclasses.replace(bundle, manifest=manifest)
 
 
-def train_step(bundle: Bundle, one: Any, size: int) -> Timed:
+def policies(bundle: Bundle, folder: Path) -> dict[str, BasePolicy]:
+    """In float32, in the device's own precision, and as an ONNX export of 8 bits."""
+    exact = driving(bundle, writing.for_export(bundle.manifest.model, bundle.manifest.model.euler_steps))
+    embed = functools.cache(bundle.text_encoder().embed)
+    int8 = BasePolicy(exact.manifest, exact.codec, embed, runtime.Graphs(folder, None, quantised=True).sample)
+    writing.write_chunks(folder, exact.manifest.skeleton(), exact.weights, [int8.example_inputs(ROBOT)], quantise=True)
+    float32 = Policy(exact)
+    ours = float32 if compute_dtype("auto") == "float32" else Policy(driving(bundle, bundle.manifest.model))
+    return {"float32": float32, "ours": ours, "int8": int8}
+
+
+def train_step(bundle: Bundle, one: Inputs, size: int) -> Timed:
     """The whole step, on `size` copies of a policy's inputs, which are already on the device."""
     config = load_config("smolvla", {"batch_size": size, "microbatch": 0})
     config = config.model_copy(update={"model": bundle.manifest.model})
@@ -110,9 +124,30 @@ def train_step(bundle: Bundle, one: Any, size: int) -> Timed:
     return timed(call)
 
 
-def ratios(seconds: Mapping[str, list[float]]) -> dict[str, float]:
-    peers = np.min([each for name, each in seconds.items() if name != "ours"], axis=0)
-    return dict(zip(("clock", "cpu"), (peers / seconds["ours"]).tolist(), strict=True))
+def ratios(seconds: Mapping[str, list[float]], name: str, precisions: list[str]) -> dict[str, float]:
+    fastest = np.min([seconds[each] for each in precisions], axis=0)
+    return dict(zip(("clock", "cpu"), (fastest / seconds[name]).tolist(), strict=True))
+
+
+def compare_chunks(
+    peer: lerobot.Peer, ours: Mapping[str, BasePolicy], arrays: Mapping[str, np.ndarray], rounds: int
+) -> dict[str, Any]:
+    def chunk(name: str, case: str = "resized") -> np.ndarray:
+        return ours[name].infer(observation(arrays, case))["actions"]
+
+    precisions = peer.about["precisions"]
+    expected = {case: np.array(peer.ask("chunk", case)) for case in SHAPES}
+    with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+        errors = {case: np.abs(chunk("float32", case) - expected[case]).max() for case in SHAPES}
+    calls = {each: functools.partial(peer.ask, "infer", each) for each in precisions}
+    seconds = medians(calls | {name: timed(functools.partial(chunk, name)) for name in ("ours", "int8")}, rounds)
+    return {
+        "largest_action": np.abs(expected["resized"]).max(),
+        "chunk_error": errors | {"int8": np.abs(chunk("int8") - expected["resized"]).max()},
+        "inference_vs_peer": ratios(seconds, "ours", precisions),
+        "onnx_int8_vs_peer": ratios(seconds, "int8", precisions),
+        "inference_seconds": seconds,
+    }
 
 
 def compare(folder: Path, vlm: str, size: int, rounds: int) -> dict[str, Any]:
@@ -125,28 +160,19 @@ def compare(folder: Path, vlm: str, size: int, rounds: int) -> dict[str, Any]:
             sys.exit(2)
         precisions = peer.about["precisions"]
         bundle = load_checkpoint(folder / "checkpoint")
-        policy = as_policy(bundle, "float32")
-        with jax.default_matmul_precision("highest" if jax.default_backend() != "cpu" else None):
-            found = {case: policy.infer(observation(arrays, case))["actions"] for case in SHAPES}
-        errors = {case: float(np.abs(found[case] - peer.ask("chunk", case)).max()) for case in SHAPES}
-        if compute_dtype("auto") != "float32":
-            policy = as_policy(bundle, "auto")
-        calls = {each: lambda each=each: peer.ask("infer", each) for each in precisions}
-        chunks = medians(calls | {"ours": timed(lambda: policy.infer(observation(arrays, "resized")))}, rounds)
-        one = policy.example_inputs(ROBOT)
-        policy = None
-        steps = medians({each: lambda each=each: peer.ask("train", each) for each in precisions}, rounds)
+        ours = policies(bundle, folder)
+        chunks = compare_chunks(peer, ours, arrays, rounds)
+        one = ours["ours"].example_inputs(ROBOT)
+        ours.clear()  # Training needs their memory.
+        steps = medians({each: functools.partial(peer.ask, "train", each) for each in precisions}, rounds)
     steps |= medians({"ours": train_step(bundle, one, size)}, rounds)
     return {
         "device": jax.devices()[0].device_kind,
         "jax": jax.__version__,
         "dtype": compute_dtype("auto"),
         "peer": peer.about,
-        "largest_action": float(np.abs(found["padded"]).max()),
-        "chunk_error": errors,
-        "inference_vs_peer": ratios(chunks),
-        "train_vs_peer": ratios(steps),
-        "inference_seconds": chunks,
+        **chunks,
+        "train_vs_peer": ratios(steps, "ours", precisions),
         "train_seconds": steps,
     }
 

@@ -28,6 +28,7 @@ from lbm_jax.policy import lerobot
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.robot.codec import resize
 from lbm_jax.training.finetuning.request import open_request
+from lbm_jax.training.planning import workload
 from tests.support import references, smolvla, toys
 
 STATISTICS = "policy_preprocessor_step_5_normalizer_processor.safetensors"
@@ -154,6 +155,7 @@ def test_the_published_config_has_a_place_for_every_tensor(smolvla_folder, tmp_p
     assert {path: each.shape for path, each in weights.items()} == skeleton.shapes
     names = {"encoder": True}
     ours = load_config("smolvla").model
+    assert describe_checkpoint(ImageConfig(encoder=str(vlm))).spec == workload.IMAGE_ENCODERS[ours.image.encoder]
     assert manifest.model.model_dump(exclude={"image": names, "text": names}) == ours.model_dump(
         exclude={"image": names, "text": names}
     )

@@ -70,8 +70,8 @@ def test_the_planned_shapes_are_those_of_a_real_run(toy_overrides):
 def test_the_built_in_sizes_are_those_of_the_real_encoders(name):
     hub_name = references.HUB[name][0]
     assert workload.TEXT_FEATURES[hub_name] == TextEncoder(references.locate(name, None, "text"), 8).features
-    if hub_name in workload.VITS:
-        assert workload.VITS[hub_name] == describe_checkpoint(ImageConfig(encoder=hub_name, size=224)).spec
+    if hub_name in workload.IMAGE_ENCODERS:
+        assert workload.IMAGE_ENCODERS[hub_name] == describe_checkpoint(ImageConfig(encoder=hub_name, size=224)).spec
 
 
 def test_an_array_counts_until_its_last_use():

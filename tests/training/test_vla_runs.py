@@ -170,12 +170,13 @@ def test_both_exports_and_the_server_give_the_runs_chunk(run, tmp_path):
     np.testing.assert_array_equal(wire.unpack(answer)["actions"], usual)
 
 
-def test_a_sweep_scores_its_trials(keys, tmp_path, capsys):
+def test_a_sweep_scores_its_trials(keys, trainers, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("lbm_jax.sweep.trial.TrainerCache", lambda widest: trainers)  # It spares a compilation.
     sweep = {
         "base": "smolvla",
-        "config": keys | {"steps": 2},
+        "config": keys,
         "strategy": "list",
-        "trials": [{"weights": {"arm": 0}}],
+        "trials": [{"config": {"optimizer.learning_rate": 1e-3}}],
         "objective": {"sources": "arm", "samples": 4},
         "confirmation": {"seeds": 0},
     }

@@ -9,11 +9,13 @@ import numpy as np
 
 from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.config import ImageConfig, TextConfig
-from lbm_jax.model.encoders import choice, hub
+from lbm_jax.model.encoders import choice, hub, token_ids
 from lbm_jax.model.encoders.base import ImageEncoder
+from lbm_jax.model.encoders.smolvlm import SmolVlmSpec
 from lbm_jax.model.encoders.text import TextEncoder
 from lbm_jax.model.encoders.vit import VitSpec
 from lbm_jax.model.flops import step_flops
+from lbm_jax.model.layers.decoder import DecoderSpec
 from lbm_jax.model.layers.transformer import TransformerSpec
 from lbm_jax.model.network import make_skeleton
 from lbm_jax.model.params import Skeleton
@@ -26,13 +28,20 @@ from lbm_jax.training.step import Inputs
 
 # The sizes of the built-in configs' encoders, so that they need no download.
 _SIGLIP = "google/siglip-base-patch16-224"
-TEXT_FEATURES = {"google-t5/t5-small": 512, _SIGLIP: 768}
-VITS = {
-    _SIGLIP: VitSpec(
-        transformer=TransformerSpec(width=768, depth=12, heads=12, head_width=64, hidden=3072),
-        patch=16,
-        filter="bicubic",
-    )
+_SMOLVLM = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+_VIT_B = TransformerSpec(width=768, depth=12, heads=12, head_width=64, hidden=3072)
+TEXT_FEATURES = {"google-t5/t5-small": 512, _SIGLIP: 768, _SMOLVLM: token_ids.FEATURES}
+IMAGE_ENCODERS: dict[str, ImageEncoder] = {
+    _SIGLIP: VitSpec(transformer=_VIT_B, patch=16, filter="bicubic"),
+    _SMOLVLM: SmolVlmSpec(
+        vit=VitSpec(transformer=_VIT_B, patch=16),
+        shuffle=4,
+        vocabulary=49_280,
+        decoder=DecoderSpec(
+            width=960, depth=32, heads=15, kv_heads=5, head_width=64, hidden=2560, epsilon=1e-5, rope_base=100_000
+        ),
+        filter="padded",
+    ),
 }
 
 
@@ -47,10 +56,10 @@ def image_encoder(config: ImageConfig) -> ImageEncoder:
     """Returns the description of the config's image encoder, without downloading it."""
     if not config.checkpoint:
         return choice.configured_encoder(config)
-    if config.encoder not in VITS:
+    if config.encoder not in IMAGE_ENCODERS:
         return choice.describe_checkpoint(config, download=False).spec
-    choice.check_size(config, VITS[config.encoder])
-    return VITS[config.encoder]
+    choice.check_size(config, IMAGE_ENCODERS[config.encoder])
+    return IMAGE_ENCODERS[config.encoder]
 
 
 @dataclasses.dataclass(frozen=True)
