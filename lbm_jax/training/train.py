@@ -20,6 +20,7 @@ from lbm_jax.data.sources.access import Access, check_code_is_known
 from lbm_jax.errors import BucketError, BucketOutage, HubOutage, LbmError, Preempted, retryable
 from lbm_jax.io.schema import read_json
 from lbm_jax.io.storage import Location
+from lbm_jax.model.base import MultiplyAdds
 from lbm_jax.model.encoders.text_cache import TextTable, embed_together
 from lbm_jax.model.params import Weights
 from lbm_jax.policy.bundle import save_bundle
@@ -243,13 +244,12 @@ def _run(
         stream = batches.stream(start, steps.stop, loader_workers(config), config.frame_cache_gb * 1e9)
         stack.enter_context(contextlib.closing(stream))
         peak = jax.device_count() * devices.peak_flops(devices.compute_dtype(config.model.dtype))
-        flops = trainer.skeleton.module.multiply_adds(config.flow.draws, config.encoder_share)
         state = run_loop(
             trainer,
             state,
             map(with_text, itertools.repeat(batches.training(0)) if config.one_batch else stream),
             config.model_copy(update={"steps": steps.stop}),
-            meter=Meter([source.name for source in config.sources], flops, peak),
+            meter=Meter([source.name for source in config.sources], _multiply_adds(trainer, config), peak),
             frozen=frozen,
             validate=lambda state: validate(trainer, policy(state), prepared, config, held_out),
             log=outputs.log,
@@ -261,6 +261,14 @@ def _run(
         )
     checkpoints.close()
     return int(state.step), got_sigterm()
+
+
+def _multiply_adds(trainer: Trainer, config: TrainConfig) -> MultiplyAdds:
+    """Counts the work of the train step itself, which cached features are no part of."""
+    network = trainer.skeleton.module
+    each = network.multiply_adds(config.flow.draws, config.encoder_share)
+    cached = round(config.encoder_share * network.image_encoder.multiply_adds(config.model.image.size))
+    return each._replace(image=each.image - cached) if config.feature_cache_gb else each
 
 
 def _feature_cache(trainer: Trainer, frozen: Weights, limit: float) -> FeatureCache | None:

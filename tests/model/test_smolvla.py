@@ -156,6 +156,8 @@ def test_the_published_config_has_a_place_for_every_tensor(smolvla_folder, tmp_p
     names = {"encoder": True}
     ours = load_config("smolvla").model
     assert describe_checkpoint(ImageConfig(encoder=str(vlm))).spec == workload.IMAGE_ENCODERS[ours.image.encoder]
+    trained = workload.Workload.of(load_config("smolvla", {"mixture": "bridge", "model.own_heads": False}), 1)
+    assert sum(map(math.prod, trained.trained_shapes.values())) == 99_880_992  # As LeRobot trains.
     assert manifest.model.model_dump(exclude={"image": names, "text": names}) == ours.model_dump(
         exclude={"image": names, "text": names}
     )

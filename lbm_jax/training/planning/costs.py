@@ -72,9 +72,10 @@ def requests_per_step(work: Workload) -> float:
 
 def _optimizer_seconds(work: Workload, target: Target, utilisation: float) -> float:
     """Times the update of one chip's share of the weights, which its memory bounds, and Muon's matmuls."""
-    seconds = _OPTIMIZER_BYTES * work.weights / work.group / target.chip.memory_rate
+    trained = work.trained_shapes.values()
+    seconds = _OPTIMIZER_BYTES * sum(map(math.prod, trained)) / work.group / target.chip.memory_rate
     if work.config.optimizer.muon:
-        shapes = [shape for shape in work.skeleton.shapes.values() if len(shape) > 1]
+        shapes = [shape for shape in trained if len(shape) > 1]
         flops = _NEWTON_SCHULZ_STEPS * sum(6 * math.prod(shape) * min(shape[-2:]) for shape in shapes)
         seconds += target.seconds(flops * target.chips / work.group, utilisation)
     return seconds

@@ -158,7 +158,7 @@ def plan(
     return {
         "chips": target.chips,
         "fsdp": work.group,
-        "trainable_params": count_parameters(work.skeleton.shapes),
+        "trainable_params": count_parameters(work.trained_shapes),
         "passes": work.microbatches,
         "samples_per_pass": work.samples_per_microbatch,
         "images_per_pass": work.images_per_microbatch,

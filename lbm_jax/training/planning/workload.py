@@ -22,6 +22,7 @@ from lbm_jax.model.params import Skeleton
 from lbm_jax.robot.batch import Batch, Images, Observation, Proprioception, Text
 from lbm_jax.robot.layout import Layout
 from lbm_jax.training.config import TrainConfig
+from lbm_jax.training.parameter_rules import ParameterRules
 from lbm_jax.training.planning.outline import Outline
 from lbm_jax.training.sharding import check_division, count_microbatches
 from lbm_jax.training.step import Inputs
@@ -97,8 +98,14 @@ class Workload:
 
     @property
     def weights(self) -> int:
-        """Returns the number of weights that the training state holds."""
+        """Returns the number of all the network's weights."""
         return sum(map(math.prod, self.skeleton.shapes.values()))
+
+    @property
+    def trained_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Returns the shapes of the weights that are not frozen."""
+        rules = ParameterRules.of(self.skeleton, self.config).by_path
+        return {path: shape for path, shape in self.skeleton.shapes.items() if not rules[path].frozen}
 
     @property
     def samples_per_microbatch(self) -> int:
