@@ -66,10 +66,13 @@ def _new_statistics(
         return Statistics.from_arrays(_cached(_fit, sources, steps))
     robot = sources[0].embodiment
     own = Statistics.from_arrays(_cached(_fit_moments, sources, steps))
-    for name, other in trained.statistics.items() if trained and settings.padded_columns else ():
+    if not (trained and settings.padded_columns):
+        return own
+    for name, other in trained.statistics.items():
         if borrowed := borrow_moments(robot, own, other):
             notice(f"The values of {robot.name} match those of {name}, so it keeps that normalisation.")
             return borrowed
+    notice(f"{robot.name} gets its own normalisation, so the policy needs training before it can drive that robot.")
     return own
 
 

@@ -131,11 +131,12 @@ def test_a_chunk_goes_on_from_the_committed_steps(policy):
     assert np.abs(first - second)[5:].max() > 1e-3
 
 
-def test_a_robot_with_other_values_gets_its_own_normalisation(smolvla_folder, tmp_path):
+def test_a_robot_with_other_values_gets_its_own_normalisation(smolvla_folder, tmp_path, capsys):
     episodes = toys.random_episodes(smolvla.ROBOT, (30, 20, 25))
     in_degrees = [each | {"action": 57 * each["action"] + 100} for each in episodes]
     robot = toys.write_robot_file(tmp_path, smolvla.ROBOT, in_degrees, held_out=0)
     run = imported(robot, smolvla_folder / "checkpoint", tmp_path / "run")
+    assert "gets its own normalisation" in capsys.readouterr().err
     scaling = load_bundle(run).codec.statistics[smolvla.ROBOT["name"]].action
     actions = np.concatenate([each["action"] for each in in_degrees])
     np.testing.assert_allclose(scaling.centre, np.tile(actions.mean(axis=0), (smolvla.STEPS, 1)), rtol=0.05)
