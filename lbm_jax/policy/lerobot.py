@@ -107,6 +107,8 @@ def describe_checkpoint(config: LeRobotConfig, file: Path, has_statistics: bool)
         mixture="",
         sources=(),
         step=0,
+        bars={},
+        envelopes={},
     )
 
 

@@ -40,7 +40,7 @@ class FeatureCache:
         self._encode = jax.jit(encode, compiler_options={"xla_gpu_shard_autotuning": False})
         image = jax.ShapeDtypeStruct((config.image.size, config.image.size, 3), np.uint8)
         self._like = jax.eval_shape(encode, weights, image)
-        digests = {path: hashlib.sha256(np.ascontiguousarray(each)).hexdigest() for path, each in weights.items()}
+        digests = {path: hashlib.sha256(np.ascontiguousarray(each).data).hexdigest() for path, each in weights.items()}
         computed = [config.dtype, config.scan, config.cudnn, device.device_kind, jax.__version__]
         self._folder = cache.place("features", [_VERSION, encoder.model_dump(mode="json"), digests, computed])
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -53,7 +53,7 @@ class FeatureCache:
         return batch.with_pixels(features.reshape(*pixels.shape[:2], *self._like.shape))
 
     def _features(self, image: UInt8[np.ndarray, "size size 3"]) -> Float[np.ndarray, "side side channels"]:
-        name = hashlib.sha256(np.ascontiguousarray(image)).hexdigest()[:32]
+        name = hashlib.sha256(np.ascontiguousarray(image).data).hexdigest()[:32]
         path = self._folder / name[:2] / f"{name}.bin"
         if (content := _read(path)) is None:
             content = np.asarray(self._encode(self._weights, image)).tobytes()

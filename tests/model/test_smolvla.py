@@ -87,9 +87,7 @@ def backbone_errors(pretrained, size, expected, name):
 @pytest.mark.parametrize(("name", "size"), [("toy", smolvla.SIZE), ("toy_halved", smolvla.SIZE // 2)])
 def test_the_backbone_matches_transformers(smolvla_folder, expected, name, size):
     pretrained = hub.locate(str(smolvla_folder / "vlm"), role="image")
-    errors = backbone_errors(pretrained, size, expected, name)
-    print(errors)
-    assert max(errors) < 1e-4
+    assert max(backbone_errors(pretrained, size, expected, name)) < 1e-4
 
 
 @pytest.mark.slow
@@ -98,9 +96,7 @@ def test_so_does_the_real_one(expected):
         pretrained = hub.locate(*smolvla.REAL_VLM, "image")
     except LbmError as error:  # Some mirrors of the hub lack it.
         pytest.skip(str(error))
-    errors = backbone_errors(pretrained, 512, expected, "real")
-    print(errors)
-    assert max(errors) < 1e-4
+    assert max(backbone_errors(pretrained, 512, expected, "real")) < 1e-4
 
 
 @pytest.mark.parametrize("case", smolvla.CASES)

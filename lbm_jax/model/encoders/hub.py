@@ -250,7 +250,7 @@ def stacked_weights(
     read: Read, stack: str, layers: Sequence[str], names: Mapping[str, list[str]], *, bias: bool
 ) -> Weights:
     """Reads the layers with these prefixes into the path `stack`. `names` maps our modules to the checkpoint's."""
-    weights = {}
+    weights: Weights = {}
     for ours, theirs in names.items():
         apart = [module_weights(read, ours, [layer + name for name in theirs], bias=bias) for layer in layers]
         weights |= {f"{stack}/{path}": np.stack([each[path] for each in apart]) for path in apart[0]}
