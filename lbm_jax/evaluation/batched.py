@@ -46,6 +46,7 @@ class Job:
     slots: int
     log: Path | None = None
     stem: str = ""  # The start of its trajectory files' names.
+    skipped: frozenset[int] = frozenset()  # Episodes that have been played before.
 
 
 def run_batched(job: Job, answer: Answer, workers: int) -> Generator[Rollout, None, None]:
@@ -116,7 +117,8 @@ class _Slot:
         with contextlib.suppress(EOFError, OSError), self._end:  # The parent has given up.
             try:
                 with self._turn:
-                    self._play(range(slot, self._job.episodes, self._job.slots))
+                    episodes = range(slot, self._job.episodes, self._job.slots)
+                    self._play([each for each in episodes if each not in self._job.skipped])
                 self._end.send(None)
             except Exception as error:
                 is_known = isinstance(error, LbmError | OSError)  # A user's own class may not cross a pipe.

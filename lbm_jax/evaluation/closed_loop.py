@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import importlib.metadata
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,7 @@ from lbm_jax.policy.loading import load_robot
 from lbm_jax.policy.manifest import BaseManifest, Code
 from lbm_jax.policy.opening import open_policy
 from lbm_jax.progress import notice, progress_bar
+from lbm_jax.robot.embodiment import Embodiment
 
 _EPISODES_PER_WORKER = 12  # A worker process is not worth starting for fewer episodes.
 
@@ -60,27 +61,16 @@ def evaluate(
         video.check_name(film)
     out = out and atomic.new_folder(out)
     robot = load_robot(robot_file, embodiment) if robot_file else None
-    name = robot.name if robot else embodiment
     with contextlib.ExitStack() as stack:
         policy: BasePolicy | RemotePolicy
         if str(run).startswith(SCHEMES):
             if euler_steps:
                 raise LbmError("--euler-steps: the server has its own. Give the flag to `lbm serve`.")
             policy = stack.enter_context(RemotePolicy(str(run)))
-            served = policy.describe(name)
-            known = [(served["embodiment"], each["embodiment"], each["task"]) for each in served["simulated"]]
         else:
             policy = open_policy(run, euler_steps, code)
             policy = policy.with_robot(robot, robot_file) if robot else policy
-            known = _trained(run, policy.manifest, name)
-        if robot:
-            settings = cases.select_gymnasium(str(robot_file), robot, task, protocol)
-        else:
-            settings = cases.select_simulated(run, known, name, task, protocol)
-        for each in settings:
-            if each.stand_in and (key := cases.misfit(policy.describe(each.embodiment), each.stand_in)):
-                problem = f"the {key} of '{each.embodiment}' is not the simulated {each.stand_in}'s"
-                raise LbmError(f"{run}: {problem}. Pass --offline.")
+        settings = choose_settings(run, policy, protocol, robot, robot_file, embodiment, task)
 
         folder = stack.enter_context(atomic.creating_folder(out, alone=True)) if out else None
         folder = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -99,6 +89,34 @@ def evaluate(
     return list(map(Result.of, played))
 
 
+def choose_settings(
+    run: str | Path,
+    policy: BasePolicy | RemotePolicy,
+    protocol: Protocol,
+    robot: Embodiment | None,
+    robot_file: str | None,
+    embodiment: str | None,
+    task: str | None,
+) -> list[cases.Setting]:
+    """Returns the Gymnasium tasks of `robot`, or else the stand-ins' tasks, checked against the policy."""
+    name = robot.name if robot else embodiment
+    if isinstance(policy, RemotePolicy):
+        served = policy.describe(name)
+        known = [(served["embodiment"], each["embodiment"], each["task"]) for each in served["simulated"]]
+    else:
+        known = _trained(run, policy.manifest, name)
+    if robot:
+        return cases.select_gymnasium(str(robot_file), robot, task, protocol)
+    settings = cases.select_simulated(run, known, name, task, protocol)
+    for each in settings:
+        if each.stand_in and (key := cases.misfit(policy.describe(each.embodiment), each.stand_in)):
+            problem = f"the {key} of '{each.embodiment}' is not the simulated {each.stand_in}'s"
+            raise LbmError(
+                f"{run}: {problem}. Use its recordings: `lbm eval --offline`, or `lbm improve --recordings`."
+            )
+    return settings
+
+
 def play(
     policy: BasePolicy | RemotePolicy,
     setting: cases.Setting,
@@ -106,17 +124,22 @@ def play(
     effort: Effort,
     log: Path | None = None,
     stem: str = "",
+    earlier: Sequence[Rollout] = (),
 ) -> Case:
-    """Plays one setting's episodes. Trajectories are saved in the folder `log`, with names that start with `stem`."""
+    """Plays one setting's episodes, except for those that have an `earlier` rollout.
+
+    Trajectories are saved in the folder `log`, with names that start with `stem`.
+    """
     with contextlib.closing(setting.make_scene()) as scene:  # Mistakes show before any worker starts.
         stages = scene.stages
     name = setting.embodiment
-    rollouts = []
-    job = Job(setting.make_scene, policy.describe(name), protocol, effort.episodes, effort.batch_size, log, stem)
+    rollouts = list(earlier)
+    done = frozenset(each.episode for each in earlier)
+    job = Job(setting.make_scene, policy.describe(name), protocol, effort.episodes, effort.batch_size, log, stem, done)
     workers = effort.workers or max(1, min(usable_cores(), effort.episodes // _EPISODES_PER_WORKER))
     with (
         contextlib.closing(run_batched(job, functools.partial(_answer, policy, name, job.slots), workers)) as ended,
-        progress_bar(f"Evaluating {name} at {setting.task}", effort.episodes) as update,
+        progress_bar(f"Evaluating {name} at {setting.task}", effort.episodes, len(earlier)) as update,
     ):
         for rollout in ended:
             rollouts.append(rollout)

@@ -129,6 +129,12 @@ class Network(BaseNetwork):
             body, pooled, self.dit.context_kv(jnp.concatenate(tokens, axis=1)), jnp.concatenate(mask, axis=1)
         )
 
+    def summarise(self, observation: Observation, text: Text) -> Float[Array, "batch features"]:
+        """Returns one vector for each observation and instruction, from which practice learns its value."""
+        context = self.encode(observation, text)
+        tokens = jnp.mean(context.keys_values[0], axis=1, where=context.mask[..., None])
+        return jnp.concatenate([context.pooled, tokens], axis=-1)
+
     def modulation(self, context: Context, level: Float[Array, "batch draws"]) -> Modulation:
         """Returns adaLN's shifts, scales and gates for each noise `level`, which runs from 0, pure noise, to 1."""
         angles = level[..., None] * jnp.geomspace(1.0, 30.0, _TIME_FREQUENCIES)

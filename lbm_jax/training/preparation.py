@@ -152,6 +152,8 @@ def _codec(
     tuning: Tuning | None,
     stored: StoredCodec | None,
 ) -> Codec:
+    if tuning and tuning.keeps_codec:
+        return tuning.base.codec
     if stored and (stored.record.model.codec_settings, stored.record.image_encoder) == (
         config.model.codec_settings,
         image,

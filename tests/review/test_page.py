@@ -8,6 +8,7 @@ import subprocess
 import sys
 import urllib.parse
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -16,6 +17,7 @@ from lbm_jax.data.fitting import fit_codec
 from lbm_jax.data.loader import Batches
 from lbm_jax.data.mixture import open_mixture
 from lbm_jax.data.sources.access import Access
+from lbm_jax.data.sources.columns import save_values
 from lbm_jax.robot.codec import CodecSettings
 from lbm_jax.tools.review import desk, server
 from lbm_jax.web.server import listen
@@ -283,3 +285,16 @@ def test_the_page_shows_its_ticket_to_no_other_server_on_its_port(chromium, path
             with serving(other, urllib.parse.urlsplit(url).port):
                 expect(page.locator("#problem")).to_contain_text("Another server", timeout=10_000)
     assert set(asked) == {"/"}
+
+
+def test_a_learned_value_shows_as_progress(chromium, tmp_path):
+    source = toys.open_source(tmp_path)
+    frames = np.arange(41)
+    save_values(tmp_path / "values.safetensors", source.index, frames, frames / 50, frames * 0)
+    toys.change_source(source.path, values="values.safetensors")
+    with reviewing(source.path) as url, browser.opened(chromium, url) as page:
+        page.locator("#episodes button").nth(1).click()
+        expect(page.locator("#value")).to_have_text("progress 0.14")
+        page.keyboard.press("ArrowRight")
+        expect(page.locator("#value")).to_have_text("progress 0.16")
+        expect(page.locator("#progress polyline")).to_have_attribute("points", re.compile(r"^0.5,0.86 .* 11.5,0.64$"))

@@ -34,4 +34,18 @@ class Drift(gymnasium.Env):
         }
 
 
+class Squeeze(Drift):
+    """Here the actions decide: it is won if the gripper's three commands add up to more than zero."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._body[6] = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        observation, *rest, _ = super().step(action)
+        return observation, *rest, {"won": self._steps == 3 and self._body[6] > 0}
+
+
 gymnasium.register("Drift-v0", Drift, max_episode_steps=8)
+gymnasium.register("Squeeze-v0", Squeeze, max_episode_steps=3)

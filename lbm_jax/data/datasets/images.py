@@ -15,6 +15,7 @@ _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # The end of the header: eight bits, RGB, and not interlaced.
 _HDR_RGB = bytes([16, 2])
 _MAX_QUICK_PIXELS = 2**26  # Larger images go to Pillow, which has a limit.
+_LOSSLESS_SIDE = 128
 
 
 def is_jpeg(content: bytes) -> bool:
@@ -121,3 +122,8 @@ def encode_jpeg(image: UInt8[np.ndarray, "height width 3"], quality: int = 95) -
     content = io.BytesIO()
     Image.fromarray(image).save(content, "JPEG", quality=quality)
     return content.getvalue()
+
+
+def encode_quickly(image: UInt8[np.ndarray, "height width 3"]) -> bytes:
+    """Encodes a small image as PNG, and a larger one as JPEG, since its PNG would take too much of a robot's step."""
+    return encode_png(image) if max(image.shape) <= _LOSSLESS_SIDE else encode_jpeg(image)

@@ -16,6 +16,10 @@ TELEOP_FILE = "lbm_teleop.json"
 RESIZE_FILE = "lbm_resize.json"  # Marks a resized copy, which keeps its origin's notes.
 IMPORT_SPLIT = "train"
 
+# The features with which recordings mark an episode's outcome, and the steps that an operator drove.
+SUCCESS_KEY = "episode_metadata/success"
+INTERVENTION_KEY = "intervention"
+
 Note = TypeVar("Note", bound=Document)
 
 

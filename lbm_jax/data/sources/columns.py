@@ -1,20 +1,25 @@
 """A source's numeric columns: those of its index, and those computed from them an episode at a time and cached."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+import safetensors.numpy
+from jaxtyping import Float, Int
 
 from lbm_jax.data.datasets.base import Feature
 from lbm_jax.data.datasets.index import Index
 from lbm_jax.data.datasets.table import Rows, Table
 from lbm_jax.data.sources.curation import Review
 from lbm_jax.errors import LbmError, in_users_code
-from lbm_jax.io import cache, plugins
+from lbm_jax.io import atomic, cache, plugins
 from lbm_jax.io.plugins import code_digest
+
+VALUE_KEY = "value"
+ADVANTAGE_KEY = "advantage"
 
 _VERSION = 1
 
@@ -84,3 +89,37 @@ def apply_transform(columns: Columns, name: str, source: Path) -> None:
         return {key: values.reshape(len(frames), -1) for key, values in result.items()}
 
     columns.derive([function_name, code_digest(path)], compute)
+
+
+def save_values(
+    path: Path,
+    index: Index,
+    frames: Int[np.ndarray, " frames"],
+    values: Float[np.ndarray, " frames"],
+    advantages: Float[np.ndarray, " frames"],
+) -> None:
+    """Writes the file that a source names as `values`. The index's other frames get the lowest of both."""
+    total = index.episode_starts[-1]
+    arrays = {VALUE_KEY: np.zeros(total, np.float32), ADVANTAGE_KEY: np.full(total, -1, np.float32)}
+    arrays[VALUE_KEY][frames] = values
+    arrays[ADVANTAGE_KEY][frames] = advantages
+    digest = np.frombuffer(index.digest().encode(), np.uint8)
+    atomic.write_bytes(path, safetensors.numpy.save(arrays | {"dataset": digest}))
+
+
+def add_values(columns: Columns, name: str, source: Path) -> None:
+    """Adds the columns of a file that `save_values` wrote for this very dataset."""
+    path = source.parent / name
+    try:
+        content = path.read_bytes()
+        arrays = safetensors.numpy.load(content)
+        values = {key: arrays[key] for key in (VALUE_KEY, ADVANTAGE_KEY)}
+        digest = arrays["dataset"].tobytes()
+    except (OSError, KeyError, safetensors.SafetensorError):
+        raise LbmError(f"{source}: values: {path} is missing or damaged. Restore it, or remove the key.") from None
+    if digest != columns.index.digest().encode():
+        raise LbmError(
+            f"{source}: values: the dataset has changed since {path} was written. Run `lbm improve` in a new --workdir."
+        )
+    recipe = ["values", hashlib.sha256(content).hexdigest()]
+    columns.derive(recipe, lambda frames: {key: each[frames, None] for key, each in values.items()})

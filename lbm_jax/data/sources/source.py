@@ -16,7 +16,7 @@ from lbm_jax.data.datasets.index import Index
 from lbm_jax.data.datasets.provenance import read_recording
 from lbm_jax.data.sources import mapping
 from lbm_jax.data.sources.access import Access
-from lbm_jax.data.sources.columns import Columns, apply_transform
+from lbm_jax.data.sources.columns import Columns, add_values, apply_transform
 from lbm_jax.data.sources.curation import Decision, Review, applied_decisions, review_path
 from lbm_jax.data.sources.envelope import measure_envelope
 from lbm_jax.data.sources.filters import Filters
@@ -192,6 +192,8 @@ class Source:
         self.columns = Columns(self.index, self.review)
         if spec.transform:
             apply_transform(self.columns, spec.transform, path)
+        if spec.values:
+            add_values(self.columns, spec.values, path)
         self.state, self.action = (
             each.with_absolute_grippers(self.columns) for each in planned.resolve(self.columns.features)
         )

@@ -160,6 +160,7 @@ class SourceSpec(Document):
     group_duplicates: bool = True
     rate_hz: Rate | None = None  # Where it differs from the embodiment's.
     transform: str | None = pydantic.Field(default=None, pattern=r"^.+:\w+$")
+    values: str | None = None  # A file from `lbm improve`. It adds the features `value` and `advantage`.
     cameras: dict[str, Keyed[CameraMapping]] = pydantic.Field({})
     mask_black: bool = True
     state: Mappings = pydantic.Field({})

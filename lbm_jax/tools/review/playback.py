@@ -9,6 +9,8 @@ from PIL import Image
 from lbm_jax.data.datasets.base import Feature
 from lbm_jax.data.datasets.image_reader import read_samples
 from lbm_jax.data.datasets.images import encode_jpeg
+from lbm_jax.data.datasets.provenance import SUCCESS_KEY
+from lbm_jax.data.sources.columns import VALUE_KEY
 from lbm_jax.data.sources.source import Source
 from lbm_jax.data.sources.spec import Idle
 from lbm_jax.tools.audit.sample import spread
@@ -19,7 +21,6 @@ _QUALITY = 88
 _PLOTTED_STEPS = 400
 _PLOTTED_VALUES = 64
 _RLDS_FLAGS = ("is_first", "is_last", "is_terminal")
-_SUCCESS = "episode_metadata/success"
 
 
 class Playback:
@@ -37,8 +38,8 @@ class Playback:
     def has_failed(self, episode: int) -> bool:
         """Tells whether the dataset marks the episode as unsuccessful."""
         index = self._source.index
-        feature = index.split.episode_features.get(_SUCCESS)
-        return bool(feature and _is_flag(feature) and not index.column(_SUCCESS)[episode, 0])
+        feature = index.split.episode_features.get(SUCCESS_KEY)
+        return bool(feature and _is_flag(feature) and not index.column(SUCCESS_KEY)[episode, 0])
 
     def timeline(self, episode: int) -> dict[str, Any]:
         """Returns an episode's flagged ranges of steps, its instructions and its action plot."""
@@ -78,7 +79,7 @@ class Playback:
         return [{"start": at, "texts": [texts[row] for row in dict.fromkeys(rows[at]) if row]} for at in starts]
 
     def _plot(self, frames: Int[np.ndarray, " steps"]) -> dict[str, Any]:
-        """Returns each action value scaled from 0 to 1.
+        """Returns each action value scaled from 0 to 1, and any learned value as `progress`.
 
         A field's values share a scale, so a still one's noise is flat.
         """
@@ -90,7 +91,8 @@ class Playback:
             values = actions[:, columns] - (actions[:, columns].min(axis=0) + actions[:, columns].max(axis=0)) / 2
             if width := np.ptp(values):
                 lines += [{"field": name, "values": each} for each in (values.T / width + 0.5).round(3).tolist()]
-        return {"steps": (shown - frames[0]).tolist(), "lines": lines[:_PLOTTED_VALUES]}
+        progress = source.columns[VALUE_KEY][shown, 0].astype(float).round(3).tolist() if source.spec.values else []
+        return {"steps": (shown - frames[0]).tolist(), "lines": lines[:_PLOTTED_VALUES], "progress": progress}
 
 
 def _is_flag(feature: Feature) -> bool:

@@ -12,13 +12,19 @@ from jaxtyping import Float
 from lbm_jax.data.datasets.base import Feature
 from lbm_jax.data.datasets.episodes import open_dataset
 from lbm_jax.data.datasets.formats import read_dataset
-from lbm_jax.data.datasets.images import encode_jpeg, encode_png
-from lbm_jax.data.datasets.provenance import RECORDING_FILE, TELEOP_FILE, TeleopNote, check_out
+from lbm_jax.data.datasets.images import encode_quickly
+from lbm_jax.data.datasets.provenance import (
+    INTERVENTION_KEY,
+    RECORDING_FILE,
+    SUCCESS_KEY,
+    TELEOP_FILE,
+    TeleopNote,
+    check_out,
+)
 from lbm_jax.data.datasets.rlds.writer import FLAGS, DatasetWriter, read_info, sole_writer
 from lbm_jax.errors import LbmError
 from lbm_jax.io import atomic
 from lbm_jax.io.schema import load_json
-from lbm_jax.robot.codec import RgbImage
 from lbm_jax.robot.embodiment import Embodiment
 from lbm_jax.sim.demonstration import LANGUAGE_KEYS
 from lbm_jax.sim.recording import step_features
@@ -27,9 +33,13 @@ from lbm_jax.tools.teleop.rig import Seen
 MAX_SECONDS = 600
 MAX_BYTES = 10**9
 
-_LOSSLESS_SIDE = 128  # A larger PNG takes too much of a step.
-_ATTEMPT, _SUCCESS, _POLICY = (f"episode_metadata/{key}" for key in ("attempt", "success", "policy"))
-_ABOUT = {_ATTEMPT: Feature("tensor", (), "int64"), _SUCCESS: Feature("tensor", (), "bool"), _POLICY: Feature("text")}
+_ATTEMPT = "episode_metadata/attempt"
+_POLICY = "episode_metadata/policy"
+_ABOUT = {
+    _ATTEMPT: Feature("tensor", (), "int64"),
+    SUCCESS_KEY: Feature("tensor", (), "bool"),
+    _POLICY: Feature("text"),
+}
 
 
 class Take:
@@ -48,10 +58,10 @@ class Take:
 
     def add(self, seen: Seen, action: Float[np.ndarray, " action"], by_operator: bool) -> None:
         """Appends one step: an observation, and the action that was taken after it."""
-        images = {f"observation/{name}": _encoded(each) for name, each in seen.images.items()}
+        images = {f"observation/{name}": encode_quickly(each) for name, each in seen.images.items()}
         texts = {key: seen.wordings[number % len(seen.wordings)] for number, key in enumerate(LANGUAGE_KEYS)}
         numbers = {"observation/state": np.concatenate([*seen.state.values(), []]), "action": action.copy()}
-        for key, value in {**images, **texts, **numbers, "intervention": by_operator}.items():
+        for key, value in {**images, **texts, **numbers, INTERVENTION_KEY: by_operator}.items():
             self.columns[key].append(value)
         self._bytes += sum(map(len, images.values()))
         self.seconds = len(self.columns["action"]) / self._rate_hz
@@ -74,7 +84,7 @@ class Recorder:
     def expect(self, embodiment: Embodiment, seen: Seen) -> None:
         """Fixes the features, before anyone spends time on an episode that would not fit."""
         shapes = {name: each.shape for name, each in seen.images.items()}
-        self._features = step_features(embodiment, shapes) | {"intervention": Feature("tensor", (), "bool")}
+        self._features = step_features(embodiment, shapes) | {INTERVENTION_KEY: Feature("tensor", (), "bool")}
         self._check_features()
 
     def keep(self, take: Take, attempt: int, outcome: bool | None, policy: str) -> None:
@@ -92,7 +102,7 @@ class Recorder:
         robot = f"a MuJoCo stand-in for {note.embodiment}. Not real robot data" if note.simulated else note.embodiment
         about = f"Teleoperation of {robot}."
         with DatasetWriter(self.out, "teleop", self._features, _ABOUT, description=about, locked=True) as writer:
-            writer.add(steps, {_ATTEMPT: attempt, _SUCCESS: success, _POLICY: policy})
+            writer.add(steps, {_ATTEMPT: attempt, SUCCESS_KEY: success, _POLICY: policy})
         self.kept += 1
 
     def _claim(self) -> None:
@@ -130,10 +140,6 @@ def recording(out: Path, note: TeleopNote) -> Iterator[Recorder]:
     """Yields a recorder, and keeps other writers out of its folder."""
     with contextlib.ExitStack() as lock:
         yield Recorder(out, note, lock)
-
-
-def _encoded(image: RgbImage) -> bytes:
-    return encode_png(image) if max(image.shape) <= _LOSSLESS_SIDE else encode_jpeg(image)
 
 
 def _form(feature: Feature | None) -> tuple[Any, ...] | None:

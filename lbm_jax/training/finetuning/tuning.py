@@ -29,6 +29,7 @@ class Tuning:
     base: Bundle
     address: str  # Where the base policy is.
     scratch: bool = False
+    keeps_codec: bool = False  # The new data does not extend the base's normalisation.
 
     @property
     def start(self) -> Bundle | None:

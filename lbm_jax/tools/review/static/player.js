@@ -25,14 +25,9 @@ export class Player {
   open(episode, rate, fetchImages) {
     const playing = this.#animation;
     [this.#episode, this.#rate, this.#fetchImages, this.#shown] = [episode, rate, fetchImages, null];
-    const { steps, lines } = episode.plot, fields = [...new Set(lines.map((line) => line.field))];
-    $("plot").setAttribute("viewBox", `0 0 ${this.#steps} 1`);
-    $("plot").replaceChildren(...lines.map(({ field, values }) => {
-      const line = document.createElementNS($("plot").namespaceURI, "polyline");
-      line.setAttribute("points", values.map((value, n) => `${steps[n] + 0.5},${1 - value}`).join(" "));
-      line.setAttribute("stroke", COLOURS[fields.indexOf(field) % COLOURS.length]);
-      return line;
-    }));
+    this.#draw($("plot"), episode.plot.lines);
+    this.#draw($("progress"), [{ values: episode.plot.progress }]);
+    $("learned").hidden = !episode.plot.progress.length;
     this.seek(0);
     if (playing) this.play();
   }
@@ -76,6 +71,17 @@ export class Player {
     $("play").firstChild.textContent = "Play";
   }
 
+  #draw(svg, lines) {
+    const { steps } = this.#episode.plot, fields = [...new Set(lines.map((line) => line.field))];
+    svg.setAttribute("viewBox", `0 0 ${this.#steps} 1`);
+    svg.replaceChildren(...lines.map(({ field, values }) => {
+      const line = document.createElementNS(svg.namespaceURI, "polyline");
+      line.setAttribute("points", values.map((value, n) => `${steps[n] + 0.5},${1 - value}`).join(" "));
+      line.setAttribute("stroke", COLOURS[fields.indexOf(field) % COLOURS.length]);
+      return line;
+    }));
+  }
+
   #bar([start, end], className = "") {
     const bar = element("div", { className });
     Object.assign(bar.style, { left: `${(100 * start) / this.#steps}%`, width: `${(100 * (end - start)) / this.#steps}%` });
@@ -90,6 +96,8 @@ export class Player {
     $("spoken").textContent = [...own, ...added.map((span) => span.text)].join("  |  ");
     $("cursor").style.left = `${(100 * (step + 0.5)) / this.#steps}%`;
     $("time").textContent = `Step ${step} of 0–${this.#steps - 1}, at ${(step / this.#rate).toFixed(1)} s`;
+    const { steps, progress } = this.#episode.plot;
+    $("value").textContent = `progress ${progress[steps.findLastIndex((each) => each <= step)]?.toFixed(2)}`;
     $("cameras").classList.toggle("unused", rejected || (trim !== null && (step < trim[0] || step >= trim[1])));
     this.#showImages();
   }
