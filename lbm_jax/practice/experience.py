@@ -89,7 +89,7 @@ class Experience:
         source = Source(PlannedSource.of(path, spec, robot, access))
         return cls(name, spec, source, _outcomes(source, key))
 
-    def write_source(
+    def write_judged(
         self, folder: Path, values: Float[np.ndarray, " frames"], advantages: Float[np.ndarray, " frames"]
     ) -> Path:
         """Writes a source that has the values, and keeps the policy's best frames and all of an operator's."""
@@ -98,13 +98,19 @@ class Experience:
         values_file = f"{self.name}.safetensors"
         advantages = np.where(by_operator, 1, advantages)
         save_values(folder / values_file, self.source.index, self.outcomes.frames, values, advantages)
+        conditions = [each.model_dump(exclude_defaults=True) for each in self.spec.keep_frames]
+        conditions.append({"key": ADVANTAGE_KEY, "at_least": float(lowest)})
+        return self.write_source(folder, {"values": values_file, "keep_frames": conditions})
+
+    def write_source(self, folder: Path, changes: dict[str, Any]) -> Path:
+        """Writes the source's file with these keys changed, and its embodiment's."""
         robot = self.source.embodiment
-        robot_file = f"embodiments/{robot.name}.yaml"
+        robot_file = f"./embodiments/{robot.name}.yaml"
         write_yaml(folder / robot_file, robot.model_dump(mode="json", exclude_defaults=True))
-        keys = self.spec.model_dump(mode="json", exclude_defaults=True)
-        keys["keep_frames"] = [*keys.get("keep_frames", ()), {"key": ADVANTAGE_KEY, "at_least": float(lowest)}]
         path = folder / f"{self.name}.yaml"
-        write_yaml(path, keys | {"embodiment": f"./{robot_file}", "values": values_file})
+        write_yaml(
+            path, self.spec.model_dump(mode="json", exclude_defaults=True) | {"embodiment": robot_file} | changes
+        )
         return path
 
 

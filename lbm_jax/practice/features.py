@@ -66,7 +66,7 @@ class FrameEncoder:
             seen = np.concatenate([seen, history.frames], axis=1)
             states = np.concatenate([states, history.states], axis=1)
             known = np.concatenate([known, history.known], axis=1)
-        shown = known & (np.arange(known.shape[1]) < codec.settings.image_frames)
+        shown = known & (np.arange(1 + codec.settings.history) < codec.settings.image_frames)
         pixels = iter(read_samples(source.real_images(seen[shown])))
         cameras = max(1, len(source.views))
         images = codec.encode_images(

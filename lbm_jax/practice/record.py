@@ -33,7 +33,7 @@ class Request(Schema):
     disturb: tuple[str, ...] = ()
     demonstrations: float = 0.25
     seed: int = 0
-    config: dict[str, Any] = pydantic.Field({})
+    config: dict[str, Any] = pydantic.Field(default={})
 
 
 class Rate(Schema):
@@ -67,7 +67,9 @@ class Round(Schema):
     gain: Interval | None = None  # At 95%, paired by start.
     is_better: bool = False
     value_explains: float | None = None  # A share of the outcomes' variance, in episodes that it did not learn from.
-    tasks: dict[str, tuple[int, ...]] = pydantic.Field({})  # The successes of `kept` and `new`, by robot and task.
+    tasks: dict[str, tuple[int, ...]] = pydantic.Field(
+        default={}
+    )  # The successes of `kept` and `new`, by robot and task.
 
     @classmethod
     def of(cls, number: int, kept: Sequence[Case], new: Sequence[Case], value_explains: float | None) -> Self:
@@ -108,7 +110,7 @@ class Record(Document):
     run: str
     run_id: str
     request: Request
-    recordings: dict[str, str] = pydantic.Field({})  # A digest of each one's episodes and review.
+    recordings: dict[str, str] = pydantic.Field(default={})  # A digest of each one's episodes and review.
     rounds: tuple[Round, ...] = ()
 
     @property

@@ -23,7 +23,7 @@ from lbm_jax.policy import loading
 from lbm_jax.policy.bundle import Bundle, load_bundle, save_bundle
 from lbm_jax.policy.manifest import POLICY_FOLDER, Code
 from lbm_jax.policy.policy import Parts, Policy
-from lbm_jax.practice.experience import Experience, write_yaml
+from lbm_jax.practice.experience import Experience, Outcomes, write_yaml
 from lbm_jax.practice.features import FrameEncoder
 from lbm_jax.practice.record import RECORD_FILE, Rate, Record, Request, Round
 from lbm_jax.practice.retraining import Retrainer
@@ -101,9 +101,7 @@ class Practice:
             sources, explains = self._judge_experience(number)
             self._train(number, sources)
         if self._recordings:
-            outcomes = [each.outcomes for each in self._recordings.values()]
-            episodes = sum(len(np.unique(each.episodes)) for each in outcomes)
-            rate = Rate.counted(sum(int(each.succeeded.sum()) for each in outcomes), episodes)
+            rate = _success_rate([each.outcomes for each in self._recordings.values()])
             return Round(number=number, kept=rate, value_explains=explains)
         kept = self._play(number, self.record.best_round, "earlier")
         return Round.of(number, kept, self._play(number, number, "new") if number else [], explains)
@@ -114,6 +112,23 @@ class Practice:
         if result.new:
             choice = "new" if result.is_better else "earlier"
             notice(f"Round {result.number}: {result.new} against {result.kept}. The {choice} policy is kept.")
+
+    def select_frames(self, experience: Sequence[Experience], folder: Path, seed: int) -> tuple[list[Path], float]:
+        """Learns a value, and writes sources of the best frames. Returns them, and how much the value explains."""
+        outcomes = [each.outcomes for each in experience]
+        if (rate := _success_rate(outcomes)).episodes < 2 or not rate.successes:
+            raise LbmError(
+                f"{rate.successes} of {rate.episodes} rollouts succeeded, and a value needs two rollouts and a success. "
+                "Start in a new --workdir with more episodes, or train on more demonstrations first."
+            )
+        features = np.concatenate([self._encoder.features(each.source, each.outcomes.frames) for each in experience])
+        notice(f"Learning a value from {len(features):,} frames.")
+        judgement = judge(features, outcomes, [each.source.rate_hz for each in experience], seed)
+        edges = np.cumsum([len(each.frames) for each in outcomes])[:-1]
+        parts = zip(experience, np.split(judgement.values, edges), np.split(judgement.advantages, edges), strict=True)
+        return [
+            each.write_judged(folder, values, advantages) for each, values, advantages in parts
+        ], judgement.explained
 
     def _save(self, record: Record) -> None:
         self.record = record
@@ -164,27 +179,11 @@ class Practice:
         mixture = round_folder(self._workdir, number) / EXPERIENCE_FILE
         if not mixture.parent.exists():
             with atomic.creating_folder(mixture.parent) as folder:
-                sources, explains = self._write_sources(self._experience(number), folder, number)
+                sources, explains = self.select_frames(self._experience(number), folder, number)
                 write_yaml(folder / mixture.name, {"sources": [{"source": f"./{each.name}"} for each in sources]})
                 atomic.write_json(folder / _VALUE_FILE, {"explains": explains})
         sources = sorted(set(mixture.parent.glob("*.yaml")) - {mixture})
         return sources, read_json(mixture.with_name(_VALUE_FILE))["explains"]
-
-    def _write_sources(self, experience: Sequence[Experience], folder: Path, seed: int) -> tuple[list[Path], float]:
-        outcomes = [each.outcomes for each in experience]
-        if not any(each.succeeded.any() for each in outcomes):
-            raise LbmError(
-                "No rollout succeeded, so there is nothing to learn from. Train on more demonstrations first, or start "
-                "in a new --workdir with more --episodes."
-            )
-        features = np.concatenate([self._encoder.features(each.source, each.outcomes.frames) for each in experience])
-        notice(f"Learning a value from {len(features):,} frames.")
-        judgement = judge(features, outcomes, [each.source.rate_hz for each in experience], seed)
-        edges = np.cumsum([len(each.frames) for each in outcomes])[:-1]
-        parts = zip(experience, np.split(judgement.values, edges), np.split(judgement.advantages, edges), strict=True)
-        return [
-            each.write_source(folder, values, advantages) for each, values, advantages in parts
-        ], judgement.explained
 
     def _train(self, number: int, sources: Sequence[Path]) -> None:
         if self._policy(number).exists():
@@ -194,6 +193,11 @@ class Practice:
         candidate = self._retrainer.train(self._policy(self.record.best_round), sources, run, seed)
         with atomic.creating_folder(self._policy(number)) as folder:
             save_bundle(folder, candidate)
+
+
+def _success_rate(outcomes: Sequence[Outcomes]) -> Rate:
+    episodes = sum(len(np.unique(each.episodes)) for each in outcomes)
+    return Rate.counted(sum(int(each.succeeded.sum()) for each in outcomes), episodes)
 
 
 def _read_run(run: str) -> RunRecord:

@@ -58,7 +58,7 @@ def lambda_returns(
 def judge(
     features: Float[np.ndarray, "frames features"], parts: Sequence[Outcomes], rates_hz: Sequence[float], seed: int
 ) -> Judgement:
-    """Fits the value to several sources' frames, joined end to end. At least one episode must have succeeded."""
+    """Fits the value to several sources' frames, joined end to end. It needs two episodes, and one success."""
     ends = np.concatenate([each.ends for each in parts])
     succeeded = np.concatenate([each.succeeded for each in parts])
     episodes = np.cumsum(np.concatenate([np.diff(each.episodes, prepend=-1) != 0 for each in parts])) - 1
@@ -81,7 +81,7 @@ def judge(
         for fold in range(_FOLDS):
             values[folds == fold] = networks.predict(fold, features[folds == fold])
         targets = lambda_returns(values, ends, succeeded, discounts, traces)
-    explained = 1 - np.mean(np.square(outcomes - values)) / outcomes.var()
+    explained = 1 - np.mean(np.square(outcomes - values)) / max(outcomes.var(), 1e-12)
     return Judgement(values.astype(np.float32), (targets - values).astype(np.float32), float(explained))
 
 
