@@ -1,6 +1,7 @@
 """Experience is episodes with a success mark. This reads their outcomes, and writes the sources that train on them."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +21,7 @@ from lbm_jax.io import atomic, plugins, storage
 from lbm_jax.practice.rollouts import LANGUAGE_KEY, STATE_KEY
 from lbm_jax.robot.embodiment import Embodiment
 
+_EMBODIMENT_FILE = "./embodiments/{}.yaml"
 _KEPT_SHARE = 0.3  # Of the frames in which the policy acted, those with the highest advantage are trained on.
 
 
@@ -62,13 +64,15 @@ class Experience:
 
     @classmethod
     def of_recordings(cls, path: Path, access: Access, success_key: str) -> Self:
-        """Opens a user's source with its failures, even if the file keeps only the successes."""
+        """Opens a user's source with all its rollouts, even if it keeps only successes or an operator's frames."""
         planned = PlannedSource.load(path, access)
         spec = planned.spec
         folder = planned.split.folder
+        marks = success_key, SUCCESS_KEY, INTERVENTION_KEY
         changes: dict[str, Any] = {
             "dataset": str(storage.absolute(folder)),
-            "keep_episodes": tuple(each for each in spec.keep_episodes if each.key != success_key),
+            "keep_episodes": tuple(each for each in spec.keep_episodes if each.key not in marks),
+            "keep_frames": tuple(each for each in spec.keep_frames if each.key not in marks),
             "held_out": 0.0,
             "held_out_split": None,
             "expect": spec.expect.model_copy(update={"episodes": None, "kept_episodes": None}),
@@ -103,15 +107,17 @@ class Experience:
         return self.write_source(folder, {"values": values_file, "keep_frames": conditions})
 
     def write_source(self, folder: Path, changes: dict[str, Any]) -> Path:
-        """Writes the source's file with these keys changed, and its embodiment's."""
-        robot = self.source.embodiment
-        robot_file = f"./embodiments/{robot.name}.yaml"
-        write_yaml(folder / robot_file, robot.model_dump(mode="json", exclude_defaults=True))
+        """Writes the source's file with these keys changed. It needs the file of `write_embodiments`."""
         path = folder / f"{self.name}.yaml"
-        write_yaml(
-            path, self.spec.model_dump(mode="json", exclude_defaults=True) | {"embodiment": robot_file} | changes
-        )
+        robot = {"embodiment": _EMBODIMENT_FILE.format(self.source.embodiment.name)}
+        write_yaml(path, self.spec.model_dump(mode="json", exclude_defaults=True) | robot | changes)
         return path
+
+
+def write_embodiments(folder: Path, robots: Iterable[Embodiment]) -> None:
+    """Writes the robots that the folder's sources name."""
+    for robot in robots:
+        write_yaml(folder / _EMBODIMENT_FILE.format(robot.name), robot.model_dump(mode="json", exclude_defaults=True))
 
 
 def write_yaml(path: Path, keys: dict[str, Any]) -> None:

@@ -55,12 +55,18 @@ class Retrainer:
         """Takes the run's `record`, its policy, and the demonstrations' `share` of the samples."""
         self._config = _config(record, base, overrides)
         self._spec = _tuning_spec(record)
-        self._access = resumed_access(access, record)
         self._demonstrations = _demonstrations(record, overrides.get("mixture"))
+        # What the run went without is gone already.
+        dropped = frozenset(each.path.stem for each in self._demonstrations.walk()) & access.drop
+        self._access = resumed_access(dataclasses.replace(access, drop=dropped), record)
         self._share = share
         self._code = code
         self._trainers = TrainerCache()
-        open_mixture(self._demonstrations, self._access)
+        today = {each.name: each for each in open_mixture(self._demonstrations, self._access).embodiments}
+        for name in {each.embodiment for each in record.sources} & set(base.manifest.embodiments) - today.keys():
+            raise LbmError(f"--drop: '{name}' would have no demonstrations, and the policy would forget it. Keep some.")
+        # A mixture's sources must agree on a robot, whose limits may have been edited since the run.
+        self.embodiments = [today.get(each.name, each) for each in base.manifest.layout.embodiments]
 
     def train(self, kept: Path, sources: Sequence[Path], workdir: Path, seed: int) -> Bundle:
         """Trains the policy in `kept` with these sources of experience, or resumes that in `workdir`.
@@ -111,10 +117,11 @@ def _demonstrations(record: RunRecord, moved: str | None) -> Node:
     except LbmError as error:
         raise LbmError(f"{error} --config.mixture names the file of the run's demonstrations.") from None
     tree = tree.fixed_at(tuning.pretrained_steps if tuning else max(0, record.steps - 1))
+    if not moved:
+        check_code_is_known(tree.sources().values(), f"pass --config.mixture={tree.path}")
     if tuning and not is_alone:
+        check_code_is_known([Path(tuning.robot)], "run `lbm data check` on that file once")
         tree = mixture_around(Path(tuning.robot), tree, 1 - record.sources[0].probability)
     if missing := sorted(record.mappings.keys() - tree.sources().keys()):
         raise LbmError(f"{tree.path} has no source '{missing[0]}', which the run trained on. Put it back.")
-    if not moved:
-        check_code_is_known(tree.sources().values(), f"pass --config.mixture={tree.path}")
     return tree.without(frozenset(tree.sources().keys() - record.mappings.keys())) or tree

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from lbm_jax.io import atomic
 from lbm_jax.io.schema import Document, load_json
 from lbm_jax.policy.base import BasePolicy
 from lbm_jax.robot.embodiment import Embodiment
+from lbm_jax.robot.letterbox import Bars, as_in_training
 
 STATE_KEY = "observation/state"
 LANGUAGE_KEY = "language_instruction"
@@ -42,8 +44,13 @@ class _Outcomes(Document):
 class _RecordingScene:
     """Wraps a scene, and saves each episode to a file of its own as it ends. It records what a policy may see."""
 
-    def __init__(self, make_scene: MakeScene, folder: Path) -> None:
+    def __init__(
+        self, make_scene: MakeScene, robot: Embodiment, cameras: Mapping[str, Bars | None], folder: Path
+    ) -> None:
+        """Takes the policy's own robot and cameras. A scene may have more of both, in another order."""
         self._scene = make_scene()
+        self._fields = [field.name for field in robot.state]
+        self._cameras = cameras
         self._folder = folder
 
     def __getattr__(self, name: str) -> Any:
@@ -56,10 +63,13 @@ class _RecordingScene:
 
     def step(self, preview: Float[np.ndarray, "preview_steps action"]) -> None:
         scene = self._scene
-        for camera, image in scene.images().items():
+        images = scene.images()
+        state = scene.state()
+        for camera in self._cameras.keys() & images.keys():
+            image = as_in_training(images[camera], self._cameras[camera])
             self._shapes[f"observation/{camera}"] = image.shape
             self._steps[f"observation/{camera}"].append(encode_quickly(image))
-        self._steps[STATE_KEY].append(np.concatenate([[], *scene.state().values()]).tolist())
+        self._steps[STATE_KEY].append(np.concatenate([[], *(state[name] for name in self._fields)]).tolist())
         self._steps[LANGUAGE_KEY].append(scene.prompt())
         self._steps["action"].append(preview[0].tolist())
         scene.step(preview)
@@ -76,10 +86,13 @@ def record_rollouts(policy: BasePolicy, setting: Setting, protocol: Protocol, ef
     under_way = out.with_name(f"{out.name}.unfinished")
     if not out.exists():
         earlier = [Rollout.model_validate(_read(file)["outcome"]) for file in under_way.glob(f"*{_SUFFIX}")]
-        make_scene: Any = functools.partial(_RecordingScene, setting.make_scene, under_way)
+        robot = policy.manifest.layout.embodiment(setting.embodiment)
+        bars = policy.manifest.bars.get(robot.name, {})
+        cameras = {each: bars.get(each) for source in policy.manifest.sources_of(robot.name) for each in source.cameras}
+        make_scene: Any = functools.partial(_RecordingScene, setting.make_scene, robot, cameras, under_way)
         case = play(policy, dataclasses.replace(setting, make_scene=make_scene), protocol, effort, earlier=earlier)
         with atomic.creating_folder(out) as folder:
-            _write_dataset(folder, policy.manifest.layout.embodiment(setting.embodiment), case, under_way)
+            _write_dataset(folder, robot, case, under_way)
             outcomes = _Outcomes(protocol=protocol, case=case)
             atomic.write_bytes(folder / _OUTCOMES_FILE, outcomes.model_dump_json().encode())
     shutil.rmtree(under_way, ignore_errors=True)
@@ -101,7 +114,7 @@ def _write_dataset(folder: Path, robot: Embodiment, case: Case, episodes: Path) 
     if not files:
         raise LbmError(f"No rollout of {case.task} took a step: {case.rollouts[0].refusal}")
     shapes = _read(next(iter(files.values())))["shapes"]
-    features = {key: Feature("image", tuple(shape), "uint8") for key, shape in shapes.items()}
+    features = {key: Feature("image", tuple(shape), "uint8") for key, shape in sorted(shapes.items())}
     features |= {STATE_KEY: Feature("tensor", (robot.state_size,), "float32")} if robot.state else {}
     features |= {"action": Feature("tensor", (robot.action_size,), "float32"), LANGUAGE_KEY: Feature("text")}
     about = {SUCCESS_KEY: Feature("tensor", (), "bool")}

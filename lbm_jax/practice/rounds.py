@@ -23,7 +23,7 @@ from lbm_jax.policy import loading
 from lbm_jax.policy.bundle import Bundle, load_bundle, save_bundle
 from lbm_jax.policy.manifest import POLICY_FOLDER, Code
 from lbm_jax.policy.policy import Parts, Policy
-from lbm_jax.practice.experience import Experience, Outcomes, write_yaml
+from lbm_jax.practice.experience import Experience, Outcomes, write_embodiments, write_yaml
 from lbm_jax.practice.features import FrameEncoder
 from lbm_jax.practice.record import RECORD_FILE, Rate, Record, Request, Round
 from lbm_jax.practice.retraining import Retrainer
@@ -31,7 +31,7 @@ from lbm_jax.practice.rollouts import read_outcomes, record_rollouts
 from lbm_jax.practice.value import judge
 from lbm_jax.progress import notice
 from lbm_jax.training.run_folder import RunFolder
-from lbm_jax.training.run_record import CONFIG_FILE, RunRecord, read_record
+from lbm_jax.training.run_record import CONFIG_FILE, MAY_CHANGE, RunRecord
 
 MAX_ROUNDS = 999
 EXPERIENCE_FILE = "experience/all.yaml"  # In a round's folder.
@@ -118,9 +118,11 @@ class Practice:
         outcomes = [each.outcomes for each in experience]
         if (rate := _success_rate(outcomes)).episodes < 2 or not rate.successes:
             raise LbmError(
-                f"{rate.successes} of {rate.episodes} rollouts succeeded, and a value needs two rollouts and a success. "
+                f"{rate.successes} of {rate.episodes} rollouts succeeded. A value needs two, and one success. "
                 "Start in a new --workdir with more episodes, or train on more demonstrations first."
             )
+        if rate.successes == rate.episodes:
+            notice("Warning: every rollout is marked as a success, so practice can only make the policy quicker.")
         features = np.concatenate([self._encoder.features(each.source, each.outcomes.frames) for each in experience])
         notice(f"Learning a value from {len(features):,} frames.")
         judgement = judge(features, outcomes, [each.source.rate_hz for each in experience], seed)
@@ -182,6 +184,7 @@ class Practice:
                 sources, explains = self.select_frames(self._experience(number), folder, number)
                 write_yaml(folder / mixture.name, {"sources": [{"source": f"./{each.name}"} for each in sources]})
                 atomic.write_json(folder / _VALUE_FILE, {"explains": explains})
+        write_embodiments(mixture.parent, self._retrainer.embodiments)
         sources = sorted(set(mixture.parent.glob("*.yaml")) - {mixture})
         return sources, read_json(mixture.with_name(_VALUE_FILE))["explains"]
 
@@ -201,13 +204,12 @@ def _success_rate(outcomes: Sequence[Outcomes]) -> Rate:
 
 
 def _read_run(run: str) -> RunRecord:
-    is_run = not run.startswith("hf://") and storage.has_file(location(run), CONFIG_FILE)
-    if not (is_run and (record := read_record(RunFolder(location(run))))):
+    if run.startswith("hf://") or not storage.has_file(location(run), CONFIG_FILE):
         raise LbmError(
             f"{run} is no training run, and practice needs a run's recipe and demonstrations. Name the --workdir of "
             "`lbm train` or `lbm finetune`. To practise longer, repeat that command with more --rounds."
         )
-    return record
+    return load_json(location(run) / CONFIG_FILE, RunRecord)
 
 
 def _resumed(workdir: Path, asked: Record) -> Record:
@@ -219,11 +221,17 @@ def _resumed(workdir: Path, asked: Record) -> Record:
     stored = load_json(workdir / RECORD_FILE, Record)
     if stored.run_id != asked.run_id:
         raise LbmError(f"--workdir: {workdir} practises another run, {stored.run}. Name that one, or a new folder.")
-    for key, value in stored.request:
-        if value != getattr(asked.request, key):
+    for (key, value), (_, now) in zip(_fixed(stored.request), _fixed(asked.request), strict=True):
+        if value != now:
             flag = f"--{key.replace('_', '-')}"
             raise LbmError(f"{flag}: {workdir} began with {value or 'none'}. Repeat that, or name a new --workdir.")
-    return stored
+    return stored.model_copy(update={"request": asked.request})
+
+
+def _fixed(request: Request) -> Request:
+    """Returns the request without the config keys that only say where and on what machine the training runs."""
+    config = {key: value for key, value in request.config.items() if key not in MAY_CHANGE - {"steps"}}
+    return request.model_copy(update={"config": config})
 
 
 def _open_recordings(request: Request, base: Bundle, access: Access) -> dict[str, Experience]:

@@ -15,8 +15,10 @@ from lbm_jax.data.datasets.episodes import open_dataset
 from lbm_jax.data.opening import open_target
 from lbm_jax.data.sources.access import Access
 from lbm_jax.errors import LbmError
+from lbm_jax.evaluation.stand_in_scene import StandInScene
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.practice import value
+from lbm_jax.robot.embodiment import load_embodiment
 from lbm_jax.training.config import load_config
 from lbm_jax.training.train import train
 from tests.support import compiling, jobs, toys
@@ -45,12 +47,12 @@ def run(toy_overrides, tmp_path_factory):
     changes = {"mixture": source, "steps": 600, "save_every": 600, "log_every": 600, "batch_size": 32}
     changes |= {"held_out_batches": 0, "model.time_shift": 1, "model.steps_per_token": 1, "flow.huber": 0}
     train(load_config("tiny", toy_overrides | changes | {"optimizer.learning_rate": 1e-2}), folder / "run")
-    toys.write_yaml(folder / "robot.yaml", toys.ARM | {"gymnasium": SQUEEZE})
+    toys.write_yaml(folder / "arm_robot.yaml", toys.ARM | {"gymnasium": SQUEEZE})  # The run did not have this key.
     return folder / "run"
 
 
 def command(run, workdir, *flags):
-    robot = f"--robot={run.with_name('robot.yaml')}"
+    robot = f"--robot={run.with_name('arm_robot.yaml')}"
     return ["improve", str(run), f"--workdir={workdir}", robot, "--episodes=150", "--workers=1", *flags]
 
 
@@ -80,7 +82,7 @@ def test_practice_improves_a_policy_and_then_keeps_it_over_a_worse_one(run, lbm,
     # The next round's policy is replaced by the starting one, which is worse than the first round's.
     folder = folder.rename(tmp_path / "moved")
     shutil.copytree(run / "policy", folder / "round_2/policy")
-    result = lbm(command(run, folder, "--rounds=2", *TRAINING))
+    result = lbm(command(run, folder, "--rounds=2", "--config.microbatch=4", *TRAINING))
     assert result["rounds"][1] == first
     assert not result["rounds"][2]["is_better"]
     np.testing.assert_equal(load_bundle(result["policy"]).weights, after.weights)
@@ -111,7 +113,7 @@ def test_a_kill_loses_only_the_rollouts_under_way(run, lbm, tmp_path):
     assert not resumed["rounds"][1]["is_better"]
 
 
-def write_recordings(folder, **changes):
+def write_recordings(folder):
     """Ten episodes, of which the even ones succeed. An operator takes over in the first, at its fourth step."""
     with EpisodeWriter(folder / "rollouts") as writer:
         for number, episode in enumerate(toys.random_episodes(toys.ARM, [6] * 10)):
@@ -119,7 +121,7 @@ def write_recordings(folder, **changes):
             writer.add(episode | marks, {"episode_metadata/success": number % 2 == 0})
     keys = {"embodiment": toys.ARM, "dataset": "./rollouts", "cameras": {"front": "front"}, "language": "words"}
     keys |= {"state": "observation/state", "action": "action", "keep_episodes": "episode_metadata/success"}
-    return toys.write_yaml(folder / "arm.yaml", keys | changes)
+    return toys.write_yaml(folder / "arm.yaml", keys | {"keep_frames": "intervention"})
 
 
 def test_recordings_need_no_simulator_and_their_policy_replaces_nothing(run, lbm, tmp_path):
@@ -152,9 +154,34 @@ def test_mistakes_are_named_before_anything_is_written(run, lbm, tmp_path):
         "keeps the run's model": command(run, folder, "--config.model.depth=2"),
         "Did you mean 'steps'": command(run, folder, "--config.step=2"),
         "names the file of the run's demonstrations": command(run, folder, "--config.mixture=gone.yaml"),
+        "no source of": command(run, folder, "--drop=arm"),
         "Did you mean 'done'": [*recorded, "--success=don"],
         "does not go with --recordings": [*recorded, "--rounds=2"],
     }
     for message, words in mistakes.items():
         assert message in lbm(words, 2)
         assert not folder.exists()
+
+
+def test_a_stand_in_is_recorded_as_its_fine_tuned_policy_sees_it(run, sim_root, lbm, tmp_path, monkeypatch):
+    """It has the stand-in's state fields in another order, and only one of the cameras."""
+    whole = load_embodiment("ramen")
+    robot = whole.model_dump(mode="json", exclude_defaults=True)
+    robot["state"] = robot["state"][::-1]
+    columns = whole.state_columns
+    state = {name: {"key": "observation/state", "slice": [at.start, at.stop]} for name, at in columns.items()}
+    camera = whole.cameras[0]
+    keys = {"dataset": str(sim_root / "sim_ramen"), "cameras": {camera: f"observation/{camera}"}, "action": "action"}
+    toys.write_yaml(tmp_path / "robot.yaml", robot)
+    source = toys.write_yaml(tmp_path / "mine.yaml", keys | {"embodiment": "./robot.yaml", "state": state})
+    assert main(["finetune", str(source), f"--from={run}", f"--workdir={tmp_path / 'run'}", "--config.steps=0"]) == 0
+    monkeypatch.setattr(StandInScene, "is_over", lambda scene: scene._episode.steps == 2)
+
+    words = ["improve", tmp_path / "run", "--workdir", tmp_path / "practice", "--episodes=2", "--workers=1"]
+    assert "0 of 2 rollouts succeeded" in lbm(words, 2)
+
+    recorded = open_dataset(tmp_path / "practice/round_0/rollouts/earlier_0")[0]
+    assert [key for key in recorded if key.startswith("observation")] == [f"observation/{camera}", "observation/state"]
+    at_rest = open_dataset(sim_root / "sim_ramen")[0]["observation/state"][0]
+    expected = np.concatenate([at_rest[columns[field["name"]]] for field in robot["state"]])
+    np.testing.assert_allclose(recorded["observation/state"][0], expected, atol=0.3)

@@ -67,6 +67,16 @@ def test_the_frames_of_a_takeover_are_marked_and_the_gripper_stays_closed(opened
     assert episode["action"][11:17, 9].max() < 0.005
 
 
+def test_a_rollout_that_the_rig_has_not_judged_is_no_success(opened_session, creeping, tmp_path, monkeypatch):
+    session = opened_session("solo", "Obedient", policy="solo")
+    monkeypatch.setattr(type(rig_of(session)), "outcome", lambda rig: None)
+    drive(session, presses=["start"])
+    drive(session, 5)
+    drive(session, presses=["keep"])
+    (episode,) = open_dataset(tmp_path / "démos 1")
+    assert not episode.metadata["episode_metadata/success"]
+
+
 def test_silence_stops_the_policy_and_the_recording_and_keeps_the_take(opened_session, creeping):
     session = opened_session("solo", "Obedient", policy="solo")
     drive(session, 8, presses=["start"])

@@ -79,6 +79,11 @@ class CheckedRig:
         self.robot = Robot.of(embodiment.describe() | {"chunk_steps": 1, "history_steps": ()})
         self._shapes: dict[str, tuple[int, ...]] | None = None
 
+    @property
+    def has_outcome(self) -> bool:
+        """Tells whether the rig judges episodes itself."""
+        return type(self._rig).outcome is not Rig.outcome
+
     def closed(self, gripper: str, size: int) -> Float[np.ndarray, " size"] | None:
         """Returns the rig's own closed position for a gripper, or None if it gives none."""
         with self._calling():

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from lbm_jax.client.executor import ChunkExecutor
 from lbm_jax.data.datasets.images import encode_jpeg
+from lbm_jax.data.datasets.provenance import INTERVENTION_KEY
 from lbm_jax.errors import LbmError, explain
 from lbm_jax.progress import notice
 from lbm_jax.tools.teleop.limbs import Inputs, Press
@@ -249,8 +250,11 @@ class Session:
 
     def _keep(self, take: Take) -> None:
         before = self.recorder.kept
+        outcome = self._outcome
+        if outcome is None and self._rig.has_outcome and not all(take.columns[INTERVENTION_KEY]):
+            outcome = False  # A rollout that was stopped before the rig saw a success.
         try:
-            self.recorder.keep(take, self._attempt, self._outcome, self._policy)
+            self.recorder.keep(take, self._attempt, outcome, self._policy)
         except (LbmError, OSError) as error:
             self._problem = f"Not saved: {(explain(error) or (0, ''))[1]} Then keep it again."
             return
