@@ -44,6 +44,10 @@ class BaseNetwork(nnx.Module):
         """Encodes the images, states and instruction. Every noise draw and Euler step shares this context."""
 
     @abc.abstractmethod
+    def summarise(self, observation: Observation, text: Text) -> Float[Array, "batch features"]:
+        """Returns one vector for each observation and instruction, from which practice learns its value."""
+
+    @abc.abstractmethod
     def modulation(self, context: Any, level: Float[Array, "batch draws"]) -> Any:
         """Encodes each noise `level`, from 0, pure noise, to 1. The draws are every array's last axis but one."""
 

@@ -130,7 +130,7 @@ class Network(BaseNetwork):
         )
 
     def summarise(self, observation: Observation, text: Text) -> Float[Array, "batch features"]:
-        """Returns one vector for each observation and instruction, from which practice learns its value."""
+        """Returns the pooled context, and the mean of the tokens' first keys and values, which has the instruction."""
         context = self.encode(observation, text)
         tokens = jnp.mean(context.keys_values[0], axis=1, where=context.mask[..., None])
         return jnp.concatenate([context.pooled, tokens], axis=-1)

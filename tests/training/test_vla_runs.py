@@ -11,9 +11,11 @@ import lbm_jax
 from lbm_jax import LbmError, OnnxPolicy, Policy, load_config
 from lbm_jax.cli.main import main
 from lbm_jax.client import wire
+from lbm_jax.data.sources.source import open_source
 from lbm_jax.io import cache
 from lbm_jax.model.objectives import make_objective
 from lbm_jax.policy.bundle import load_bundle
+from lbm_jax.practice.features import FrameEncoder
 from lbm_jax.serving.service import Service
 from lbm_jax.training.feature_cache import FeatureCache
 from lbm_jax.training.train import TrainerCache, train
@@ -69,6 +71,13 @@ def test_pretraining_changes_all_but_the_vlm(run, keys):
     bundle = load_bundle(run)
     assert changed(start, bundle.weights) == {path for path in start if not path.startswith("vlm/")}
     assert bundle.manifest.embodiments == ["arm", "rover"]
+
+
+def test_practice_gets_other_features_for_each_frame(run, toy_mixture, tmp_path):
+    source = open_source(toy_mixture.with_name("rover.yaml"))
+    features = FrameEncoder(load_bundle(run), tmp_path).features(source, np.arange(35))
+    assert np.isfinite(features).all()
+    assert len(np.unique(features, axis=0)) == 35
 
 
 def test_a_resume_is_exact(run, keys, trainers, tmp_path):

@@ -78,6 +78,12 @@ class SmolVla(BaseNetwork):
         _, keys_values = self.vlm.decode(state + self.state_bias[...], position, with_state, keys_values)
         return Prefix(body, self.expert.context_kv(keys_values), with_state)
 
+    def summarise(self, observation: Observation, text: Text) -> Float[Array, "batch features"]:
+        """Returns the last layer's keys and values: their mean, and the state's, which has attended to the rest."""
+        prefix = self.encode(observation, text)
+        tokens = prefix.keys_values[-1, -1]
+        return jnp.concatenate([jnp.mean(tokens, axis=1, where=prefix.mask[..., None]), tokens[:, -1]], axis=-1)
+
     def modulation(self, context: Prefix, level: Float[Array, "batch draws"]) -> Time:
         time = 1 - flow_time(level, self.config.time_shift)[..., None]
         return Time(time, self._embed_time(time))
