@@ -14,7 +14,7 @@ from lbm_jax.training.config import load_config
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks/results"
 CLAIMS = json.loads((RESULTS / "claims.json").read_text())
-MEASURED = [*CLAIMS, "heads"]
+MEASURED = [*(key for key in CLAIMS if not key.startswith("pusht_")), "heads"]
 COUNTING = "import pathlib, sys; open(sys.argv[1], 'a').write('x'); sys.exit(pathlib.Path('broken').exists())"
 
 
@@ -22,7 +22,7 @@ COUNTING = "import pathlib, sys; open(sys.argv[1], 'a').write('x'); sys.exit(pat
 def claims(monkeypatch):
     """Its scripts import each other by their bare names."""
     monkeypatch.syspath_prepend(ROOT / "benchmarks/claims")
-    modules = {name: importlib.import_module(name) for name in ("lab", "protocol", "report", *MEASURED)}
+    modules = {name: importlib.import_module(name) for name in ("lab", "protocol", "report", "pusht", *MEASURED)}
     monkeypatch.setattr(modules["lab"], "_stopping", threading.Event())
     return types.SimpleNamespace(**modules)
 
@@ -43,6 +43,17 @@ def test_a_claim_follows_from_its_rollouts_and_the_page_gives_it(claims, key):
     intervals = ", ".join(f"{low:.3f} to {high:.3f}" for low, high in np.reshape(stored["figure"]["interval"], (-1, 2)))
     assert f"| {values} | {intervals} |" in row
     assert f"| {stored['core_minutes']} |" in row
+
+
+def test_the_claims_on_push_t_follow_from_its_rollouts_and_the_page_gives_them(claims):
+    sides = json.loads((RESULTS / "pusht.json").read_text())["sides"]
+    assert claims.pusht.figures(sides).items() <= CLAIMS.items()
+    for side in sides.values():
+        assert len(side["outcomes"]) == 500
+        assert (
+            f"| {side['score']:.3f} | {side['outcomes'].count('1') / 500:.1%} ("
+            in (ROOT / "docs/figures.md").read_text()
+        )
 
 
 def test_the_multitask_config_is_the_measured_recipe():

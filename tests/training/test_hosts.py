@@ -1,5 +1,6 @@
 """Several real processes, which talk over loopback."""
 
+import os
 import shutil
 import signal
 import subprocess
