@@ -18,6 +18,7 @@ from lbm_jax.errors import LbmError
 from lbm_jax.evaluation.stand_in_scene import StandInScene
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.practice import value
+from lbm_jax.practice.experience import Experience
 from lbm_jax.robot.embodiment import load_embodiment
 from lbm_jax.training.config import load_config
 from lbm_jax.training.train import train
@@ -124,6 +125,12 @@ def write_recordings(folder):
     return toys.write_yaml(folder / "arm.yaml", keys | {"keep_frames": "intervention"})
 
 
+def test_a_takeover_ends_the_policys_frames_as_a_failure(tmp_path):
+    outcomes = Experience.of_recordings(write_recordings(tmp_path), Access(), "episode_metadata/success").outcomes
+    assert np.flatnonzero(outcomes.ends).tolist() == [2, *range(5, 60, 6)]
+    assert np.flatnonzero(outcomes.succeeded).tolist() == list(range(5, 60, 12))
+
+
 def test_recordings_need_no_simulator_and_their_policy_replaces_nothing(run, lbm, tmp_path):
     words = ["improve", run, "--workdir", tmp_path / "practice", "--recordings", write_recordings(tmp_path)]
     result = lbm([*words, "--config.steps=2"])
@@ -134,7 +141,6 @@ def test_recordings_need_no_simulator_and_their_policy_replaces_nothing(run, lbm
     (source,) = open_target(result["experience"], Access())
     frames = np.array(toys.kept_frames(source))
     assert {3, 4, 5} <= set(frames)  # The operator's.
-    assert 2 not in frames  # It led to the takeover.
 
     with EpisodeWriter(tmp_path / "rollouts") as writer:
         marks = dict.fromkeys(("intervention", "done"), np.zeros(6, bool))
