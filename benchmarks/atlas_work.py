@@ -40,10 +40,9 @@ def random_inputs(config: TrainConfig, size: int, shards: int) -> tuple[Batch, T
     codec = Codec(LAYOUT, {"atlas": unscaled}, model.codec_settings.model_copy(update={"image_crop": 1}))
     states, actions = rng.normal(size=(size, frames, *shapes[0])), rng.normal(size=(size, *shapes[1]))
     camera_images = dict.fromkeys(ATLAS.cameras, rng.integers(256, size=(model.image.size,) * 2 + (3,), dtype=np.uint8))
-    samples, cameras = [camera_images] * size * frames, len(camera_images)
-    images, places = codec.pack_images(
-        samples, shards=shards, capacity=cameras * len(samples) // shards, cameras=cameras
-    )
+    samples = [camera_images, *[camera_images if model.history_images else {}] * model.history] * size
+    capacity = sum(map(len, samples)) // shards
+    images, places = codec.pack_images(samples, shards=shards, capacity=capacity, cameras=len(camera_images))
     images.pixels[tuple(np.transpose(places))] = camera_images[ATLAS.cameras[0]]
     body, rows = codec.encode_state("atlas", states), np.arange(size, dtype=np.int32)
     encoded = codec.encode_actions("atlas", actions, states[:, 0])
