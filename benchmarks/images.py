@@ -19,8 +19,10 @@ from lbm_jax.sim.tasks import TASKS
 from lbm_jax.sim.world import SPECTATOR
 
 DOCS, SIDE = Path(__file__).parent.parent / "docs", 320
+COLUMNS = 5
 ROBOTS = {"pick_place": "atlas_mts", "sort": "ramen"}
 STEPS = {"pick_place": 62, "sort": 165, "crouch_pick": 95, "step_and_place": 150, "lid": 178, "tire": 84, "cloth": 72}
+STEPS["fetch_and_pack"] = 680
 
 
 def task_image(name: str) -> Image.Image:
@@ -38,9 +40,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", nargs="+", type=Path)
     if not (folders := parser.parse_args().logs):
-        sheet = Image.new("RGB", (3 * SIDE, 3 * SIDE))
+        sheet = Image.new("RGB", (COLUMNS * SIDE, -(-len(TASKS) // COLUMNS) * SIDE))
         for number, name in enumerate(TASKS):
-            sheet.paste(task_image(name), (number % 3 * SIDE, number // 3 * SIDE))
+            sheet.paste(task_image(name), (number % COLUMNS * SIDE, number // COLUMNS * SIDE))
         sheet.quantize(256, Image.Quantize.FASTOCTREE).save(DOCS / "tasks.png", optimize=True)
         return
     film = []

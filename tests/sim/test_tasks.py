@@ -6,9 +6,10 @@ import pytest
 from benchmarks import tasks as measured
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
-from lbm_jax.sim.demonstration import demonstrate, world_of
+from lbm_jax.sim.demonstration import demonstrate, perform, world_of
 from lbm_jax.sim.episode import Episode, Progress
 from lbm_jax.sim.recording import record
+from lbm_jax.sim.script import Script
 from lbm_jax.sim.tasks import TASKS, cubes
 from lbm_jax.sim.tasks.task import Stage
 
@@ -19,7 +20,11 @@ def test_an_expert_succeeds_and_needs_longer_to_recover(task, robot):
     assert (calm.progress.done, calm.broke_off, calm.disturbed) == (True, False, [])
     troubled = measured.expert(task, robot, 7, 0, ("all",))
     assert (troubled.progress.done, troubled.broke_off) == (True, False)
-    assert set(troubled.disturbed) == {"knock", *["push"] * (robot == "atlas"), *["lid"] * (task == "lid")}
+    assert set(troubled.disturbed) == {
+        "knock",
+        *["push"] * (robot == "atlas"),
+        *["lid"] * (task in ("lid", "fetch_and_pack")),
+    }
     assert troubled.steps > calm.steps + 10
     np.testing.assert_array_equal(troubled.start, calm.start)
 
@@ -43,6 +48,19 @@ def test_a_cube_that_was_never_lifted_out_of_the_box_is_not_placed():
         episode.step(episode.start)
     assert cubes.lies_alone_on(episode.world, "red", mat, colours=["red"])
     assert episode.progress.reached == 0
+
+
+def test_the_long_job_takes_a_minute_and_the_wrong_cube_on_the_mat_does_not_do_it():
+    task, world, rng = TASKS["fetch_and_pack"], world_of("atlas", "fetch_and_pack"), np.random.default_rng(0)
+    episode = Episode(world, task, 0, rng)
+    other = Progress(task.stages(world, "green"), 30)
+    reached = {episode.progress.reached}
+    for _ in perform(episode, Script(world, episode.start, rng)):
+        other.update()
+        reached.add(episode.progress.reached)
+    assert (episode.goal, reached, other.done) == ("red", set(range(8)), False)
+    assert episode.steps > 60 * 30
+    assert all(task.wordings("red", stage, False) == task.wordings("red", 0, False) for stage in range(7))
 
 
 def test_a_stage_has_to_hold_and_a_later_one_counts_the_earlier():

@@ -7,6 +7,7 @@ from lbm_jax.errors import LbmError, suggest
 from lbm_jax.io import plugins
 from lbm_jax.sim.tasks.cloth import Cloth
 from lbm_jax.sim.tasks.crouch_pick import CrouchPick
+from lbm_jax.sim.tasks.fetch_and_pack import FetchAndPack
 from lbm_jax.sim.tasks.heavy_lift import HeavyLift
 from lbm_jax.sim.tasks.lid import Lid
 from lbm_jax.sim.tasks.pick_place import PickPlace
@@ -16,10 +17,8 @@ from lbm_jax.sim.tasks.step_and_place import StepAndPlace
 from lbm_jax.sim.tasks.task import Task
 from lbm_jax.sim.tasks.tire import Tire
 
-TASKS: dict[str, Task] = {
-    task.name: task
-    for task in (PickPlace(), Sort(), Lid(), CrouchPick(), StepAndPlace(), HeavyLift(), Tire(), Rope(), Cloth())
-}
+_KINDS = PickPlace, Sort, Lid, CrouchPick, StepAndPlace, HeavyLift, Tire, Rope, Cloth, FetchAndPack
+TASKS: dict[str, Task] = {kind.name: kind() for kind in _KINDS}
 
 
 def find_task(name: str) -> Task:

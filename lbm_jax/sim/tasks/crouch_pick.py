@@ -5,20 +5,15 @@ import numpy as np
 from jaxtyping import Float
 
 from lbm_jax.sim.disturbances import Disturbance
-from lbm_jax.sim.robots.parts import BOX, add_camera
-from lbm_jax.sim.script import Moves, Script, pose
-from lbm_jax.sim.tasks import cubes, scenery
+from lbm_jax.sim.robots.parts import add_camera
+from lbm_jax.sim.script import Moves, Script
+from lbm_jax.sim.tasks import cubes, pallet, scenery
 from lbm_jax.sim.tasks.task import Stage, Task
 from lbm_jax.sim.world import SPECTATOR, World
 
 _PALLET = 0.25
 _AREA = (0.39, -0.26), (0.5, 0.02)
-# How far the torso goes down, in metres, and bows forward, in radians.
-_CROUCH = 0.42
-_BOW = 0.6
-# The pelvis's height.
-_CROUCHED = 0.7
-_STANDING = 0.82
+_STANDING = 0.82  # The pelvis's height.
 _SENTENCES = (
     "pick the {} up from the pallet",
     "crouch and pick up the {}",
@@ -37,9 +32,7 @@ class CrouchPick(Task):
     time_limit = 14.0
 
     def add_scene(self, spec: mujoco.MjSpec) -> None:
-        spec.worldbody.add_geom(
-            type=BOX, pos=[0.56, -0.1, _PALLET / 2], size=[0.23, 0.35, _PALLET / 2], rgba=scenery.WOOD
-        )
+        pallet.add(spec, -0.1, _PALLET)
         cubes.add(spec)
         add_camera(spec.worldbody, SPECTATOR, (1.7, -1.75, 1.4), (0.15, 0, 0.72), 46)
 
@@ -54,7 +47,7 @@ class CrouchPick(Task):
             return cubes.is_held(world, goal) and min(world.position(each)[2] for each in ("pelvis", goal)) > _STANDING
 
         return [
-            Stage("crouched", lambda: world.position("pelvis")[2] < _CROUCHED),
+            Stage("crouched", lambda: pallet.is_crouched(world)),
             Stage("lifted", lambda: cubes.is_held(world, goal), 0.1),
             Stage("stood up", stands_with_it, 0.3),
         ]
@@ -63,9 +56,7 @@ class CrouchPick(Task):
         return scenery.phrases(_UNSEEN_SENTENCES if unseen else _SENTENCES, cubes.names(goal, unseen))
 
     def expert(self, script: Script, goal: str) -> Moves:
-        standing = {name: pose(script.position(name)) for name in ("torso", "right_hand", "left_hand")}
-        crouched = {name: at[:3] + np.array([0.08, 0, -0.55]) for name, at in standing.items()}
-        crouched["torso"] = pose(script.position("torso") + np.array([0.05, 0, -_CROUCH]), pitch=_BOW)
+        standing, crouched = pallet.postures(script)
         yield from script.move(42, **crouched)
         yield from cubes.pick(script, goal)
         yield from script.move(42, **standing)
