@@ -1,22 +1,12 @@
-"""The recipe at a size that learns from real data on a laptop. docs/configs.md explains each key."""
+"""The default recipe, at a size that learns from real data on a laptop. docs/configs.md explains each key."""
 
 from ml_collections import ConfigDict
 
+from lbm_jax.training.config import TrainConfig
+
 
 def get_config() -> ConfigDict:
-    return ConfigDict(
-        {
-            "mixture": "sim",
-            "steps": 10_000,
-            "batch_size": 64,
-            "optimizer": {"learning_rate": 2e-3, "muon": True, "ema_decay": 0.999, "weight_decay": 0.1},
-            "flow": {"draws": 2, "state_noise": 0.1, "huber": 0.1},
-            "augment": {"shift": 0.05},
-            "model": {
-                "history": 1,
-                "history_images": False,
-                "time_shift": 2.0,
-                "image": {"size": 96, "patch": 6, "convolutions": 2, "keypoints": 32},
-            },
-        }
-    )
+    # Every key is there, so that a config which starts from this one can read it. Some take a number or a word.
+    config = ConfigDict(TrainConfig(mixture="sim", steps=10_000, batch_size=64).model_dump(), type_safe=False)
+    config.model.image.update({"size": 96, "patch": 6, "convolutions": 2, "keypoints": 32})
+    return config

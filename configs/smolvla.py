@@ -17,19 +17,21 @@ def get_config() -> ConfigDict:
             "save_minutes": 10.0,
             "held_out_batches": 1,
             "optimizer": {
+                "muon": False,
                 "learning_rate": 1e-4,
                 "final_factor": 0.025,
                 "warmup_steps": 1000,
                 "weight_decay": 0.0,
                 "clip_norm": 10.0,
-                "ema_decay": 0.999,
                 "freeze_encoder": True,
             },
             # The loss is the velocity's squared error, as SmolVLA's.
-            "flow": {"divisor_floor": 0.001, "state_noise": 0.0},
+            "flow": {"draws": 1, "divisor_floor": 0.001, "huber": 0.0, "state_noise": 0.0},
+            "augment": {"shift": 0.0},
             "model": {
                 "network": "smolvla",
                 "horizon": 50,
+                "history": 0,
                 "width": 720,
                 "depth": 16,
                 "dtype": "auto",

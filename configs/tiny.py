@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 def get_config() -> ConfigDict:
     config = runpy.run_path(str(Path(__file__).with_name("mini.py")))["get_config"]()
-    config.update({"steps": 4000, "batch_size": 32, "seed": 0, "log_every": 50, "save_every": 500})
+    config.update({"steps": 4000, "batch_size": 32, "save_every": 500})
     # A script has one right answer, in which millimetres count. docs/architecture.md has the reasons.
     config.flow.update({"draws": 1, "huber": 0.02, "state_noise": 0.02})
     config.model.time_shift = 8.0

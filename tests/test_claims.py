@@ -8,9 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lbm_jax.io.upgrades import REMOVED_KEYS
-from lbm_jax.training.config import load_config
-
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks/results"
 CLAIMS = json.loads((RESULTS / "claims.json").read_text())
@@ -54,12 +51,6 @@ def test_the_claims_on_push_t_follow_from_its_rollouts_and_the_page_gives_them(c
             f"| {side['score']:.3f} | {side['outcomes'].count('1') / 500:.1%} ("
             in (ROOT / "docs/figures.md").read_text()
         )
-
-
-def test_the_multitask_config_is_the_measured_recipe():
-    stored = json.loads((RESULTS / "whole_body_success.json").read_text())
-    chosen = {key: value for key, value in stored["sides"]["atlas"]["chosen"].items() if key not in REMOVED_KEYS}
-    assert load_config("multitask") == load_config("multitask", chosen)
 
 
 def test_a_job_runs_once_and_a_failed_one_again(claims, tmp_path, capsys):

@@ -1,11 +1,12 @@
 """The mixture of `cross_embodiment_gain`, with a head for each embodiment or with only the shared one."""
 
 import report
-from cross_embodiment_gain import CANDIDATES, OTHERS, train
+from cross_embodiment_gain import OTHERS, train
 from lab import Lab, at_once
 from protocol import Side, open_lab, play
 
 EPISODES = {"tuning": 15, "final": 30}  # Of each robot.
+CANDIDATES = ({"augment.shift": 0},)  # It wins the tuning of `cross_embodiment_gain`.
 SIDES = {"shared head": {"model.own_heads": False}, "own heads": {}}
 
 

@@ -18,8 +18,8 @@ HERE = Path(__file__).resolve().parent
 DEMONSTRATIONS, EPISODES = 80, {"tuning": 10, "final": 20}  # Of each task.
 
 # Its episodes last about a second, so a chunk of 1.6 s would leave them nearly without feedback.
-RECIPE = {"steps": 5000, "model.steps_per_token": 4, "model.time_shift": 2, "flow.state_noise": 0.05}
-CANDIDATES = {"model.horizon": 8, "flow.huber": 0}, {"model.horizon": 4, "flow.huber": 0.02}
+RECIPE = {"steps": 5000, "model.horizon": 4, "model.steps_per_token": 4, "model.time_shift": 2}
+CANDIDATES = ({"flow.state_noise": 0.05, "augment.shift": 0, "augment.repaint": 0},)
 
 SOURCE = {
     "embodiment": "sawyer.yaml",
@@ -39,7 +39,7 @@ def figure(rates: report.Rates):
 def main(lab: Lab) -> None:
     subprocess.run(["make", "--silent", "build/metaworld/.ready"], cwd=report.ROOT, check=True)
     os.environ.setdefault("MUJOCO_GL", "osmesa")
-    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, (report.ROOT / "build/metaworld", HERE)))
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, (report.ROOT, report.ROOT / "build/metaworld", HERE)))
     atomic.write_bytes(lab.folder / "sawyer.yaml", (HERE / "sawyer.yaml").read_bytes())
     lab.run("data/sawyer", sys.executable, "-m", "sawyer", "data/sawyer", DEMONSTRATIONS)
     data = {"mixture": mixture(lab, "mt10", {lab.write("sawyer", SOURCE): 1})}

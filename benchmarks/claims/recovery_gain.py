@@ -7,7 +7,7 @@ from stand_ins import source
 
 TASKS = "pick_place", "lid"
 DEMONSTRATIONS, EPISODES = 200, {"tuning": 34, "final": 40}  # Of each task.
-CANDIDATES = {"flow.huber": 0, "flow.state_noise": 0.05}, {"flow.huber": 0.02, "flow.state_noise": 0.02}
+CANDIDATES = ({},)
 
 
 def without_recoveries(lab: Lab) -> str:

@@ -1,4 +1,4 @@
-"""One policy for all nine tasks of `atlas`. Only the instruction and the images say which task it has."""
+"""One policy for the nine short tasks of `atlas`. Only the instruction and the images say which task it has."""
 
 import report
 from lab import Lab, at_once
@@ -9,8 +9,7 @@ from stand_ins import source
 TASKS = {"pick_place": (1.5, 0.4), "sort": (2.5, 0.15), "crouch_pick": (2, 0.05), "step_and_place": (2.5, 0.15)}
 TASKS |= {"tire": (1, 0.1)} | dict.fromkeys(("lid", "heavy_lift", "rope", "cloth"), (1.5, 0.1))
 DEMONSTRATIONS, EPISODES = 100, {"tuning": 6, "final": 8}  # Of each task.
-RECIPE = {"steps": 6000, "batch_size": 64, "optimizer.muon": True, "model.step_width": 64}
-CANDIDATES = (RECIPE | {"flow.state_noise": 0.01},)  # The config `multitask` has these.
+CANDIDATES = {}, {"augment.shift": 0, "augment.repaint": 0}
 
 
 def all_tasks(lab: Lab) -> str:

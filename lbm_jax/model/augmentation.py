@@ -17,7 +17,7 @@ def augment(batch: Batch, key: PRNGKeyArray, config: AugmentConfig) -> Batch:
 
     An image's change depends only on `key`, its camera and its sample's index in the global batch.
     """
-    if config == AugmentConfig():
+    if not any(amount for _, amount in config):
         return batch
     images = batch.observation.images
     places = jnp.take_along_axis(batch.draw.reshape(len(images.owner), -1), images.owner, axis=1)

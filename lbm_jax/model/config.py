@@ -79,16 +79,16 @@ class ModelConfig(Schema):
     step_width: PositiveInt = 32
     widen: bool = True  # `step_width` and `width` grow to the width of the robots' actions.
     own_heads: bool = True  # Each embodiment adds its own residual to the shared head.
-    history: int = pydantic.Field(default=0, ge=0, le=16)
+    history: int = pydantic.Field(default=1, ge=0, le=16)
     history_seconds: PositiveFloat = 0.1
-    history_images: bool = True  # False takes only the earlier states.
+    history_images: bool = False  # False takes only the earlier states.
     history_velocity: bool = True  # An earlier state enters as the velocity since then, and not as it was.
     dtype: Literal["float32", "bfloat16", "auto"] = "float32"
     scan: bool = False
     remat: Literal["none", "products", "full"] = "none"
     cudnn: bool = True
     euler_steps: PositiveInt = 8
-    time_shift: float = pydantic.Field(default=8.0, ge=1)
+    time_shift: float = pydantic.Field(default=2.0, ge=1)
     image: ImageConfig = ImageConfig()
     text: TextConfig = TextConfig()
 
@@ -145,18 +145,18 @@ class ModelConfig(Schema):
 class FlowConfig(Schema):
     """Configures how training examples are noised. Inference needs none of it."""
 
-    draws: PositiveInt = 1
+    draws: PositiveInt = 2
     divisor_floor: float = pydantic.Field(default=1.0, gt=0, le=1)
-    huber: float = pydantic.Field(default=0.0, ge=0)  # Larger errors count by their size, not its square. 0 is off.
+    huber: float = pydantic.Field(default=0.1, ge=0)  # Larger errors count by their size, not its square. 0 is off.
     prefix_probability: float = pydantic.Field(default=0.1, ge=0, le=1)
-    state_noise: float = pydantic.Field(default=0.05, ge=0)
+    state_noise: float = pydantic.Field(default=0.1, ge=0)
     history_dropout: float = pydantic.Field(default=0.1, ge=0, le=1)
 
 
 class AugmentConfig(Schema):
     """Sets the largest random change of each kind to an image, in either direction."""
 
-    shift: float = pydantic.Field(default=0.0, ge=0, le=0.5)  # A share of the image's side.
+    shift: float = pydantic.Field(default=0.05, ge=0, le=0.5)  # A share of the image's side.
     zoom: float = pydantic.Field(default=0.0, ge=0, le=0.5)
     brightness: float = pydantic.Field(default=0.0, ge=0, le=1)
     contrast: float = pydantic.Field(default=0.0, ge=0, le=1)

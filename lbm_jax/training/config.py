@@ -31,15 +31,15 @@ class ParameterRule(Schema):
 class OptimizerConfig(Schema):
     """Configures the optimizer, its learning rate schedule and the EMA."""
 
-    learning_rate: PositiveFloat = 3e-4
-    muon: bool = False  # For the layers' matrices, in place of AdamW.
+    learning_rate: PositiveFloat = 2e-3
+    muon: bool = True  # For the layers' matrices, in place of AdamW.
     warmup_steps: NonNegativeInt = 100
     final_factor: float = pydantic.Field(default=0.0, ge=0, le=1)
-    weight_decay: NonNegativeFloat = 0.01
+    weight_decay: NonNegativeFloat = 0.1
     clip_norm: PositiveFloat = 1.0
     encoder_factor: NonNegativeFloat = 0.1  # Multiplies the learning rate of a pretrained image encoder.
     freeze_encoder: bool = False  # A pretrained image encoder is not trained at all.
-    ema_decay: float = pydantic.Field(default=0.99, ge=0, lt=1)
+    ema_decay: float = pydantic.Field(default=0.999, ge=0, lt=1)
     rules: tuple[ParameterRule, ...] = ()
 
 

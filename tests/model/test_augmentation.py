@@ -29,7 +29,7 @@ def test_an_images_change_depends_on_the_key_and_not_on_the_devices(toy_mixture)
 def test_each_kind_changes_every_image_in_its_own_way(toy_mixture, kind):
     batch = open_batches(toy_mixture).training(0)
     batch = filled(batch, batch.observation.images.pixels[0, 0])
-    pixels = changed(batch, AugmentConfig(**{kind: 0.2})).observation.images.pixels[0, :8]
+    pixels = changed(batch, AugmentConfig(**{"shift": 0, kind: 0.2})).observation.images.pixels[0, :8]
     assert len({each.tobytes() for each in pixels}) == 8
 
 
@@ -37,7 +37,7 @@ def test_moving_keeps_colours_and_colouring_keeps_grey(toy_mixture):
     batch = open_batches(toy_mixture).training(0)
     for colour, config in (
         ([200, 30, 90], AugmentConfig(shift=0.5, zoom=0.5)),
-        ([90] * 3, AugmentConfig(hue=0.5, saturation=1)),
+        ([90] * 3, AugmentConfig(shift=0, hue=0.5, saturation=1)),
     ):
         assert (changed(filled(batch, colour), config).observation.images.pixels == colour).all()
 
@@ -46,7 +46,9 @@ def test_repainting_moves_a_surface_as_one_and_seldom_a_small_object(toy_mixture
     batch = open_batches(toy_mixture).training(0)
     image = np.full(batch.observation.images.pixels.shape[2:], 128)
     image[0, 0] = 220, 20, 20
-    runs = [changed(filled(batch, image), AugmentConfig(repaint=0.3), jax.random.key(seed)) for seed in range(8)]
+    runs = [
+        changed(filled(batch, image), AugmentConfig(shift=0, repaint=0.3), jax.random.key(seed)) for seed in range(8)
+    ]
     pixels = np.concatenate([each.observation.images.pixels[0, :8] for each in runs]).reshape(64, -1, 3)
     spot, surface = pixels[:, 0], pixels[:, 1:]
     assert (surface == surface[:, :1]).all()

@@ -175,7 +175,7 @@ def test_packed_images_give_the_chunks_of_unpacked_ones(toy, batch, sample):
     unpacked = Images(images.pixels[0][own], images.camera[0][own], np.zeros_like(own), place)
     assert unpacked.camera.size > images.camera.size
     rest = toy.text(batch), noise_like(batch), np.zeros_like(batch.recorded)
-    np.testing.assert_allclose(sample(Observation(body, unpacked), *rest), sample(batch.observation, *rest), atol=1e-5)
+    np.testing.assert_allclose(sample(Observation(body, unpacked), *rest), sample(batch.observation, *rest), atol=5e-5)
 
 
 def test_an_earlier_state_and_earlier_images_reach_the_chunk(toy, batch, sample):

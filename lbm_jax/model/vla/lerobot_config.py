@@ -85,6 +85,7 @@ class LeRobotConfig(LeRobotSchema):
             "horizon": self.chunk_size,
             "width": int(vlm.decoder.width * self.expert_width_multiplier),
             "depth": min(self.num_vlm_layers, vlm.decoder.depth) if self.num_vlm_layers > 0 else vlm.decoder.depth,
+            "history": 0,
             "dtype": "auto",
             "scan": True,
             "euler_steps": self.num_steps,

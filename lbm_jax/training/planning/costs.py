@@ -14,7 +14,7 @@ _EPISODE_FRAMES = 50  # A read ends where its episode does. Few datasets have sh
 _DISPATCH_SECONDS = 2e-3  # What the host needs to start a step, however small.
 # The update reads each gradient twice, and reads and writes the weight, two moments and the EMA.
 _OPTIMIZER_BYTES = 4 * (2 + 2 * 4)
-_NEWTON_SCHULZ_STEPS = 5
+_NEWTON_SCHULZ_STEPS = 4
 
 
 class StepCosts(NamedTuple):
