@@ -8,7 +8,7 @@ from stand_ins import source
 OTHERS = "atlas", "atlas_mts", "ramen"
 FEW, MANY, EPISODES = 30, 200, {"tuning": 60, "final": 100}
 LEAST_BASELINE = 0.2  # Against less, any gain is large.
-CANDIDATES = {}, {"augment.shift": 0}
+CANDIDATES = {}, {"augment.repaint": 0}
 SCENES = 3000  # Those from 2000 on showed that the baseline needs more than 21 demonstrations.
 
 

@@ -6,7 +6,7 @@ from lab import Lab, at_once
 from protocol import Side, open_lab, play
 
 EPISODES = {"tuning": 15, "final": 30}  # Of each robot.
-CANDIDATES = ({"augment.shift": 0},)  # It wins the tuning of `cross_embodiment_gain`.
+CANDIDATES = ({"augment.repaint": 0},)  # It wins the tuning of `cross_embodiment_gain`.
 SIDES = {"shared head": {"model.own_heads": False}, "own heads": {}}
 
 

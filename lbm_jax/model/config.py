@@ -105,6 +105,13 @@ class ModelConfig(Schema):
         return settings.model_copy(update=_SMOLVLA_CODEC) if self.network == SMOLVLA else settings
 
     @property
+    def recipe(self) -> str:
+        """Names the built-in config whose training suits this kind of model, and from which a fine-tune starts."""
+        if self.network == SMOLVLA:
+            return SMOLVLA
+        return "lbm_450m" if self.image.checkpoint else "mini"
+
+    @property
     def code(self) -> dict[str, str]:
         """Returns the names of the user's classes in this config, by dotted key."""
         names = {"network": self.network, "objective": self.objective, "image.encoder": self.image.encoder}

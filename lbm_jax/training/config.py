@@ -1,5 +1,6 @@
 """Experiment configs: ml_collections files and command-line overrides, checked once into frozen, typed values."""
 
+import ast
 import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -138,14 +139,18 @@ def recipe_name(name: str) -> str:
 def _own_keys(path: Path, values: Mapping[str, Any]) -> list[str]:
     """Returns the dotted keys that a config file states itself.
 
-    A file that runs a built-in one, as `tiny` runs `mini.py`, states only the keys that it changes.
+    A file that runs a built-in one, as `tiny` runs `mini.py`, states only the keys that it changes or writes.
     """
     if recipe_name(str(path)):
         return []
     text = path.read_bytes()
     parents = [name for name in _RECIPES if any(f"{start}{name}.py".encode() in text for start in "\"'/")]
     inherited = [leaf for name in parents for leaf in leaves(_run_file(builtin.find("config", name)))]
-    return [".".join(keys) for keys, value in leaves(values) if (keys, value) not in inherited]
+    # A key that is set to its inherited value shows only in the text, as an attribute or a string.
+    nodes = list(ast.walk(ast.parse(text)))
+    written = {each.attr for each in nodes if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store)}
+    written |= {str(each.value).rpartition(".")[2] for each in nodes if isinstance(each, ast.Constant)}
+    return [".".join(keys) for keys, value in leaves(values) if (keys, value) not in inherited or keys[-1] in written]
 
 
 def set_key(values: dict[str, Any], key: str, value: Any, where: str) -> None:

@@ -43,7 +43,8 @@ if __name__ == "__main__":
     held_out = trainer.held_out_loss(toy.weights, *inputs, 0)
     step = trainer.step.lower(state, *inputs, frozen).compile()
     state, outcome = step(state, *inputs, frozen)
-    momentum = optax.tree.get(state.optimizer, "mu")
+    parts = [part for _, part in optax.tree.get_all_with_path(state.optimizer, "mu")]  # With Muon there are two.
+    momentum = {path: each for part in parts for path, each in part.items() if isinstance(each, jax.Array)}
     memory = step.memory_analysis()
     np.savez(
         sys.argv[2],

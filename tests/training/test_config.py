@@ -1,6 +1,7 @@
 import pytest
 
 from lbm_jax import LbmError
+from lbm_jax.io import builtin
 from lbm_jax.training.config import load_config
 
 
@@ -45,3 +46,26 @@ def test_a_bad_config_file_is_named(tmp_path, body, message):
 
 def test_a_key_that_was_removed_changes_nothing():
     assert load_config("tiny", {"clip_rare_moves": "false"}) == load_config("tiny")
+
+
+def test_a_users_config_gets_the_recipe_of_mini_and_may_start_from_its_file(tmp_path):
+    mini = load_config("mini")
+    bare = tmp_path / "bare.py"
+    bare.write_text(
+        "from ml_collections import ConfigDict\n"
+        "get_config = lambda: ConfigDict(dict(mixture='sim', steps=1, batch_size=1))"
+    )
+    own = load_config(bare)
+    assert (own.optimizer, own.flow, own.augment) == (mini.optimizer, mini.flow, mini.augment)
+    assert own.model.model_copy(update={"image": mini.model.image}) == mini.model
+
+    derived = tmp_path / "derived.py"
+    derived.write_text(
+        "import runpy\n"
+        "def get_config():\n"
+        f"    config = runpy.run_path({str(builtin.find('config', 'small'))!r})['get_config']()\n"
+        "    config.workers = 3\n"
+        "    config.flow.huber /= 2\n"
+        "    return config\n"
+    )
+    assert load_config(derived) == load_config("small", {"workers": 3, "flow.huber": 0.05})

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import optax
 import pytest
@@ -26,3 +27,31 @@ def test_muon_evens_out_each_layers_matrix_and_leaves_the_rest_to_adam(size):
     ratios = -updates["action_out/shared"] * np.sign(layers[0])
     np.testing.assert_allclose(ratios, ratios.mean(), rtol=1e-3)
     assert ratios.mean() >= 0.99
+
+
+def test_muon_has_the_state_and_the_updates_of_optaxs_with_which_stored_runs_began():
+    rng = np.random.default_rng(0)
+    shapes = {"tall/kernel": (2, 24, 8), "wide/kernel": (8, 24), "wide/bias": (24,)}
+    weights, gradients = (
+        {path: 0.01 * rng.standard_normal(shape, "f") for path, shape in shapes.items()} for _ in range(2)
+    )
+    axes = {path: optax.contrib.MuonDimensionNumbers(-2, -1) if "kernel" in path else None for path in shapes}
+    schedule = optax.constant_schedule(1.0)
+    theirs = optax.contrib.muon(
+        schedule,
+        ns_steps=4,
+        preconditioning="aol",
+        eps=1e-14,
+        consistent_rms=0.2,
+        weight_decay=0.1,
+        adam_b2=0.95,
+        muon_weight_dimension_numbers=axes,
+    )
+    ours = make_optimizer(OptimizerConfig(), schedule, lambda path: "kernel" in path)
+    expected, found = (
+        jax.jit(rule.update)(gradients, rule.init(weights), weights)
+        for rule in (optax.chain(optax.clip_by_global_norm(1), theirs), ours)
+    )
+    assert jax.tree.structure(found) == jax.tree.structure(expected)
+    for one, other in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert np.linalg.norm(one - other) <= 0.03 * np.linalg.norm(other)  # In bfloat16, where the CPU has it.

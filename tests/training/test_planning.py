@@ -112,6 +112,7 @@ def test_the_plan_names_what_bounds_a_step():
     assert recipe.bound == "matmuls"
     assert recipe.bucket < recipe.seconds  # So it needs at most 5,000 requests a second.
     assert costs_of(fsdp=1).optimizer == pytest.approx(256 * recipe.optimizer)
+    assert costs_of(**{"optimizer.freeze_encoder": True}).collectives < 0.95 * recipe.collectives
     changes = {"bucket": {"block_frames": 1}, "loader": {"workers": 0}, "collectives": {"microbatch": 1}}
     assert [costs_of(**each).bound for each in changes.values()] == list(changes)
 

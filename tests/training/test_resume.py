@@ -51,9 +51,12 @@ def test_a_users_file_states_its_own_keys_and_not_those_of_the_config_that_it_ru
         "def get_config():\n"
         f"    config = runpy.run_path({str(builtin.find('config', 'tiny'))!r})['get_config']()\n"
         "    config.update({'seed': 7, 'optimizer': {'clip_norm': 3.0}})\n"
+        "    config.keep_last = 2\n"  # It has that value already.
         "    return config\n"
     )
-    config = resumed_config(load_config(str(file), {"steps": "9"}), record, "config.json")
+    stored = record.model_copy(update={"keep_last": 9})
+    config = resumed_config(load_config(str(file), {"steps": "9"}), stored, "config.json")
+    assert config.keep_last == 2
     assert (config.seed, config.optimizer.clip_norm, config.steps) == (7, 3.0, 9)
     assert (config.batch_size, config.mixture, config.model) == (record.batch_size, record.mixture, record.model)
 

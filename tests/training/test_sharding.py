@@ -60,6 +60,15 @@ def test_so_does_lora_on_layers_that_are_not_scanned(steps):
     assert 0 < four["gathered"] <= one["one_matrix"]
 
 
+@pytest.mark.slow
+def test_muon_takes_the_same_step_under_fsdp(steps):
+    keys = {"optimizer.muon": True, "model.depth": 2, "model.width": 128}
+    one, four = steps((1, keys), (4, keys | {"fsdp": 4}))
+    clear = np.abs(one["gradient"]) > 1e-7
+    assert np.linalg.norm((four["update"] - one["update"])[clear]) < 0.03 * np.linalg.norm(one["update"][clear])
+    assert four["state_bytes"] < one["state_bytes"] / 2
+
+
 @pytest.mark.parametrize(
     ("platform", "devices", "group"), [("cpu", 8, 1), ("gpu", 8, 8), ("gpu", 6, 2), ("tpu", 1024, 256)]
 )

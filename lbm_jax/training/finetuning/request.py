@@ -11,7 +11,7 @@ from lbm_jax.errors import LbmError, NoPolicy
 from lbm_jax.io import builtin
 from lbm_jax.io.schema import Key, load_yaml, validate
 from lbm_jax.io.storage import Location
-from lbm_jax.model.config import SMOLVLA, ModelConfig
+from lbm_jax.model.config import ModelConfig
 from lbm_jax.model.encoders.choice import check_size
 from lbm_jax.policy import lerobot, loading
 from lbm_jax.policy.bundle import Bundle, load_bundle
@@ -26,15 +26,16 @@ _FREE_MODEL_KEYS = sorted(
     {*MODEL_MAY_CHANGE, "dtype", "widen", "image.size", "history", "history_seconds", "history_images"}
 )
 
-# What differs from `mini`, for a model that learned its own image encoder. It was chosen on the simulated `solo`.
-_SMALL: dict[str, Any] = {"steps": 2000, "batch_size": 32, "save_every": 500}
-_SMALL_RATES = {"full": 1e-3, "lora": 3e-3, "head": 1e-2, "scratch": 2e-3}
-# What differs from `lbm_450m`, for one with a pretrained ViT. All but the rates of `lora` and `head` is TRI's.
-_LARGE: dict[str, Any] = {"steps": 10_000, "batch_size": 320}
-_LARGE_RATES = {"full": 2e-5, "lora": 2e-4, "head": 1e-3, "scratch": 3e-4}
-# What differs from the config of each other built-in network. All but the rates of `lora` and `head` is LeRobot's.
-_BY_NETWORK: dict[str, tuple[str, dict[str, Any], dict[str, float]]] = {
-    SMOLVLA: (SMOLVLA, {"steps": 20_000, "batch_size": 64}, {"full": 1e-4, "lora": 1e-3, "head": 1e-3, "scratch": 1e-4})
+# By built-in config: the keys that a fine-tune changes, and each mode's learning rate.
+_FINETUNES: dict[str, tuple[dict[str, Any], dict[str, float]]] = {
+    # Chosen on the simulated `solo`.
+    "mini": (
+        {"steps": 2000, "batch_size": 32, "save_every": 500},
+        {"full": 1e-3, "lora": 3e-3, "head": 1e-2, "scratch": 2e-3},
+    ),
+    # These are TRI's and LeRobot's, except for the rates of `lora` and `head`.
+    "lbm_450m": ({"steps": 10_000, "batch_size": 320}, {"full": 2e-5, "lora": 2e-4, "head": 1e-3, "scratch": 3e-4}),
+    "smolvla": ({"steps": 20_000, "batch_size": 64}, {"full": 1e-4, "lora": 1e-3, "head": 1e-3, "scratch": 1e-4}),
 }
 
 
@@ -117,12 +118,11 @@ def _open_base(address: str, workdir: Location | None, code: Code) -> Bundle:
 
 
 def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:
-    by_encoder = ("lbm_450m", _LARGE, _LARGE_RATES) if model.image.checkpoint else ("mini", _SMALL, _SMALL_RATES)
-    name, changes, rates = _BY_NETWORK.get(model.network, by_encoder)
+    changes, rates = _FINETUNES[model.recipe]
     # A policy that has no history has not learned either form of one, so an added history uses velocities.
     today = {"widen": True} | ({} if model.history else {"history_velocity": True})
     changes = changes | {"optimizer.learning_rate": rates[mode], "optimizer.final_factor": 0, "held_out_errors": True}
-    return load_config(name, changes).model_dump() | {"mixture": mixture, "model": model.model_dump() | today}
+    return load_config(model.recipe, changes).model_dump() | {"mixture": mixture, "model": model.model_dump() | today}
 
 
 def _override_nested(values: dict[str, Any], changes: Mapping[str, Any], where: Key) -> None:

@@ -84,6 +84,7 @@ def _optimizer_seconds(work: Workload, target: Target, utilisation: float) -> fl
 def _collective_seconds(work: Workload, target: Target) -> float:
     """Times FSDP's two gathers and one reduce-scatter in each microbatch, and the sum of gradients between groups."""
     gathered = 4 if work.config.model.dtype == "float32" else 2
-    within = work.microbatches * (2 * gathered + 4) * work.weights * (1 - 1 / work.group)
-    between = 2 * 4 * work.weights / work.group * (1 - work.group / target.chips)
+    trained = sum(map(math.prod, work.trained_shapes.values()))  # The others have no gradient.
+    within = work.microbatches * (2 * gathered * work.weights + 4 * trained) * (1 - 1 / work.group)
+    between = 2 * 4 * trained / work.group * (1 - work.group / target.chips)
     return within / target.network_rate(work.group) + between / target.network_rate(target.chips, work.group)
