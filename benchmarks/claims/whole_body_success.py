@@ -9,7 +9,8 @@ from stand_ins import source
 TASKS = {"pick_place": (1.5, 0.4), "sort": (2.5, 0.15), "crouch_pick": (2, 0.05), "step_and_place": (2.5, 0.15)}
 TASKS |= {"tire": (1, 0.1)} | dict.fromkeys(("lid", "heavy_lift", "rope", "cloth"), (1.5, 0.1))
 DEMONSTRATIONS, EPISODES = 100, {"tuning": 6, "final": 8}  # Of each task.
-CANDIDATES = {}, {"augment.shift": 0, "augment.repaint": 0}
+CANDIDATES = ({},)
+SCENES = 3000  # The expert of `rope` was changed after a test on those from 2000 on.
 
 
 def all_tasks(lab: Lab) -> str:
@@ -32,6 +33,7 @@ def main(lab: Lab) -> None:
         CANDIDATES,
         lambda candidate, seed: learn(lab, "whole_body", ["train", "multitask"], data | candidate | {"seed": seed}),
         lambda run, stage, scenes: play(lab, run, scenes, EPISODES[stage]),
+        SCENES,
     )
     report.publish(lab, "whole_body_success", {"atlas": side.measure()}, figure)
 

@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import numpy as np
@@ -61,6 +62,15 @@ def test_the_long_job_takes_a_minute_and_the_wrong_cube_on_the_mat_does_not_do_i
     assert (episode.goal, reached, other.done) == ("red", set(range(8)), False)
     assert episode.steps > 60 * 30
     assert all(task.wordings("red", stage, False) == task.wordings("red", 0, False) for stage in range(7))
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_the_expert_looks_at_the_ropes_end_before_it_reaches_for_it(attempt):
+    world, rng = world_of("atlas", "rope"), np.random.default_rng(attempt)
+    episode = Episode(world, TASKS["rope"], 0, rng)
+    list(itertools.islice(perform(episode, Script(world, episode.start, rng)), 23))
+    red, green, _ = world.images()["head_left"].astype(int).T
+    assert (red > 4 * green).sum() >= 5
 
 
 def test_a_stage_has_to_hold_and_a_later_one_counts_the_earlier():
