@@ -14,7 +14,9 @@ def test_an_arm_learns_from_its_images_and_instructions(tmp_path):
     commands = (
         "record --embodiment solo --task pick_place --episodes 100 --out solo",
         "init solo --out solo.yaml",
-        "train tiny --workdir run --config.mixture=solo.yaml --config.steps=2000 --config.save_every=2000",
+        # Repainting slows learning so much that so short a run would pass or fail by its seed.
+        "train tiny --workdir run --config.mixture=solo.yaml --config.steps=2000 --config.save_every=2000 "
+        "--config.augment.repaint=0",
         "eval run --episodes 24 --no-videos --json",
     )
     for command in commands:
