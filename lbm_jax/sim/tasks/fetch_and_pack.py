@@ -23,7 +23,7 @@ _BOX = 0.52, -0.1
 _IN_BOX = (-0.025, -0.06), (-0.025, 0.03)  # From its centre, for the last cube and the one before.
 # Where the hands are on a walk, if the robot stands at the table. They pass in front of the open lid.
 _CARRYING = {"right_hand": (0.26, -0.3, TABLE_HEIGHT + 0.16), "left_hand": (0.26, 0.3, TABLE_HEIGHT + 0.16)}
-_FIRM = 0, *[1, 0.3] * 3  # The gripper on a walk, which shakes a cube out of the usual pinch.
+_FIRM = np.array([0, *[1, 0.3] * 3])  # A walk would shake a cube out of the usual pinch.
 _SENTENCES = (
     "put the {} on the mat and pack the others in the box",
     "fetch the cubes: the {} goes on the mat, and the rest in the box",
