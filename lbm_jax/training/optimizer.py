@@ -58,7 +58,7 @@ def _last_two_axes(weights: Weights) -> Any:
 def _muon_update(momentum: Float[Array, "*matrices inputs outputs"]) -> Float[Array, "*matrices inputs outputs"]:
     """Orthogonalises each matrix by Newton-Schulz iterations. Leading axes are layers or a convolution's positions.
 
-    Optax keeps only the momentum, since its own iterations cannot run in bfloat16 and take half again as long.
+    Optax keeps only the momentum, since its own iterations have the momentum's type, and bfloat16 is faster.
     """
     inputs, outputs = momentum.shape[-2:]
     if inputs > outputs:
