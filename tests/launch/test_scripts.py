@@ -26,7 +26,8 @@ def stand_in(tmp_path, monkeypatch):
     monkeypatch.setenv("HERE", str(tmp_path))
 
     def write(name, script=""):
-        log = f'printf -v call "%s|" "$@"; printf "%s\\0" "$call" >> "$HERE/{name}.log"'
+        # Bash writes each line by itself, so without the lock two processes' arguments can interleave.
+        log = f'{{ flock 1; printf "%s|" "$@"; printf "\\0"; }} >> "$HERE/{name}.log"'
         (tmp_path / "bin" / name).write_text(f"#!/bin/bash\n{log}\n{script}\n")
         (tmp_path / "bin" / name).chmod(0o755)
 
