@@ -10,7 +10,8 @@ from stand_ins import source
 TASKS = {"pick_place": (1, 0.4), "lid": (1, 0.1), "sort": (2, 0.15)}
 FEW, MOST = 4, 100  # Demonstrations of each task.
 PRETRAINING_STEPS, STEPS = 2000, 500
-CANDIDATES = {}, {"flow.state_noise": 0.15}
+PLAIN_IMAGES = {"augment.repaint": 0, "augment.shift": 0}  # Runs this short do not repay augmentation.
+CANDIDATES = {"augment.shift": 0}, {"augment.shift": 0, "model.history": 0}
 EPISODES = {"tuning": 60, "final": 102}  # Of all tasks together.
 
 
@@ -44,7 +45,7 @@ def side(
 def _pretrain(lab: Lab, left_out: str, demonstrations: int, seed: int) -> str:
     weights = {_source(lab, task, demonstrations, seed): TASKS[task][0] for task in TASKS if task != left_out}
     config = {"mixture": mixture(lab, "pretraining", weights), "steps": PRETRAINING_STEPS, "seed": seed}
-    return learn(lab, f"without_{left_out}", ["train", "tiny"], config)
+    return learn(lab, f"without_{left_out}", ["train", "tiny"], config | PLAIN_IMAGES)
 
 
 def _source(lab: Lab, task: str, count: int, seed: int) -> str:
