@@ -120,7 +120,7 @@ def test_bridge_and_three_simulated_robots_learn_in_one_compiled_step(rlds_root,
     for dataset in (*sim_root.iterdir(), rlds_root / "bridge_dataset"):
         (tmp_path / dataset.name).symlink_to(dataset)
     changes = {"mixture": "sim_and_bridge", "model.text.encoder": str(t5_folder), "model.horizon": 48}
-    changes |= {"steps": 150, "save_every": 75, "batch_size": 6, "optimizer.learning_rate": 1e-2}
+    changes |= {"steps": 400, "save_every": 200, "batch_size": 6, "optimizer.learning_rate": 1e-2}
     with jax.log_compiles():
         training.train(load_config("tiny", toys.SMALL_MODEL | changes), tmp_path / "run", Access(tmp_path))
     for function in ("_step", "_held_out_loss"):
