@@ -10,6 +10,8 @@ from lab import Lab, at_once
 from protocol import open_lab
 
 SIZES = {count: f"{count} of each task" for count in (3, 10, 32, transfer.MOST)}
+STEPS = 4000
+SCENES = 4000  # Those from 3000 on showed that 2,000 steps gain nothing from the largest size.
 
 
 def figure(rates: report.Rates):
@@ -17,7 +19,7 @@ def figure(rates: report.Rates):
 
 
 def main(lab: Lab) -> None:
-    side = functools.partial(transfer.side, lab, tasks=["pick_place"])
+    side = functools.partial(transfer.side, lab, tasks=["pick_place"], pretraining_steps=STEPS, scenes=SCENES)
     tuned = side().tune()
     measured = at_once(lambda size: side(pretraining=size).measure(tuned), SIZES)
     plot = functools.partial(plots.curves, "Pretraining demonstrations of each other task", {"fine-tuned": SIZES})

@@ -20,16 +20,19 @@ def side(
     demonstrations: int = FEW,
     *,
     pretraining: int = MOST,
+    pretraining_steps: int = PRETRAINING_STEPS,
     scratch: bool = False,
     tasks: Collection[str] = TASKS,
+    scenes: int = 3000,
 ) -> Side:
     """`pretraining` counts demonstrations too. With `scratch`, its steps go to the task itself."""
 
     def train(candidate, seed):
-        config = {"steps": STEPS + PRETRAINING_STEPS * scratch, "held_out_errors": False, "seed": seed}
+        config = {"steps": STEPS + pretraining_steps * scratch, "held_out_errors": False, "seed": seed}
 
         def teach(task):
-            base = _pretrain(lab, task, pretraining, 0 if scratch else seed)  # `--scratch` takes its architecture.
+            # `--scratch` takes its architecture.
+            base = _pretrain(lab, task, pretraining, pretraining_steps, 0 if scratch else seed)
             command = ["finetune", _source(lab, task, demonstrations, seed), "--from", base, *["--scratch"] * scratch]
             return learn(lab, task, command, config | candidate)
 
@@ -39,12 +42,12 @@ def side(
         played = at_once(lambda run: play(lab, run, scenes, EPISODES[stage] // len(runs)), runs)
         return {task: outcomes for each in played for task, outcomes in each.items()}
 
-    return Side(CANDIDATES, train, test, scenes=3000)
+    return Side(CANDIDATES, train, test, scenes)
 
 
-def _pretrain(lab: Lab, left_out: str, demonstrations: int, seed: int) -> str:
+def _pretrain(lab: Lab, left_out: str, demonstrations: int, steps: int, seed: int) -> str:
     weights = {_source(lab, task, demonstrations, seed): TASKS[task][0] for task in TASKS if task != left_out}
-    config = {"mixture": mixture(lab, "pretraining", weights), "steps": PRETRAINING_STEPS, "seed": seed}
+    config = {"mixture": mixture(lab, "pretraining", weights), "steps": steps, "seed": seed}
     return learn(lab, f"without_{left_out}", ["train", "tiny"], config | PLAIN_IMAGES)
 
 
