@@ -16,6 +16,7 @@ def get_config() -> ConfigDict:
     # Muon's matmuls grow with the cube of the width, and would be 7 TFLOP a step whatever the batch.
     config.optimizer.update({"muon": False, "learning_rate": 3e-4, "weight_decay": 0.01})
     config.optimizer.update({"warmup_steps": 1000, "final_factor": 1.0})
+    config.optimizer.base_width = 1024  # A narrower copy, such as `small`, then takes the same learning rate.
     config.flow.draws = 4  # The images cost most of a step, so more draws are nearly free.
     # The shift is that of the paper's crop, from 256 pixels to 224.
     config.augment.update({"shift": 0.07, "brightness": 0.2, "contrast": 0.4, "saturation": 0.2, "hue": 0.05})

@@ -16,6 +16,7 @@ ADDED_KEYS: dict[str, Any] = {
     "block_frames": 1,
     "save_minutes": 0.0,
     "optimizer.rules": (),
+    "optimizer.base_width": 0,
     "optimizer.freeze_encoder": False,
     "augment.repaint": 0.0,
     "model.network": "",

@@ -35,6 +35,7 @@ class BaseNetwork(nnx.Module):
     CAMERAS: ClassVar[str] = "cameras"  # If the network has it, it has a row for each of the layout's cameras.
     AGES: ClassVar[str] = "ages"  # Likewise, with a row for each earlier observation.
     DENOISER: ClassVar[str]  # Inference reads its weights at every Euler step, for only a few rows.
+    WIDE_INPUTS: ClassVar[tuple[str, ...]] = ()  # The groups whose kernels' inputs grow with `config.width`.
 
     config: ModelConfig
     image_encoder: ImageEncoder

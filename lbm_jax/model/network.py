@@ -56,6 +56,17 @@ class Network(BaseNetwork):
     """Combines the DiT, encoders and heads."""
 
     DENOISER = "dit"
+    WIDE_INPUTS = (
+        "dit",
+        "modulate",
+        "pool_in",
+        "pool_out",
+        "pooling/modulate",
+        "pooling/project",
+        "pooling/steer",
+        "token_out",
+        "velocity_in",
+    )
 
     def __init__(
         self, config: ModelConfig, layout: Layout, text_features: int, encoder: ImageEncoder, *, rngs: nnx.Rngs

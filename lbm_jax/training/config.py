@@ -1,6 +1,7 @@
 """Experiment configs: ml_collections files and command-line overrides, checked once into frozen, typed values."""
 
 import ast
+import math
 import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -33,6 +34,7 @@ class OptimizerConfig(Schema):
     """Configures the optimizer, its learning rate schedule and the EMA."""
 
     learning_rate: PositiveFloat = 2e-3
+    base_width: NonNegativeInt = 0  # The `model.width` that the learning rate is meant for. 0 is the model's own.
     muon: bool = True  # For the layers' matrices, in place of AdamW.
     warmup_steps: NonNegativeInt = 100
     final_factor: float = pydantic.Field(default=0.0, ge=0, le=1)
@@ -90,6 +92,16 @@ class TrainConfig(Schema):
     def freezes_encoder(self) -> bool:
         """Tells whether the model has a pretrained image encoder that is not trained."""
         return self.optimizer.freeze_encoder and bool(self.model.image.checkpoint) and self.model.image.pretrained
+
+    @property
+    def width_factor(self) -> float:
+        """Returns the learning rate factor of the matrices whose input grows with the width, as in muP.
+
+        An update then changes their outputs as much as at `optimizer.base_width`. Its spectral norm grows with the
+        width under Adam, and with the square root under Muon.
+        """
+        ratio = (self.optimizer.base_width or self.model.width) / self.model.width
+        return math.sqrt(ratio) if self.optimizer.muon else ratio
 
     @property
     def encoder_share(self) -> float:

@@ -39,7 +39,10 @@ class ParameterRules:
 
     @classmethod
     def of(cls, skeleton: Skeleton[BaseNetwork], config: TrainConfig, tuning: Sequence[Rule] = ()) -> "ParameterRules":
-        """Applies the built-in rules, then those of `optimizer.rules`, those of a fine-tune, and `freeze_encoder`."""
+        """Applies the built-in rules, then those of `optimizer.rules`, those of a fine-tune, and `freeze_encoder`.
+
+        The width's factor multiplies whichever learning rate factor those give.
+        """
         # The heads do not decay, since that would move the weights of robots that a batch does not hold.
         rules = [Rule(KERNELS, decay=True)]
         encoder = skeleton.module.image_encoder
@@ -53,6 +56,10 @@ class ParameterRules:
             settings: dict[str, Any] = {key: value for key, value in rule._asdict().items() if value is not None}
             for path in matching(rule.pattern, by_path):
                 by_path[path] = by_path[path]._replace(**settings)
+        for group in skeleton.module.WIDE_INPUTS:
+            for path in fnmatch.filter(matching(group, by_path), KERNELS):
+                factor = config.width_factor * (by_path[path].learning_rate_factor or 0.0)
+                by_path[path] = by_path[path]._replace(learning_rate_factor=factor)
         return cls(by_path)
 
     def learning_rate_factor(self, path: str) -> float:

@@ -122,6 +122,7 @@ def _recipe(model: ModelConfig, mixture: str, mode: str) -> dict[str, Any]:
     # A policy that has no history has not learned either form of one, so an added history uses velocities.
     today = {"widen": True} | ({} if model.history else {"history_velocity": True})
     changes = changes | {"optimizer.learning_rate": rates[mode], "optimizer.final_factor": 0, "held_out_errors": True}
+    changes["optimizer.base_width"] = 0  # A recipe's rates serve policies of every width as they are.
     return load_config(model.recipe, changes).model_dump() | {"mixture": mixture, "model": model.model_dump() | today}
 
 
