@@ -85,6 +85,8 @@ def compare(config: TrainConfig, train_seconds: float, with_peer: bool) -> dict[
 def own_recipe(config: TrainConfig) -> dict[str, float]:
     """With the config's history, draws and augmentation, and up to four passes a device. A batch of 8 idles a GPU."""
     size = min(config.batch_size, 4 * config.microbatch * jax.device_count() or config.batch_size)
+    if config.microbatch and jax.default_backend() == "cpu":  # Which unrolls the ViT, and would need 30 GB.
+        size = min(size, WORK["batch"])
     step, at_peak = atlas_work.training(config.model_copy(update={"batch_size": size}))
     timed = medians({"step": step, "chunk": atlas_work.inference(config)}, INFERENCE_ROUNDS)
     rates = {"samples_per_second": size / timed["step"], "flop_utilisation": at_peak / timed["step"]}

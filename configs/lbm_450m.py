@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
     config.model.update({"width": 1024, "depth": 19, "heads": 16, "step_width": 128, "dtype": "auto", "scan": True})
     config.model.history_images = True  # The paper's model sees two observations.
     config.model.remat = "products"  # It keeps a chip's share of the batch within a v5e's memory.
-    config.model.image.update({"encoder": SIGLIP, "size": 224, "tokens": 8})
+    config.model.image.update({"encoder": SIGLIP, "size": 224, "tokens": 8, "skip": 2})
     # The same ViT-B/16, for --config.model.image.encoder='', which starts it from random weights.
     config.model.image.update({"patch": 16, "channels": 768, "depth": 12, "heads": 12})
     config.model.text.update({"encoder": SIGLIP, "width": 512, "token_level": True})

@@ -34,12 +34,12 @@ def learn(lab: Lab, stem: str, command: Sequence[str], config: Mapping[str, obje
 
 
 def play(lab: Lab, run: str, scenes: int, episodes: int, *flags: str) -> dict[str, str]:
-    """From the rollouts' log: for each robot and task, a 1 for every success and a 0 for every failure."""
+    """From the rollouts' log: for each robot and task, a 1 where it did as it was told, and otherwise a 0."""
     command = "eval", run, "--seed", scenes, "--episodes", episodes, *flags, "--no-videos"
     out = f"evals/{Path(run).name}_{scenes}_{_digest(command)}"
     lab.run(out, *LBM, *command, "--out", out, resumes=False)
     return {
-        f"{case.embodiment}/{case.task}": "".join(str(int(each.succeeded)) for each in case.rollouts)
+        f"{case.embodiment}/{case.task}": "".join(str(int(each.followed)) for each in case.rollouts)
         for case in read_log(lab.folder / out).cases
     }
 

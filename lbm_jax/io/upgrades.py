@@ -20,6 +20,7 @@ ADDED_KEYS: dict[str, Any] = {
     "optimizer.freeze_encoder": False,
     "augment.repaint": 0.0,
     "model.network": "",
+    "model.image.skip": 0,
     "model.objective": "",
     "model.widen": False,
     "model.history_images": True,

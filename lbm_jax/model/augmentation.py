@@ -15,20 +15,21 @@ _SAME_COLOUR = 20  # A distance in RGB levels. The change fades out beyond it.
 def augment(batch: Batch, key: PRNGKeyArray, config: AugmentConfig) -> Batch:
     """Randomly repaints, shifts, zooms and colour-jitters a batch's images.
 
-    An image's change depends only on `key`, its camera and its sample's index in the global batch.
+    An image's change depends only on `key`, its camera and its sample's index in the global batch. Cached
+    features are left as they are.
     """
-    if not any(amount for _, amount in config):
+    if not config.changes_images or batch.observation.images.pixels.dtype != jnp.uint8:
         return batch
     images = batch.observation.images
     places = jnp.take_along_axis(batch.draw.reshape(len(images.owner), -1), images.owner, axis=1)
 
     def change(image: Array, place: Array, camera: Array) -> Array:
-        return _change(image, jax.random.fold_in(jax.random.fold_in(key, place), camera), config)
+        return change_image(image, jax.random.fold_in(jax.random.fold_in(key, place), camera), config)
 
     return batch.with_pixels(jax.vmap(jax.vmap(change))(images.pixels, places, images.camera))
 
 
-def _change(
+def change_image(
     image: UInt8[Array, "size size 3"], key: PRNGKeyArray, config: AugmentConfig
 ) -> UInt8[Array, "size size 3"]:
     """Augments one image. Every change is centred on the identity, which is what a policy gets at run time."""

@@ -36,6 +36,7 @@ class ImageConfig(Schema):
     convolutions: NonNegativeInt = 1
     depth: NonNegativeInt = 0  # Transformer layers, in place of the convolutions.
     heads: PositiveInt = 4
+    skip: NonNegativeInt = 0  # The layer of a ViT whose output skips the later ones. 0 is none.
     keypoints: PositiveInt = 16
     tokens: PositiveInt = 1
 
@@ -170,3 +171,7 @@ class AugmentConfig(Schema):
     saturation: float = pydantic.Field(default=0.0, ge=0, le=1)
     hue: float = pydantic.Field(default=0.0, ge=0, le=0.5)  # A share of the colour circle.
     repaint: float = pydantic.Field(default=0.0, ge=0, le=1)  # A share of each channel's range.
+
+    @property
+    def changes_images(self) -> bool:
+        return any(amount for _, amount in self)

@@ -1,6 +1,7 @@
 """Inference as one compiled call, on weights that were put in their fastest form once."""
 
 import copy
+import functools
 from typing import Any, Self
 
 import jax
@@ -18,16 +19,27 @@ from lbm_jax.runtime import cpu
 from lbm_jax.runtime.devices import compute_dtype
 
 
+def for_inference(skeleton: Skeleton[BaseNetwork], weights: Weights) -> Weights:
+    """Puts weights on the device, with each layer's matrices apart and in the type that they are multiplied in."""
+    stacked = stacked_kernels(skeleton)
+    dtype = compute_dtype(skeleton.module.config.dtype)
+
+    def prepare(path: str, weight: np.ndarray) -> Any:
+        if path not in stacked:
+            return jax.device_put(weight)
+        layers = (jnp.asarray(layer, dtype) for layer in weight)
+        return Apart(map(cpu.for_few_rows, layers) if path.startswith(f"{skeleton.module.DENOISER}/") else layers)
+
+    return {path: prepare(path, weights[path]) for path in skeleton.shapes if path in weights}
+
+
 class Sampler:
     """Samples encoded action chunks in one compiled call."""
 
     def __init__(
         self, skeleton: Skeleton[BaseNetwork], weights: Weights, config: ModelConfig, euler_steps: int | None = None
     ) -> None:
-        self._paths = list(skeleton.shapes)
-        self._denoiser = skeleton.module.DENOISER
-        self._stacked = stacked_kernels(skeleton)
-        self._dtype = compute_dtype(config.dtype)
+        self._prepared = functools.partial(for_inference, skeleton)
         sample = make_objective(config, euler_steps=euler_steps).sample_actions
         self._sample = jax.jit(lambda weights, *rest: sample(skeleton.bind(weights), *rest))
         self._weights = self._prepared(weights)
@@ -37,17 +49,6 @@ class Sampler:
         other = copy.copy(self)
         other._weights = self._prepared(weights) if weights else {}
         return other
-
-    def _prepared(self, weights: Weights) -> Weights:
-        dtype = self._dtype
-
-        def prepare(path: str, weight: np.ndarray) -> Any:
-            if path not in self._stacked:
-                return jax.device_put(weight)
-            layers = (jnp.asarray(layer, dtype) for layer in weight)
-            return Apart(map(cpu.for_few_rows, layers) if path.startswith(f"{self._denoiser}/") else layers)
-
-        return {path: prepare(path, weights[path]) for path in self._paths}
 
     def __call__(
         self,

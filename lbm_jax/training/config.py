@@ -83,10 +83,6 @@ class TrainConfig(Schema):
                 "feature_cache_gb: it needs a pretrained image encoder and optimizer.freeze_encoder=true. Set those, "
                 "or set it to 0."
             )
-        if self.feature_cache_gb and (changed := [f"augment.{key}" for key, value in self.augment if value]):
-            raise LbmError(
-                f"feature_cache_gb: augmented images cannot be cached. Set it, or {', '.join(changed)}, to 0."
-            )
 
     @property
     def freezes_encoder(self) -> bool:

@@ -1,7 +1,7 @@
 """Keeps a frozen image encoder's features on the host's disk, so that each distinct image is encoded only once.
 
-An image is known by its pixels. Every one is encoded alone and by the same code, so a batch does not depend on what
-the cache already has.
+An image is known by its pixels and its augmentation, which is the same whenever its sample is drawn. Every one is
+encoded by the same code, in a group of the same size, so a batch does not depend on what the cache already has.
 """
 
 import hashlib
@@ -11,56 +11,85 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, UInt8, UInt32
 
 from lbm_jax.io import cache
+from lbm_jax.model.augmentation import change_image
 from lbm_jax.model.base import BaseNetwork
+from lbm_jax.model.config import AugmentConfig
 from lbm_jax.model.params import Skeleton, Weights
+from lbm_jax.model.sampler import for_inference
 from lbm_jax.robot.batch import Batch
 
-_VERSION = 1
+_VERSION = 2
 _CHECKSUM_BYTES = 4
+_GROUP_PIXELS = 320**2  # With fewer in a call, reading the weights takes longer than the matmuls.
 
 
 class FeatureCache:
     """Replaces a batch's pixels by their features. It stores up to `limit` bytes, and half of the free disk."""
 
-    def __init__(self, skeleton: Skeleton[BaseNetwork], weights: Weights, limit: float) -> None:
+    def __init__(self, skeleton: Skeleton[BaseNetwork], weights: Weights, limit: float, augment: AugmentConfig) -> None:
         """`weights` are the whole arrays of the image encoder, on the host."""
         config = skeleton.module.config
         encoder = skeleton.module.image_encoder
+        size = config.image.size
+        self._augments = augment.changes_images
+        self._group = max(1, _GROUP_PIXELS // size**2)
 
-        def encode(weights: Weights, pixels: UInt8[Array, "size size 3"]) -> Float[Array, "side side channels"]:
+        def encode(
+            weights: Weights, pixels: UInt8[Array, "group size size 3"], seeds: UInt32[Array, "group 2"]
+        ) -> Float[Array, "group side side channels"]:
+            def change(image: Array, seed: Array) -> Array:
+                return change_image(image, jax.random.fold_in(jax.random.key(seed[0]), seed[1]), augment)
+
             network = skeleton.bind(dict.fromkeys(skeleton.shapes) | weights)
-            return getattr(network, encoder.scope)(pixels[None])[0]
+            return getattr(network, encoder.scope)(jax.vmap(change)(pixels, seeds) if self._augments else pixels)
 
-        device = jax.local_devices()[0]
-        self._weights = jax.device_put(weights, device)
+        self._weights = for_inference(skeleton, weights)
         # GPUs would share the tuning of its kernels, and wait for processes that never compile it.
         self._encode = jax.jit(encode, compiler_options={"xla_gpu_shard_autotuning": False})
-        image = jax.ShapeDtypeStruct((config.image.size, config.image.size, 3), np.uint8)
-        self._like = jax.eval_shape(encode, weights, image)
+        self._like = jax.eval_shape(encode, weights, np.zeros((1, size, size, 3), np.uint8), np.zeros((1, 2), "u4"))
         digests = {path: hashlib.sha256(np.ascontiguousarray(each).data).hexdigest() for path, each in weights.items()}
-        computed = [config.dtype, config.scan, config.cudnn, device.device_kind, jax.__version__]
-        self._folder = cache.place("features", [_VERSION, encoder.model_dump(mode="json"), digests, computed])
+        computed = [config.dtype, config.cudnn, jax.local_devices()[0].device_kind, jax.__version__]
+        key = [_VERSION, encoder.model_dump(mode="json"), digests, augment.model_dump(), computed]
+        self._folder = cache.place("features", key)
         self._folder.mkdir(parents=True, exist_ok=True)
         used = sum(path.stat().st_size for path in self._folder.glob("*/*.bin"))
         self._spare = min(limit - used, shutil.disk_usage(self._folder).free / 2)
 
     def __call__(self, batch: Batch) -> Batch:
-        pixels = batch.observation.images.pixels
-        features = np.stack([self._features(image) for image in pixels.reshape(-1, *pixels.shape[2:])])
-        return batch.with_pixels(features.reshape(*pixels.shape[:2], *self._like.shape))
+        images = batch.observation.images
+        shards, capacity = images.camera.shape
+        pixels = images.pixels.reshape(-1, *images.pixels.shape[2:])
+        frames = np.take_along_axis(batch.frame.reshape(shards, -1), images.owner, axis=1)
+        seeds = np.stack([frames.ravel(), images.camera.ravel()], axis=1).astype(np.uint32) * self._augments
+        places = images.place.reshape(shards, -1)
+        used = (places + capacity * np.arange(shards)[:, None])[places >= 0]
 
-    def _features(self, image: UInt8[np.ndarray, "size size 3"]) -> Float[np.ndarray, "side side channels"]:
-        name = hashlib.sha256(np.ascontiguousarray(image).data).hexdigest()[:32]
-        path = self._folder / name[:2] / f"{name}.bin"
-        if (content := _read(path)) is None:
-            content = np.asarray(self._encode(self._weights, image)).tobytes()
-            if len(content) + _CHECKSUM_BYTES <= self._spare:
-                path.parent.mkdir(exist_ok=True)
-                self._spare -= path.write_bytes(_checksum(content) + content)
-        return np.frombuffer(content, self._like.dtype).reshape(self._like.shape)
+        features = np.zeros((len(pixels), *self._like.shape[1:]), self._like.dtype)
+        missing = []
+        for place in used:
+            if (content := _read(self._path(pixels[place], seeds[place]))) is None:
+                missing.append(place)
+            else:
+                features[place] = np.frombuffer(content, features.dtype).reshape(features.shape[1:])
+        for first in range(0, len(missing), self._group):
+            group = missing[first : first + self._group]
+            padded = np.resize(group, self._group)
+            features[group] = np.asarray(self._encode(self._weights, pixels[padded], seeds[padded]))[: len(group)]
+            for place in group:
+                self._store(self._path(pixels[place], seeds[place]), features[place].tobytes())
+        return batch.with_pixels(features.reshape(shards, capacity, *features.shape[1:]))
+
+    def _path(self, image: UInt8[np.ndarray, "size size 3"], seed: UInt32[np.ndarray, " 2"]) -> Path:
+        name = hashlib.sha256(seed.tobytes() + image.tobytes()).hexdigest()[:32]
+        return self._folder / name[:2] / f"{name}.bin"
+
+    def _store(self, path: Path, content: bytes) -> None:
+        if len(content) + _CHECKSUM_BYTES <= self._spare:
+            path.parent.mkdir(exist_ok=True)
+            self._spare -= path.write_bytes(_checksum(content) + content)
 
 
 def _read(path: Path) -> bytes | None:

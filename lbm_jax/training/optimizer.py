@@ -47,7 +47,9 @@ def make_optimizer(
         adam = optax.adamw(schedule, b2=0.95, eps=1e-14, weight_decay=0.0, nesterov=True)
         rule = optax.partition({"muon": muon, "adam": adam}, rule_names)
     else:
-        rule = optax.adamw(schedule, b2=0.95, weight_decay=config.weight_decay, mask=decayed)
+        # Gradients shrink with the width, to below the usual epsilon, so the rule across widths needs a smaller one.
+        epsilon = 1e-12 if config.base_width else 1e-8
+        rule = optax.adamw(schedule, b2=0.95, eps=epsilon, weight_decay=config.weight_decay, mask=decayed)
     return optax.chain(optax.clip_by_global_norm(config.clip_norm), rule)
 
 

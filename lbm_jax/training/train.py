@@ -257,7 +257,7 @@ def _run(
             save=lambda step, state: outputs.save(step, state, policy(state)),
             should_stop=should_stop,
             trace=run.local / logs.TENSORBOARD_FOLDER if profile and distributed.is_process_0() else None,
-            with_features=_feature_cache(trainer, frozen, config.feature_cache_gb * 1e9),
+            with_features=_feature_cache(trainer, frozen, config),
         )
     checkpoints.close()
     return int(state.step), got_sigterm()
@@ -271,11 +271,12 @@ def _multiply_adds(trainer: Trainer, config: TrainConfig) -> MultiplyAdds:
     return each._replace(image=each.image - cached) if config.feature_cache_gb else each
 
 
-def _feature_cache(trainer: Trainer, frozen: Weights, limit: float) -> FeatureCache | None:
-    if not limit:
+def _feature_cache(trainer: Trainer, frozen: Weights, config: TrainConfig) -> FeatureCache | None:
+    if not config.feature_cache_gb:
         return None
     owns = trainer.skeleton.module.image_encoder.owns
-    return FeatureCache(trainer.skeleton, to_host({path: each for path, each in frozen.items() if owns(path)}), limit)
+    weights = to_host({path: each for path, each in frozen.items() if owns(path)})
+    return FeatureCache(trainer.skeleton, weights, config.feature_cache_gb * 1e9, config.augment)
 
 
 @contextlib.contextmanager

@@ -52,6 +52,7 @@ def open_with(folder, **keys):
         ({"keep_episodes": "reward"}, range(16)),
         ({"keep_frames": {"key": "mode", "at_least": 1, "at_most": 1}}, [1, 4, 7, 10, 13, 17]),
         ({"exclude": [0, 2]}, range(12, 16)),
+        ({"stride": 5}, [0, 5, 10, 12, 16, 19]),  # Each first frame, and a phase that moves with the episode.
         # The last second before a move stays, a move of the gripper alone counts, and no episode vanishes.
         ({"drop_idle": {}}, [*range(3, 9), 10, 11, *range(12, 16), 18, 19]),
     ],

@@ -11,9 +11,10 @@ import safetensors.numpy
 from lbm_jax import LbmError
 from lbm_jax.errors import HubOutage
 from lbm_jax.model.config import ImageConfig, ModelConfig
-from lbm_jax.model.encoders import hub
+from lbm_jax.model.encoders import hub, vit
 from lbm_jax.model.encoders.choice import ImageEncoderReference, configured_encoder, describe_checkpoint
 from lbm_jax.model.encoders.text import TextEncoder
+from lbm_jax.model.layers.linear import rms_norm
 from lbm_jax.model.layers.stack import Compute
 from lbm_jax.model.params import Skeleton
 from tests.support import random_towers, references
@@ -71,6 +72,24 @@ def test_an_image_encoder_states_its_features_and_its_operations(keys):
     side, channels = spec.feature_shape(config.size)
     assert lowered.out_info.shape == (1, side, side, channels)
     assert 2 * spec.multiply_adds(config.size) == pytest.approx(lowered.cost_analysis()["flops"], rel=0.1)
+
+
+@pytest.mark.parametrize("scan", [False, True])
+def test_a_skip_adds_the_output_of_that_layer(monkeypatch, scan):
+    monkeypatch.setattr(vit.devices, "platform", lambda: "tpu")  # A CPU never scans a ViT.
+    pixels = references.image(32)[None]
+    rng = np.random.default_rng(0)
+
+    def skeleton(depth, skip):
+        spec = configured_encoder(ImageConfig(size=32, patch=16, depth=depth, skip=skip))
+        return Skeleton(lambda rngs: spec.build(32, Compute(scan=scan), rngs))
+
+    weights = {path: rng.normal(size=shape).astype("f") / 4 for path, shape in skeleton(3, 0).shapes.items()}
+    last = rms_norm(skeleton(3, 0).bind(weights)(pixels))
+    early = skeleton(3, 2).bind(weights)(pixels) - 0.3 * last
+    first_two = {path: each[:2] if "/layers/" in path else each for path, each in weights.items()}
+    first_two |= {"transformer/norm/scale": np.ones(32, "f"), "transformer/norm/bias": np.zeros(32, "f")}
+    np.testing.assert_allclose(jax.nn.standardize(early), skeleton(2, 0).bind(first_two)(pixels), atol=1e-3)
 
 
 def test_random_weights_take_only_the_architecture():

@@ -93,7 +93,7 @@ def test_so_does_each_encoder_with_a_history(tmp_path, toy_overrides, encoder):
     elif encoder != "convolutions":
         towers = str(random_towers.write(tmp_path, encoder))
         keys |= {"model.image.encoder": towers, "model.text.encoder": towers, "model.image.size": random_towers.SIZE}
-        keys |= {"model.text.token_level": True, "model.scan": True, "model.remat": "full"}
+        keys |= {"model.text.token_level": True, "model.scan": True, "model.remat": "full", "model.image.skip": 1}
     run = random_policy(tmp_path / "run", toy_overrides | keys)
     assert_same_actions(run, export(run, tmp_path / "onnx"))
 

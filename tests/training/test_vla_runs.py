@@ -13,6 +13,7 @@ from lbm_jax.cli.main import main
 from lbm_jax.client import wire
 from lbm_jax.data.sources.source import open_source
 from lbm_jax.io import cache
+from lbm_jax.model.config import AugmentConfig
 from lbm_jax.model.objectives import make_objective
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.practice.features import FrameEncoder
@@ -134,11 +135,27 @@ def test_the_feature_cache_keeps_to_its_limit_and_to_its_weights(run, keys, tmp_
     batch = batches[0]
     monkeypatch.setenv("LBM_CACHE", str(tmp_path))
     weights = {path: each for path, each in load_bundle(run).weights.items() if path.startswith("vlm/")}
-    usual = FeatureCache(batches.skeleton, weights, 5000)(batch).observation.images.pixels
+    usual = FeatureCache(batches.skeleton, weights, 5000, AugmentConfig(shift=0))(batch).observation.images.pixels
     assert 0 < sum(path.stat().st_size for path in tmp_path.rglob("*.bin")) <= 5000 < usual.nbytes
     weights["vlm/connector/kernel"] = 2 * weights["vlm/connector/kernel"]
-    doubled = FeatureCache(batches.skeleton, weights, 5000)(batch).observation.images.pixels
+    doubled = FeatureCache(batches.skeleton, weights, 5000, AugmentConfig(shift=0))(batch).observation.images.pixels
     np.testing.assert_allclose(doubled, 2 * usual, atol=1e-5)
+
+
+def test_cached_features_are_of_a_view_that_belongs_to_the_frame(run, keys, tmp_path, monkeypatch):
+    batches = lbm_jax.open_batches(load_config("smolvla", keys))
+    batch = batches[0]
+    weights = {path: each for path, each in load_bundle(run).weights.items() if path.startswith("vlm/")}
+
+    def features(batch, shift, folder):
+        monkeypatch.setenv("LBM_CACHE", str(tmp_path / folder))
+        cached = FeatureCache(batches.skeleton, weights, 1e9, AugmentConfig(shift=shift))
+        return cached(batch).observation.images.pixels
+
+    shifted = features(batch, 0.2, "first")
+    assert not np.allclose(shifted, features(batch, 0, "first"))
+    assert not np.allclose(shifted, features(batch._replace(frame=batch.frame + 1), 0.2, "first"))
+    np.testing.assert_array_equal(shifted, features(batch._replace(draw=batch.draw + 1), 0.2, "second"))
 
 
 def test_lora_from_lerobots_checkpoint_fits_a_robot_that_is_wider_than_its_padding(smolvla_folder, tmp_path):
@@ -205,7 +222,6 @@ def test_a_sweep_scores_its_trials(keys, trainers, tmp_path, capsys, monkeypatch
         ({"model.image.encoder": ""}, r"model\.image\.encoder: .* needs a SmolVLM2"),
         ({"model.network": ""}, r"model\.image\.encoder: only the VLA"),
         ({"feature_cache_gb": 1, "optimizer.freeze_encoder": False}, r"feature_cache_gb: .*freeze_encoder"),
-        ({"feature_cache_gb": 1, "augment.hue": 0.1}, r"feature_cache_gb: .*augment\.hue"),
     ],
 )
 def test_keys_that_do_not_fit_the_vla_are_refused(keys, changes, message):

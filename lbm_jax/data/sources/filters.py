@@ -86,7 +86,7 @@ class Filters:
         keys = {"keep_episodes", "keep_frames", "drop_idle"}
         moves = [self._embodiment.model_dump(), self._spec.model_dump(include={"action", "rate_hz"})]
         key = [self._columns.key, self._spec.model_dump(include=keys), self._excluded, self._spec.drop_idle and moves]
-        return key + self.review.cuts
+        return key + self.review.cuts + [self._spec.stride] * (self._spec.stride > 1)
 
     @property
     def excluded_numbers(self) -> list[int]:

@@ -247,13 +247,16 @@ def _select(index: Index, spec: SourceSpec, filters: Filters, sides: Sides) -> I
     for subset in get_args(Subset):
         yield dict.fromkeys((f"{subset}/run_positions", f"{subset}/episode_positions"), np.zeros(1, np.int64))
     for first, end in index.blocks(BLOCK_FRAMES):
-        if spec.keep_frames or spec.drop_idle:
+        if spec.keep_frames or spec.drop_idle or spec.stride > 1:
             frames = np.arange(starts[first], starts[end])
             owners = np.repeat(np.arange(first, end), lengths[first:end])
             wanted = kept[owners] & (firsts[owners] <= frames) & (frames <= lasts[owners])
             passing = {"keep_frames": filters.kept_frames(frames)}
             if spec.drop_idle:
                 passing["drop_idle"] = ~filters.idle_frames(frames, spec.drop_idle)
+            if spec.stride > 1:  # Each episode has its own phase, so that every moment of a task is in some.
+                since_first = frames - firsts[owners]
+                passing["stride"] = (since_first == 0) | ((since_first + owners) % spec.stride == 0)
             for name, passes in passing.items():
                 yield {f"dropped/{name}": (wanted & ~passes).sum(keepdims=True)}
                 wanted &= passes

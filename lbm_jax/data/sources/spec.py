@@ -170,6 +170,7 @@ class SourceSpec(Document):
     keep_episodes: Some[Keyed[Condition]] = ()
     keep_frames: Some[Keyed[Condition]] = ()
     drop_idle: Idle | None = None
+    stride: int = pydantic.Field(default=1, ge=1, le=1000)  # Only one frame in so many starts a sample.
     keep_wild_values: bool = False
     trim_non_finite: bool = True
     exclude: tuple[NonNegativeInt, ...] | str = ()  # Episode numbers, or a file of them.

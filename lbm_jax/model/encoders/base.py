@@ -73,6 +73,10 @@ class HubEncoder(ImageEncoder):
     def load_weights(self, pretrained: Pretrained, size: int) -> Weights:
         """Reads the module's weights, for images of `size` pixels a side whatever they were trained at."""
 
+    def with_skip(self, layer: int) -> Self:
+        """Returns the encoder with `model.image.skip` applied, which only a ViT has."""
+        return self
+
     def for_random_weights(self) -> Self:
         """Returns the same architecture, in the form that trains from scratch."""
         return self

@@ -62,7 +62,7 @@ def describe_checkpoint(config: ImageConfig, *, download: bool = True) -> ImageE
         raise hub.unusable(pretrained, "is of another kind of model")
     check_size(config, spec)
     spec = spec if config.pretrained else spec.for_random_weights()
-    return ImageEncoderReference(name=pretrained.name, revision=pretrained.revision, spec=spec)
+    return ImageEncoderReference(name=pretrained.name, revision=pretrained.revision, spec=spec.with_skip(config.skip))
 
 
 def check_size(config: ImageConfig, encoder: ImageEncoder) -> None:

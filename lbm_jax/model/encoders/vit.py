@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from lbm_jax.model.config import ImageConfig
 from lbm_jax.model.encoders import hub
 from lbm_jax.model.encoders.base import HubEncoder, read_preprocessing, to_patches
 from lbm_jax.model.encoders.hub import Pretrained
-from lbm_jax.model.layers.linear import Projection
+from lbm_jax.model.layers.linear import Projection, rms_norm
 from lbm_jax.model.layers.stack import Compute
 from lbm_jax.model.layers.transformer import Transformer, TransformerSpec, make_norm
 from lbm_jax.model.params import Skeleton, Weights
@@ -33,6 +33,9 @@ _DINOV2_LAYER = {
     "mlp_out": ["mlp.fc2"],
 }
 _CUBIC_SLOPE = -0.75  # PyTorch's. JAX's own bicubic filter has -0.5, and would give other features.
+_LAST_WEIGHT = (
+    0.3  # Beside an early layer. At 1, the last layer's features blur the positions that the early ones have.
+)
 
 # From scratch, a large part that all patches share keeps the last norm nearly linear, so that an object stands out from
 # the bare table as it does in the pixels.
@@ -56,6 +59,7 @@ class VitSpec(HubEncoder):
     patch: PositiveInt
     clip: bool = False  # A class token, a norm before the first layer, and no bias on the patches.
     dinov2: bool = False  # A class token.
+    skip: NonNegativeInt = 0  # The layer whose output is added to the last one's. 0 is none.
 
     @classmethod
     def from_config(cls, config: ImageConfig) -> Self:
@@ -64,7 +68,7 @@ class VitSpec(HubEncoder):
         layers = TransformerSpec(
             width=width, depth=config.depth, heads=config.heads, head_width=width // config.heads, hidden=4 * width
         )
-        return cls(transformer=layers, patch=config.patch)
+        return cls(transformer=layers, patch=config.patch).with_skip(config.skip)
 
     @classmethod
     def from_checkpoint(cls, pretrained: Pretrained, config: dict[str, Any]) -> Self | None:
@@ -84,6 +88,9 @@ class VitSpec(HubEncoder):
             dinov2=kind == "dinov2",
             **read_preprocessing(pretrained),
         )
+
+    def with_skip(self, layer: int) -> Self:
+        return self.model_copy(update={"skip": layer if layer < self.transformer.depth else 0})
 
     @property
     def size_multiple(self) -> int:
@@ -195,4 +202,10 @@ class Vit(nnx.Module):
             x = jnp.concatenate([jnp.broadcast_to(self.class_token[...], (count, 1, width)), x], axis=1)
         if self.first_norm is not None:
             x = self.first_norm(x)
-        return self.transformer(x)[:, -rows * columns :].reshape(patches.shape)
+        return self._features(x)[:, -rows * columns :].reshape(patches.shape)
+
+    def _features(self, x: Float[Array, "images tokens width"]) -> Float[Array, "images tokens width"]:
+        if not self.spec.skip:
+            return self.transformer(x)
+        last, early = self.transformer.with_early(x, self.spec.skip)
+        return rms_norm(early) + _LAST_WEIGHT * rms_norm(last)

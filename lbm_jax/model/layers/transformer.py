@@ -6,6 +6,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 from pydantic import PositiveFloat, PositiveInt
@@ -13,7 +14,7 @@ from pydantic import PositiveFloat, PositiveInt
 from lbm_jax.io.schema import Schema
 from lbm_jax.model.layers.attention import attend
 from lbm_jax.model.layers.linear import Projection
-from lbm_jax.model.layers.stack import Compute, run_stack, stack
+from lbm_jax.model.layers.stack import Compute, run_stack, scan_stack, stack
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # By their names in transformers.
     "relu": jax.nn.relu,
@@ -109,3 +110,17 @@ class Transformer(nnx.Module):
     ) -> Float[Array, "batch length width"]:
         x = x.astype(self.compute.dtype)
         return self.norm(run_stack(self.layers, self.compute, lambda layer, x, _: layer(x, mask, bias), x))
+
+    def with_early(
+        self, x: Float[Array, "batch length width"], number: int
+    ) -> tuple[Float[Array, "batch length width"], Float[Array, "batch length width"]]:
+        """Returns the usual output, and also that of the layer `number`, counted from 1."""
+
+        def advance(layer: _Layer, outputs: tuple[Array, Array], is_chosen: Array) -> tuple[tuple[Array, Array], None]:
+            x = layer(outputs[0], None, None)
+            return (x, jnp.where(is_chosen, x, outputs[1])), None
+
+        x = x.astype(self.compute.dtype)
+        chosen = np.arange(1, self.layers.spec.depth + 1) == number
+        (last, early), _ = scan_stack(self.layers, self.compute, advance, (x, x), chosen)
+        return self.norm(last), early

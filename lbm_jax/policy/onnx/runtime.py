@@ -21,6 +21,8 @@ from lbm_jax.robot.embodiment import Embodiment
 SETTINGS_FILE = "onnx.json"
 TEXT_GRAPH = "text.onnx"
 TOKENIZER_FILE = "tokenizer.json"
+OVERFLOW_GRAPH = "overflow.onnx"  # An 8-bit matmul of the largest values. It returns how far the result is off.
+OVERFLOW_ROWS = np.full((16, 64), 255, np.uint8)
 
 _PROVIDERS = "TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"
 
@@ -86,7 +88,9 @@ class Graphs:
             # Idle threads would otherwise keep the cores from the robot's control loop.
             options.add_session_config_entry("session.force_spinning_stop", "1")
             # On x86 without VNNI, the fastest 8-bit kernel overflows, which doubles the error of SigLIP's features.
-            options.add_session_config_entry("session.x64quantprecision", "1")
+            # With VNNI it is exact, and the careful kernel would take half as long again.
+            if self._in_integers and name != OVERFLOW_GRAPH and self.run(OVERFLOW_GRAPH, {"rows": OVERFLOW_ROWS}).any():
+                options.add_session_config_entry("session.x64quantprecision", "1")
             try:
                 self._sessions[name] = self._runtime.InferenceSession(self._folder / name, options, self._providers)
             except Exception as error:  # Its errors share no base class.

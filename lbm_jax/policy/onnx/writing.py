@@ -22,7 +22,7 @@ from lbm_jax.model.params import Skeleton, Weights
 from lbm_jax.policy.base import BasePolicy, Inputs
 from lbm_jax.policy.bundle import Bundle
 from lbm_jax.policy.onnx import runtime
-from lbm_jax.policy.onnx.graph import Form, Quantisable, WeightFile
+from lbm_jax.policy.onnx.graph import Form, Graph, Quantisable, Tensor, WeightFile, to_model
 from lbm_jax.policy.onnx.translation import translate
 from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
 
@@ -102,6 +102,17 @@ def write_chunks(
             for name, inputs in {runtime.graph_name(each, form == "int8"): each for each in examples}.items():
                 model = translate(sample, _by_layer(skeleton, weights), runtime.graph_inputs(inputs), shared, form)
                 (folder / name).write_bytes(model.SerializeToString())
+        if quantise:
+            (folder / runtime.OVERFLOW_GRAPH).write_bytes(_overflow_graph(Graph(shared, "int8")))
+
+
+def _overflow_graph(graph: Graph) -> bytes:
+    rows = runtime.OVERFLOW_ROWS
+    matrix = np.full(rows.shape[::-1], 127, np.int8)
+    exact = rows.astype(np.int32) @ matrix
+    given = Tensor("rows", rows.shape, rows.dtype)
+    product = graph.add("MatMulInteger", [given, matrix], exact.shape, np.int32)
+    return to_model(graph.finish([given], [graph.add("Sub", [product, exact], exact.shape)])).SerializeToString()
 
 
 def _by_layer(skeleton: Skeleton[Any], weights: Weights) -> Weights:
