@@ -11,7 +11,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks/results"
 CLAIMS = json.loads((RESULTS / "claims.json").read_text())
-MEASURED = [*(key for key in CLAIMS if not key.startswith("pusht_")), "heads"]
+ONE_SEED = [key for key in CLAIMS if key.startswith(("small_", "lbm_450m_"))]
+MEASURED = [*(key for key in CLAIMS if not key.startswith("pusht_") and key not in ONE_SEED), "heads"]
 COUNTING = "import pathlib, sys; open(sys.argv[1], 'a').write('x'); sys.exit(pathlib.Path('broken').exists())"
 
 
@@ -19,7 +20,8 @@ COUNTING = "import pathlib, sys; open(sys.argv[1], 'a').write('x'); sys.exit(pat
 def claims(monkeypatch):
     """Its scripts import each other by their bare names."""
     monkeypatch.syspath_prepend(ROOT / "benchmarks/claims")
-    modules = {name: importlib.import_module(name) for name in ("lab", "protocol", "report", "pusht", *MEASURED)}
+    names = "lab", "protocol", "report", "pusht", *MEASURED, *ONE_SEED
+    modules = {name: importlib.import_module(name) for name in names}
     monkeypatch.setattr(modules["lab"], "_stopping", threading.Event())
     return types.SimpleNamespace(**modules)
 
@@ -40,6 +42,15 @@ def test_a_claim_follows_from_its_rollouts_and_the_page_gives_it(claims, key):
     intervals = ", ".join(f"{low:.3f} to {high:.3f}" for low, high in np.reshape(stored["figure"]["interval"], (-1, 2)))
     assert f"| {values} | {intervals} |" in row
     assert f"| {stored['core_minutes']} |" in row
+
+
+@pytest.mark.parametrize("key", ONE_SEED)
+def test_a_large_models_claim_follows_from_its_rollouts_and_the_page_gives_them(claims, key):
+    sides = json.loads((RESULTS / f"{key}.json").read_text())["sides"]
+    assert claims.report.summarise(sides, getattr(claims, key).figure)["figure"]["value"] == CLAIMS[key]
+    for side in sides.values():
+        cells = " | ".join(f"{each.count('1')}/{len(each)}" for each in side["outcomes"][0].values())
+        assert f"| {cells} |" in (ROOT / "docs/large-models.md").read_text()
 
 
 def test_the_claims_on_push_t_follow_from_its_rollouts_and_the_page_gives_them(claims):

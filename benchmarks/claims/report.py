@@ -64,7 +64,7 @@ def publish(
     sides: Mapping[str, dict],
     figure: Callable[[Rates], np.ndarray],
     counts: bool = True,
-    plot: Callable[[Mapping[str, dict], dict], Figure] = plots.bars,
+    plot: Callable[[Mapping[str, dict], dict], Figure] | None = plots.bars,
 ) -> None:
     """A figure that does not meet its claim's condition stays out of claims.json."""
     summary = summarise(sides, figure)
@@ -81,5 +81,6 @@ def publish(
         kept = json.loads(claims.read_text()) if claims.exists() else {}
         kept.pop(key, None)
         atomic.write_json(claims, dict(sorted((kept | {key: summary["figure"]["value"]} if counts else kept).items())))
-    plot(sides, summary).savefig(PLOTS / f"{key}.png", dpi=90)
+    if plot:
+        plot(sides, summary).savefig(PLOTS / f"{key}.png", dpi=90)
     print(json.dumps({key: summary["figure"], "success": summary["success"]} | cost))

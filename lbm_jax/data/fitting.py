@@ -113,7 +113,7 @@ def _find_extremes(sources: Sequence[Source], steps: int) -> dict[str, np.ndarra
     for source in sources:
         count = source.frame_count("training")
         # However large the source is, the chunks overlap by half, so that they miss no move.
-        stride = min(-(-count // EXTREME_FRAMES), max(1, steps // 2))
+        stride = min(-(-count // EXTREME_FRAMES), max(1, steps // 2 // source.spec.stride))
         for state, actions, _ in _represented(source, np.arange(0, count, stride), steps):
             for part, values in (("state", state), ("action", actions)):
                 lowest, highest = extremes.get(part, (np.inf, -np.inf))

@@ -73,6 +73,7 @@ class Experience:
             "dataset": str(storage.absolute(folder)),
             "keep_episodes": tuple(each for each in spec.keep_episodes if each.key not in marks),
             "keep_frames": tuple(each for each in spec.keep_frames if each.key not in marks),
+            "stride": 1,
             "held_out": 0.0,
             "held_out_split": None,
             "expect": spec.expect.model_copy(update={"episodes": None, "kept_episodes": None}),

@@ -60,6 +60,8 @@ def check_same(plan: Plan) -> SweepRecord | None:
             )
         return None
     keys = dict.fromkeys(MAY_CHANGE - {"steps"} | {"seed"}, True) | {"model": MODEL_MAY_CHANGE - {"euler_steps"}}
+    if any(each.augment.changes_images for each in before.configs.values()):  # The cache would fix their views.
+        del keys["feature_cache_gb"]
     free: Any = {"configs": {"__all__": keys}, "data": True}
     old, new = (each.model_dump(mode="json", exclude=free) for each in (before, _record(plan)))
     _refuse_differences(workdir, old["settings"] | old["configs"], new["settings"] | new["configs"])

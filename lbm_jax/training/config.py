@@ -90,13 +90,17 @@ class TrainConfig(Schema):
         return self.optimizer.freeze_encoder and bool(self.model.image.checkpoint) and self.model.image.pretrained
 
     @property
-    def width_factor(self) -> float:
-        """Returns the learning rate factor of the matrices whose input grows with the width, as in muP.
+    def has_fixed_views(self) -> bool:
+        """Tells whether a sample is augmented alike in every epoch, because its features are cached."""
+        return bool(self.feature_cache_gb) and self.augment.changes_images
+
+    def width_factor(self, width: int) -> float:
+        """Returns the learning rate factor of the matrices whose input grows with the `width`, as in muP.
 
         An update then changes their outputs as much as at `optimizer.base_width`. Its spectral norm grows with the
         width under Adam, and with the square root under Muon.
         """
-        ratio = (self.optimizer.base_width or self.model.width) / self.model.width
+        ratio = (self.optimizer.base_width or width) / width
         return math.sqrt(ratio) if self.optimizer.muon else ratio
 
     @property

@@ -4,6 +4,7 @@ An image is known by its pixels and its augmentation, which is the same whenever
 encoded by the same code, in a group of the same size, so a batch does not depend on what the cache already has.
 """
 
+import collections
 import hashlib
 import shutil
 import zlib
@@ -68,18 +69,21 @@ class FeatureCache:
         used = (places + capacity * np.arange(shards)[:, None])[places >= 0]
 
         features = np.zeros((len(pixels), *self._like.shape[1:]), self._like.dtype)
-        missing = []
+        missing = collections.defaultdict(list)  # The places of each image that has no file.
         for place in used:
-            if (content := _read(self._path(pixels[place], seeds[place]))) is None:
-                missing.append(place)
+            path = self._path(pixels[place], seeds[place])
+            if (content := _read(path)) is None:
+                missing[path].append(place)
             else:
                 features[place] = np.frombuffer(content, features.dtype).reshape(features.shape[1:])
-        for first in range(0, len(missing), self._group):
-            group = missing[first : first + self._group]
-            padded = np.resize(group, self._group)
-            features[group] = np.asarray(self._encode(self._weights, pixels[padded], seeds[padded]))[: len(group)]
-            for place in group:
-                self._store(self._path(pixels[place], seeds[place]), features[place].tobytes())
+        paths = list(missing)
+        for first in range(0, len(paths), self._group):
+            group = paths[first : first + self._group]
+            padded = np.resize([missing[path][0] for path in group], self._group)
+            encoded = np.asarray(self._encode(self._weights, pixels[padded], seeds[padded]))
+            for path, own in zip(group, encoded, strict=False):
+                features[missing[path]] = own
+                self._store(path, own.tobytes())
         return batch.with_pixels(features.reshape(shards, capacity, *features.shape[1:]))
 
     def _path(self, image: UInt8[np.ndarray, "size size 3"], seed: UInt32[np.ndarray, " 2"]) -> Path:

@@ -58,7 +58,7 @@ class ParameterRules:
                 by_path[path] = by_path[path]._replace(**settings)
         for group in skeleton.module.WIDE_INPUTS:
             for path in fnmatch.filter(matching(group, by_path), KERNELS):
-                factor = config.width_factor * (by_path[path].learning_rate_factor or 0.0)
+                factor = config.width_factor(skeleton.module.config.width) * (by_path[path].learning_rate_factor or 0.0)
                 by_path[path] = by_path[path]._replace(learning_rate_factor=factor)
         return cls(by_path)
 

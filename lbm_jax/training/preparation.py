@@ -174,7 +174,8 @@ def _image_encoder(config: TrainConfig, before: RunRecord | None) -> ImageEncode
     if before and all(
         getattr(before.model.image, key) == getattr(image, key) for key in ("encoder", "pretrained", "size")
     ):
-        return before.image_encoder
+        stored = before.image_encoder
+        return stored and stored.model_copy(update={"spec": stored.spec.with_skip(image.skip)})
     return describe_checkpoint(image) if image.checkpoint else None
 
 

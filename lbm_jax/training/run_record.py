@@ -172,6 +172,8 @@ def write_record(run: RunFolder, record: RunRecord) -> None:
 def continued(run: RunFolder, before: RunRecord, now: RunRecord, step: int, allow_changes: bool) -> RunRecord:
     """`now` with the history of `before`, for a resume from `step`."""
     ignored: dict[str, Any] = dict.fromkeys(MAY_CHANGE, True)
+    if before.has_fixed_views != now.has_fixed_views:
+        del ignored["feature_cache_gb"]
     found = _differences(before, now, ignored | {"model": MODEL_MAY_CHANGE})
     pattern = _FIXED_IN_A_FINETUNE if before.tuning or now.tuning else _FIXED
     if fixed := tuple(each for each in found if pattern.match(each)):

@@ -251,3 +251,10 @@ def test_the_plots_name_every_column(tmp_path, capsys, monkeypatch):
     names = [text.get_text() for axes in drawn if axes.get_legend() for text in axes.get_legend().get_texts()]
     assert names == ["x", "y", "z", "roll", "pitch", "yaw", "grip", *(each.replace("$", r"\$") for each in joints[1:])]
     assert "$joint_19$: " in (tmp_path / "audit.html").read_text()
+
+
+def test_a_stride_hides_no_fault(tmp_path, capsys):
+    episodes = clean_episodes()
+    PLANTED["a camera that stalls"][1](episodes)
+    toys.change_source(path := write(tmp_path, episodes), stride=8)
+    assert [each["kind"] for each in check(capsys, path, "--out", tmp_path / "audit.html")] == ["frozen_camera"]

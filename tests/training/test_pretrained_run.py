@@ -13,6 +13,8 @@ from lbm_jax import LbmError, Policy
 from lbm_jax.model.encoders import hub
 from lbm_jax.policy.bundle import load_bundle
 from lbm_jax.training.config import load_config
+from lbm_jax.training.run_folder import RunFolder
+from lbm_jax.training.run_record import continued, read_record
 from lbm_jax.training.train import train
 from tests.support import random_towers, toys
 
@@ -26,7 +28,7 @@ def overrides(toy_mixture, tmp_path_factory):
     image, text = (str(random_towers.write(tmp_path_factory.mktemp("tour é"), "clip")) for _ in range(2))
     run = {"mixture": str(toy_mixture), "steps": STEPS, "save_every": 4, "log_every": 2, "microbatch": 4}
     run |= {"model.image.encoder": image, "model.text.encoder": text, "optimizer.learning_rate": RATE}
-    run |= {"model.history": 1, "augment.shift": 0.07}
+    run |= {"model.history": 1, "augment.shift": 0.07, "model.image.skip": 1}
     return toys.SMALL_MODEL | run | {"model.image.tokens": 2, "model.dtype": "float32"}
 
 
@@ -115,3 +117,12 @@ def test_a_second_process_finds_the_compiled_code(tmp_path):
     ]
     assert [b"compilation cache hit" in log for log in logs] == [False, True]
     assert list(tmp_path.glob("compiled/*/jit_tanh*"))
+
+
+def test_turning_the_cache_on_is_a_change_to_a_run_that_augments(run):
+    before = read_record(RunFolder(run))
+    cached = before.model_copy(update={"feature_cache_gb": 1.0})
+    with pytest.raises(LbmError, match="feature_cache_gb"):
+        continued(RunFolder(run), before, cached, STEPS, False)
+    larger = cached.model_copy(update={"feature_cache_gb": 2.0})
+    assert continued(RunFolder(run), cached, larger, STEPS, False).feature_cache_gb == 2

@@ -29,6 +29,7 @@ class Access:
     drop: frozenset[str] = frozenset()  # Sources and nested mixtures.
     drop_missing: bool = False
     unreviewed: bool = False  # Apply no review, to show what it is about.
+    every_frame: bool = False  # Apply no `stride`, which is only there to make training cheaper.
     stored: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)  # The keys that a run had.
 
     def only(self, sources: Collection[str]) -> "Access":

@@ -88,6 +88,8 @@ class PlannedSource:
     def load(cls, path: Path, access: Access) -> Self:
         """Reads a source's file, and checks it against its dataset's metadata."""
         spec = access.load_source(path)
+        if access.every_frame:
+            spec = spec.model_copy(update={"stride": 1})
         return cls.of(path, spec, spec.load_embodiment(path), access)
 
     @classmethod

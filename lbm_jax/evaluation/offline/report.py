@@ -102,7 +102,7 @@ def evaluate_offline(
 def _choose(manifest: BaseManifest, target: str | None, embodiment: str | None, access: Access) -> list[Source]:
     # The default split may have changed since training, and would then hold out episodes that the policy has seen.
     stored = {each.name: upgrade_part(each.source_keys, "source") for each in (*manifest.inherited, *manifest.sources)}
-    access = dataclasses.replace(access, stored=stored)
+    access = dataclasses.replace(access, stored=stored, every_frame=True)
     own = manifest.tuning.robot if manifest.tuning else manifest.mixture
     try:
         if not target and os.path.isfile(path := os.path.expanduser(own)):

@@ -1,5 +1,6 @@
 """Runs every check on every source, and writes one page with the findings, sample images and plots."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -155,7 +156,7 @@ def _literal(text: str, length: int) -> str:
 def check(target: str, access: Access, out: Path, settings: CodecSettings) -> list[SourceFinding]:
     """Audits every source of `target`, writes the report to `out`, and returns the findings."""
     reports.check_name(out)
-    sources = open_target(target, access)
+    sources = open_target(target, dataclasses.replace(access, every_frame=True))
     sections = []
     with progress_bar("Checking", len(sources)) as update:
         for source in sources:

@@ -60,7 +60,7 @@ def image_encoder(config: ImageConfig) -> ImageEncoder:
     if config.encoder not in IMAGE_ENCODERS:
         return choice.describe_checkpoint(config, download=False).spec
     choice.check_size(config, IMAGE_ENCODERS[config.encoder])
-    return IMAGE_ENCODERS[config.encoder]
+    return IMAGE_ENCODERS[config.encoder].with_skip(config.skip)
 
 
 @dataclasses.dataclass(frozen=True)
