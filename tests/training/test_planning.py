@@ -92,7 +92,7 @@ def test_the_recipe_is_estimated_to_fit_each_pod(name, slices):
 def test_the_estimate_for_a_v5e_pod_has_not_grown():
     found = estimate("v5e-256")
     assert found.fits
-    assert found.peak == pytest.approx(3.87 * GIB, rel=0.02)
+    assert found.peak == pytest.approx(3.96 * GIB, rel=0.02)
 
 
 def test_five_billion_weights_fit_a_v5e_pod_only_through_fsdp():

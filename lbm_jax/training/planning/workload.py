@@ -32,7 +32,7 @@ _SIGLIP = "google/siglip-base-patch16-224"
 _SMOLVLM = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 _VIT_B = TransformerSpec(width=768, depth=12, heads=12, head_width=64, hidden=3072)
 TEXT_FEATURES = {"google-t5/t5-small": 512, _SIGLIP: 768, _SMOLVLM: token_ids.FEATURES}
-IMAGE_ENCODERS: dict[str, ImageEncoder] = {
+IMAGE_ENCODERS = {
     _SIGLIP: VitSpec(transformer=_VIT_B, patch=16, filter="bicubic"),
     _SMOLVLM: SmolVlmSpec(
         vit=VitSpec(transformer=_VIT_B, patch=16),
