@@ -205,6 +205,7 @@ def _renamed(state: TrainState, rename: Callable[[str], str]) -> TrainState:
 @functools.cache
 def _quieten_orbax() -> None:
     logging.getLogger("absl").addFilter(_is_news)
+    logging.getLogger("asyncio").addFilter(_is_not_of_another_array)
     # After one array has failed, TensorStore still reports on the others, to an event loop that Orbax has closed.
     late = "Event loop is closed"
     unraisable = sys.unraisablehook
@@ -217,6 +218,11 @@ def _is_news(record: logging.LogRecord) -> bool:
     """Filters Orbax's log: drops its warnings about a bucket's settings, and the failures that it also raises."""
     is_raised = record.exc_info and "orbax" in record.pathname
     return not (is_raised or re.search("size logging disabled|Skipping merge of OCDBT", record.getMessage()))
+
+
+def _is_not_of_another_array(record: logging.LogRecord) -> bool:
+    """Filters asyncio's log. Orbax raises the first array's failed write, and leaves the others' to be logged."""
+    return not re.match(r"Task exception was never retrieved\nfuture: .*/orbax/", record.getMessage())
 
 
 def _lost_peer(error: Exception) -> Exception:
