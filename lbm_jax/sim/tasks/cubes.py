@@ -100,22 +100,20 @@ def lies_alone_on(
     return over == [colour] and is_down and scenery.is_at_rest(world, colour)
 
 
-def pick(
-    script: Script, colour: str, height: float = HOVER[2], hand: str = "right_hand", offset: Target = (0, 0, 0)
-) -> Moves:
-    """Grasps a cube and lifts it by `height`, trying again until it is held. The hand is aimed `offset` beside it."""
+def pick(script: Script, colour: str, height: float = HOVER[2], hand: str = "right_hand") -> Moves:
+    """Grasps a cube and lifts it by `height`, trying again until it is held."""
     while not is_held(script.world, colour):
-        yield from script.grasp(colour, 1, **{hand: lambda: pose(script.world.position(colour) + np.array(offset))})
+        yield from script.grasp(colour, 1, **{hand: lambda: pose(script.world.position(colour))})
         yield from script.lift(9, height, hand)
         if not is_held(script.world, colour):
             yield from script.grip(7, 0, hand)
 
 
-def place(script: Script, mat: Target, height: float = 0.7 * HOVER[2], hand: str = "right_hand") -> Moves:
+def place(script: Script, mat: Target, height: float = 0.7 * HOVER[2]) -> Moves:
     """Carries the held cube at `height` to the mat, and sets it down."""
-    yield from script.move(16, **{hand: [*mat, _RESTING_HEIGHT + height]})
-    yield from script.move(8, **{hand: [*mat, _RESTING_HEIGHT + 0.004]})
-    yield from script.release(hand)
+    yield from script.move(16, right_hand=[*mat, _RESTING_HEIGHT + height])
+    yield from script.move(8, right_hand=[*mat, _RESTING_HEIGHT + 0.004])
+    yield from script.release("right_hand")
 
 
 def knock(

@@ -22,8 +22,9 @@ _PEG_AREA = (0.38, -0.14), (0.41, -0.08)
 _MAT = np.array([-0.09, 0.11])
 _HALF_MAT = 0.05
 _PAST, _AROUND = np.radians([220, 275])  # Of winding. It begins with about 140 degrees.
-_LOOKING_RIGHT = -0.35  # The neck's yaw. At 0, the rope's end lies outside the cameras' view.
+_LOOKING_RIGHT = -0.45  # The neck's yaw. At 0, the rope's end lies outside the cameras' view.
 _CLEAR_OF_THE_VIEW = 0.42, -0.52, TABLE_HEIGHT + 0.15
+_DEEPER = pose([0, 0, 0.012]) - pose([0, 0, 0])  # The fingertips then touch the table. Any higher, the rope slips out.
 _SENTENCES = (
     "lay the {} around the {}",
     "wrap the {} around the {}",
@@ -83,7 +84,7 @@ class Rope(Task):
         world = script.world
         while not _is_laid(world):
             yield from script.move(21, neck_yaw=[_LOOKING_RIGHT], right_hand=_CLEAR_OF_THE_VIEW)
-            yield from script.grasp(_END, 1.25, right_hand=lambda: _end(world))
+            yield from script.grasp(_END, 1.25, right_hand=lambda: _end(world) - _DEEPER)
             x, y, _ = world.position("peg")
             for steps, place, yaw in ((27, (x - 0.11, y - 0.13), 0.5), (36, (x - 0.1, y + 0.12), 0)):
                 yield from script.move(steps, right_hand=pose([*place, TABLE_HEIGHT + 0.04], yaw=yaw), neck_yaw=[0])
