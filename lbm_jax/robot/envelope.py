@@ -183,14 +183,14 @@ def default_limits(field: ActionField, moves: Moves, rate_hz: float) -> dict[str
     adds_up = (motions == "step") | (motions == "velocity")
     low = np.where(adds_up, np.minimum(low, 0), low)
     high = np.where(adds_up, np.maximum(high, 0), high)
-    margin = abs(field.stroke) / 2 or _LEAST_MARGIN.get(field.units or "", 0)
+    by_unit = abs(field.stroke) / 2 or _LEAST_MARGIN.get(field.units or "", 0)
     # A constant column's margin is for the sampler's noise.
     noise = 1e-3 * np.maximum(1, np.abs(high))
-    least = np.maximum(np.where(adds_up, margin / rate_hz, margin), noise)
+    least = np.maximum(np.where(adds_up, by_unit / rate_hz, by_unit), noise)
     margin = np.maximum(_shared(_RANGE_MARGIN * (high - low)), least)
     limits: dict[str, Any] = {"low": (low - margin).tolist(), "high": (high + margin).tolist()}
     if (is_target := motions == "target").any() and field.kind != "wrench":
-        steps = np.maximum(_shared(_STEP_FACTOR * step * is_target), np.maximum(2 * margin / rate_hz, noise))
+        steps = np.maximum(_shared(_STEP_FACTOR * step * is_target), np.maximum(2 * by_unit / rate_hz, noise))
         limits["step"] = float(steps[0]) if field.rotation else np.where(is_target, steps, _NO_BOUND).tolist()
     if field.rotation:
         limits["turn"] = max(_STEP_FACTOR * moves.turn, _LEAST_TURN / rate_hz)

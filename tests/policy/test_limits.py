@@ -49,6 +49,13 @@ def policy(toy_run):
     return Policy.load(toy_run)
 
 
+def test_a_wide_range_does_not_loosen_the_default_step(tmp_path):
+    path = np.linspace([-3, -3], [3, 3], 600, dtype=np.float32)
+    source = source_of(tmp_path, [{"action": path, "observation/state": trailing(path)}] * 4)
+    (arm,) = described(source)["action"]
+    np.testing.assert_allclose(arm["default_limits"]["step"], 0.1)  # 1 rad/s, at 10 Hz.
+
+
 @pytest.mark.parametrize("released", [False, True])
 def test_a_hand_in_millimetres_is_refused_by_name(policy, released):
     policy = Policy.load(Path(__file__).with_name("released") / "1") if released else policy

@@ -34,7 +34,7 @@ class _Request(Schema):
 
 def open_desks(target: str, access: Access, decisions: Path | None) -> list[Desk]:
     """Opens and audits each source of `target`. `decisions` is a file to use instead of the source's review."""
-    sources = open_target(target, dataclasses.replace(access, unreviewed=True))
+    sources = open_target(target, dataclasses.replace(access, unreviewed=True, every_frame=True))
     if decisions and len({storage.absolute(source.index.split.folder) for source in sources}) > 1:
         raise LbmError(f"--decisions: a file is for one dataset, and {target} has several. Name one of its sources.")
     desks = [Desk(source, decisions) for source in sources]

@@ -1,4 +1,4 @@
-// Shows the server's frames, and sends it the inputs of the desk or the headset. inputs.py describes them.
+// Shows the server's frames, and sends it the inputs of the desk or the headset. limbs.py describes them.
 import { readDesk, watchDesk } from "./desk.js";
 import { offerHeadset } from "./headset.js";
 import { connect } from "./link.js";
