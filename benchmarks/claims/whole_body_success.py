@@ -7,17 +7,18 @@ from stand_ins import source
 
 # Each task's weight, and the share of its samples from the first frames, where the policy must find a named cube.
 TASKS = {"pick_place": (1.5, 0.4), "sort": (2.5, 0.15), "crouch_pick": (2, 0.05), "step_and_place": (2.5, 0.15)}
-TASKS |= {"tire": (1, 0.1)} | dict.fromkeys(("lid", "heavy_lift", "rope", "cloth"), (1.5, 0.1))
+TASKS |= {"tire": (1, 0.1), "rope": (2.5, 0.3)} | dict.fromkeys(("lid", "heavy_lift", "cloth"), (1.5, 0.1))
+EARLY = {"rope": 50}  # Frames, where there are more than 6. The head has to turn before the rope's end can be seen.
 DEMONSTRATIONS, EPISODES = 100, {"tuning": 6, "final": 8}  # Of each task.
 CANDIDATES = ({},)
-SCENES = 3000  # The expert of `rope` was changed after a test on those from 2000 on.
+SCENES = 4000  # The expert of `rope` was changed after tests on those from 2000 and 3000 on.
 
 
 def all_tasks(lab: Lab) -> str:
     def weighted(task):
         weight, share = TASKS[task]
         # A jostled hand loses its press on the towel so often that recording takes several times as long.
-        keys = {"jostled": task != "cloth", "early_frames": {"count": 6, "share": share}}
+        keys = {"jostled": task != "cloth", "early_frames": {"count": EARLY.get(task, 6), "share": share}}
         return source(lab, "atlas", task, range(DEMONSTRATIONS), **keys), weight
 
     return mixture(lab, "whole_body", dict(at_once(weighted, TASKS)))
