@@ -1,4 +1,4 @@
-"""Draws the docs' image of the tasks, or with --logs the README's animation: each log's first episodes."""
+"""Draws the docs' image of the tasks, or with --log the README's animation, from a log of `fetch_and_pack`."""
 
 import argparse
 import itertools
@@ -20,9 +20,10 @@ from lbm_jax.sim.world import SPECTATOR
 
 DOCS, SIDE = Path(__file__).parent.parent / "docs", 320
 COLUMNS = 5
+SPEED, SKIP = 4, 6  # The animation is so much faster than life, and has one in so many of a video's frames.
 ROBOTS = {"pick_place": "atlas_mts", "sort": "ramen"}
 STEPS = {"pick_place": 62, "sort": 165, "crouch_pick": 95, "step_and_place": 150, "lid": 178, "tire": 84, "cloth": 72}
-STEPS["fetch_and_pack"] = 680
+STEPS["fetch_and_pack"] = 600
 
 
 def task_image(name: str) -> Image.Image:
@@ -36,24 +37,28 @@ def task_image(name: str) -> Image.Image:
     return image
 
 
+def animate(folder: Path) -> None:
+    """Films the first successful episode of a log."""
+    log = read_log(folder)
+    (case,) = log.cases
+    setting = simulated((case.embodiment, case.stand_in, case.task), log.protocol)
+    rollout = next(each for each in case.rollouts if each.succeeded)
+    clip = Clip(setting.make_scene, rollout.episode, Trajectory.load(folder / rollout.trajectory))
+    film = [frame.quantize(48, Image.Quantize.FASTOCTREE) for frame in itertools.islice(frames(clip), 0, None, SKIP)]
+    duration = 1000 * SKIP / SPEED / FRAMES_PER_SECOND
+    film[0].save(DOCS / "long-task.gif", save_all=True, append_images=film[1:], duration=duration, loop=0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", nargs="+", type=Path)
-    if not (folders := parser.parse_args().logs):
-        sheet = Image.new("RGB", (COLUMNS * SIDE, -(-len(TASKS) // COLUMNS) * SIDE))
-        for number, name in enumerate(TASKS):
-            sheet.paste(task_image(name), (number % COLUMNS * SIDE, number // COLUMNS * SIDE))
-        sheet.quantize(256, Image.Quantize.FASTOCTREE).save(DOCS / "tasks.png", optimize=True)
+    parser.add_argument("--log", type=Path)
+    if folder := parser.parse_args().log:
+        animate(folder)
         return
-    film = []
-    for folder, log in zip(folders, map(read_log, folders), strict=True):
-        for case in log.cases:
-            setting = simulated((case.embodiment, case.stand_in, case.task), log.protocol)
-            clip = Clip(setting.make_scene, 0, Trajectory.load(folder / case.rollouts[0].trajectory))
-            film += [
-                frame.quantize(48, Image.Quantize.FASTOCTREE) for frame in itertools.islice(frames(clip), 0, None, 2)
-            ]
-    film[0].save(DOCS / "policy.gif", save_all=True, append_images=film[1:], duration=2000 / FRAMES_PER_SECOND, loop=0)
+    sheet = Image.new("RGB", (COLUMNS * SIDE, -(-len(TASKS) // COLUMNS) * SIDE))
+    for number, name in enumerate(TASKS):
+        sheet.paste(task_image(name), (number % COLUMNS * SIDE, number // COLUMNS * SIDE))
+    sheet.quantize(256, Image.Quantize.FASTOCTREE).save(DOCS / "tasks.png", optimize=True)
 
 
 if __name__ == "__main__":

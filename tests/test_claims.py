@@ -8,10 +8,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lbm_jax.sim.demonstration import checked_task, perform, world_of
+from lbm_jax.sim.episode import Episode
+from lbm_jax.sim.script import Script
+
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks/results"
 CLAIMS = json.loads((RESULTS / "claims.json").read_text())
-ONE_SEED = [key for key in CLAIMS if key.startswith(("small_", "lbm_450m_"))]
+ONE_SEED = {  # With the page that gives each.
+    "small_success": "large-models.md",
+    "lbm_450m_success": "large-models.md",
+    "vla_success": "vla.md",
+    "long_task_success": "long-task.md",
+}
 MEASURED = [*(key for key in CLAIMS if not key.startswith("pusht_") and key not in ONE_SEED), "heads"]
 COUNTING = "import pathlib, sys; open(sys.argv[1], 'a').write('x'); sys.exit(pathlib.Path('broken').exists())"
 
@@ -45,12 +54,12 @@ def test_a_claim_follows_from_its_rollouts_and_the_page_gives_it(claims, key):
 
 
 @pytest.mark.parametrize("key", ONE_SEED)
-def test_a_large_models_claim_follows_from_its_rollouts_and_the_page_gives_them(claims, key):
+def test_a_claim_of_one_seed_follows_from_its_rollouts_and_the_page_gives_them(claims, key):
     sides = json.loads((RESULTS / f"{key}.json").read_text())["sides"]
     assert claims.report.summarise(sides, getattr(claims, key).figure)["figure"]["value"] == CLAIMS[key]
     for side in sides.values():
         cells = " | ".join(f"{each.count('1')}/{len(each)}" for each in side["outcomes"][0].values())
-        assert f"| {cells} |" in (ROOT / "docs/large-models.md").read_text()
+        assert f"| {cells} |" in (ROOT / "docs" / ONE_SEED[key]).read_text()
 
 
 def test_the_claims_on_push_t_follow_from_its_rollouts_and_the_page_gives_them(claims):
@@ -62,6 +71,15 @@ def test_the_claims_on_push_t_follow_from_its_rollouts_and_the_page_gives_them(c
             f"| {side['score']:.3f} | {side['outcomes'].count('1') / 500:.1%} ("
             in (ROOT / "docs/figures.md").read_text()
         )
+
+
+@pytest.mark.parametrize("name", ["Opening", "FirstTrip", "SecondTrip", "AfterAMiss", "AfterATrip"])
+def test_an_excerpt_of_the_long_job_is_short_and_its_expert_succeeds(name):
+    excerpt = f"{ROOT}/benchmarks/claims/excerpts.py:{name}"
+    task, rng = checked_task(excerpt, "atlas"), np.random.default_rng(0)
+    episode = Episode(world_of("atlas", excerpt), task, 0, rng)
+    assert 30 < len(list(perform(episode, Script(episode.world, episode.start, rng)))) < 450
+    assert episode.progress.done
 
 
 def test_a_job_runs_once_and_a_failed_one_again(claims, tmp_path, capsys):

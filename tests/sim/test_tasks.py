@@ -8,11 +8,13 @@ from benchmarks import tasks as measured
 from lbm_jax import LbmError, open_dataset
 from lbm_jax.cli.main import main
 from lbm_jax.sim.demonstration import demonstrate, perform, world_of
-from lbm_jax.sim.episode import Episode, Progress
+from lbm_jax.sim.episode import Episode, Progress, check_disturbances
 from lbm_jax.sim.recording import record
+from lbm_jax.sim.robots import STAND_INS
 from lbm_jax.sim.script import Script
 from lbm_jax.sim.tasks import TASKS, cubes
 from lbm_jax.sim.tasks.task import Stage
+from lbm_jax.sim.world import World
 
 
 @pytest.mark.parametrize(("task", "robot"), measured.PAIRS)
@@ -49,6 +51,12 @@ def test_a_cube_that_was_never_lifted_out_of_the_box_is_not_placed():
         episode.step(episode.start)
     assert cubes.lies_alone_on(episode.world, "red", mat, colours=["red"])
     assert episode.progress.reached == 0
+
+
+def test_the_long_job_names_its_disturbances_before_any_scene_is_laid_out():
+    task = TASKS["fetch_and_pack"]
+    with pytest.raises(LbmError, match="knock"):
+        check_disturbances(["knok"], [(World(STAND_INS["atlas"], task.add_scene), task)])
 
 
 def test_the_long_job_takes_a_minute_and_the_wrong_cube_on_the_mat_does_not_do_it():

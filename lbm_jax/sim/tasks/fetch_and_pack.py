@@ -23,7 +23,7 @@ _BACK = 0.05  # Metres by which the robot stands further back there, or its knee
 _AREA = (0.365, _WAY - 0.11), (0.455, _WAY + 0.11)
 MAT = 0.3, 0.22
 _BOX = 0.52, -0.1
-_IN_BOX = (-0.025, -0.06), (-0.025, 0.03)  # From its centre, for the last cube and the one before.
+IN_BOX = (-0.025, -0.06), (-0.025, 0.03)  # From its centre, for the last cube and the one before.
 # Where the hands are on a walk, if the robot stands at the table. They pass in front of the open lid.
 CARRYING = {"right_hand": (0.26, -0.3, TABLE_HEIGHT + 0.16), "left_hand": (0.26, 0.3, TABLE_HEIGHT + 0.16)}
 # MuJoCo's contacts ignore centripetal acceleration, so a pinched cube creeps whenever the arm swings: 4 mm a stride
@@ -93,7 +93,7 @@ class FetchAndPack(Task):
             if not all(cubes.is_held(world, each) for each in loads.values()):
                 return  # A cube on the floor is out of reach.
             for hand, colour in loads.items():
-                place = MAT if colour == goal else world.position("box")[:2] + _IN_BOX[len(_unpacked(world, goal)) - 1]
+                place = MAT if colour == goal else world.position("box")[:2] + IN_BOX[len(_unpacked(world, goal)) - 1]
                 yield from script.move(33, **{hand: [*place, TABLE_HEIGHT + 0.14]})  # A fast swing would lose the cube.
                 yield from script.move(12, **{hand: [*place, TABLE_HEIGHT + cubes.HALF_CUBE + 0.01]})
                 yield from script.release(hand)
