@@ -222,7 +222,7 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 def _is_not_of_another_array(record: logging.LogRecord) -> bool:
     """Filters asyncio's log. Orbax raises the first array's failed write, and leaves the others' to be logged."""
-    return not re.match(r"Task exception was never retrieved\nfuture: .*/orbax/", record.getMessage())
+    return not re.search(r"exception was never retrieved\nfuture: .*(/orbax/|os_error_code)", record.getMessage())
 
 
 def _lost_peer(error: Exception) -> Exception:
