@@ -9,6 +9,8 @@ from lbm_jax.cli.main import main
 from lbm_jax.evaluation.offline.neighbours import Neighbours
 from lbm_jax.evaluation.offline.observations import Replay
 from lbm_jax.evaluation.offline.scores import Score
+from lbm_jax.training.config import load_config
+from lbm_jax.training.train import train
 from tests.support import toys
 
 LIFT = {
@@ -159,6 +161,18 @@ def test_a_source_that_cannot_be_scored_is_refused(toy_run, tmp_path, capsys, ro
     source = toys.write_robot_file(tmp_path, robot, **changes)
     assert main(["eval", str(toy_run), "--offline", f"--source={source}", f"--out={tmp_path / 'a.html'}"]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_only_a_source_that_changed_since_training_is_warned_of(toy_overrides, tmp_path, capsys):
+    episodes = toys.random_episodes(toys.ARM, [6] * 10)
+    source = toys.write_source(tmp_path, toys.ARM, episodes, stride=3)
+    train(load_config("tiny", toy_overrides | {"mixture": source, "steps": 0}), tmp_path / "run")
+    command = ["eval", str(tmp_path / "run"), "--offline", "--draws=2", f"--out={tmp_path / 'a.html'}"]
+    assert main(command) == 0
+    assert "not as in training" not in capsys.readouterr().err
+    source.write_text(source.read_text() + "\nheld_out: 0.5\n")
+    assert main(command) == 0
+    assert "not as in training" in capsys.readouterr().err
 
 
 def test_a_policy_is_scored_on_the_split_that_it_was_trained_with(toy_run, tmp_path, capsys):

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -122,7 +123,6 @@ def _choose(manifest: BaseManifest, target: str | None, embodiment: str | None, 
         raise LbmError(
             f"{wanted[0].path}: held_out: no episode is held out. Record two or more, and set it or held_out_split."
         )
-    trained = {(each.embodiment, each.episodes, each.frames) for each in (*manifest.inherited, *manifest.sources)}
     for source in chosen:
         name = source.embodiment.name
         if name not in manifest.layout.names:
@@ -132,6 +132,17 @@ def _choose(manifest: BaseManifest, target: str | None, embodiment: str | None, 
         manifest.check_drives(name, f"{source.path}: embodiment: the policy")
         if not source.embodiment.is_same(manifest.layout.embodiment(name)):
             raise LbmError(f"{source.path}: embodiment: '{name}' has changed since training. Restore it, or fine-tune.")
-        if (name, source.episode_count("training"), source.frame_count("training")) not in trained:
-            notice(f"Warning: {source.path} is not as in training. The policy may have seen its held-out episodes.")
+    if changed := _not_as_in_training(manifest, chosen):  # Training counted the frames after a source's `stride`.
+        with_strides = open_target(target or own, dataclasses.replace(access, every_frame=False))
+        for path in sorted(changed & _not_as_in_training(manifest, with_strides)):
+            notice(f"Warning: {path} is not as in training. The policy may have seen its held-out episodes.")
     return chosen
+
+
+def _not_as_in_training(manifest: BaseManifest, sources: Sequence[Source]) -> set[Path]:
+    trained = {(each.embodiment, each.episodes, each.frames) for each in (*manifest.inherited, *manifest.sources)}
+    return {
+        each.path
+        for each in sources
+        if (each.embodiment.name, each.episode_count("training"), each.frame_count("training")) not in trained
+    }
