@@ -8,11 +8,13 @@ import argparse
 import dataclasses
 import functools
 import json
+import multiprocessing
 import os
 import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -124,6 +126,12 @@ def train_step(bundle: Bundle, one: Inputs, size: int) -> Timed:
     return timed(call)
 
 
+def time_training(checkpoint: Path, one: Inputs, size: int, rounds: int) -> dict[str, list[float]]:
+    """In a process of its own, since `lbm train` tunes malloc and inference does not."""
+    keep_freed_memory(512)
+    return medians({"ours": train_step(load_checkpoint(checkpoint), one, size)}, rounds)
+
+
 def ratios(seconds: Mapping[str, list[float]], name: str, precisions: list[str]) -> dict[str, float]:
     fastest = np.min([seconds[each] for each in precisions], axis=0)
     return dict(zip(("clock", "cpu"), (fastest / seconds[name]).tolist(), strict=True))
@@ -165,7 +173,8 @@ def compare(folder: Path, vlm: str, size: int, rounds: int) -> dict[str, Any]:
         one = ours["ours"].example_inputs(ROBOT)
         ours.clear()  # Training needs their memory.
         steps = medians({each: functools.partial(peer.ask, "train", each) for each in precisions}, rounds)
-    steps |= medians({"ours": train_step(bundle, one, size)}, rounds)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        steps |= pool.submit(time_training, folder / "checkpoint", one, size, rounds).result()
     return {
         "device": jax.devices()[0].device_kind,
         "jax": jax.__version__,
@@ -181,9 +190,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--vlm", default=load_config("smolvla").model.image.encoder, help="default: %(default)s")
     parser.add_argument("--batch", type=int, default=2, help="the samples of a train step; default: %(default)s")
-    parser.add_argument("--rounds", type=int, default=3, help="the timed calls of each; default: %(default)s")
+    parser.add_argument("--rounds", type=int, default=5, help="the timed calls of each; default: %(default)s")
     arguments = parser.parse_args()
-    keep_freed_memory(512)
     with TemporaryDirectory() as folder:
         print(json.dumps(compare(Path(folder), arguments.vlm, arguments.batch, arguments.rounds), indent=2))
 

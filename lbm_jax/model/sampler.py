@@ -7,10 +7,12 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from lbm_jax.model.base import BaseNetwork
 from lbm_jax.model.config import ModelConfig
+from lbm_jax.model.layers.linear import Projection
 from lbm_jax.model.layers.stack import Apart, stacked_kernels
 from lbm_jax.model.objectives import make_objective
 from lbm_jax.model.params import Skeleton, Weights
@@ -23,10 +25,12 @@ def for_inference(skeleton: Skeleton[BaseNetwork], weights: Weights) -> Weights:
     """Puts weights on the device, with each layer's matrices apart and in the type that they are multiplied in."""
     stacked = stacked_kernels(skeleton)
     dtype = compute_dtype(skeleton.module.config.dtype)
+    modules = nnx.iter_modules(skeleton.module)
+    types = {"/".join(map(str, (*path, "kernel"))): each.dtype for path, each in modules if type(each) is Projection}
 
     def prepare(path: str, weight: np.ndarray) -> Any:
         if path not in stacked:
-            return jax.device_put(weight)
+            return jnp.asarray(weight, types.get(path))
         layers = (jnp.asarray(layer, dtype) for layer in weight)
         return Apart(map(cpu.for_few_rows, layers) if path.startswith(f"{skeleton.module.DENOISER}/") else layers)
 

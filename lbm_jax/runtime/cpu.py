@@ -55,7 +55,8 @@ def matmul(
         columns = jax.lax.optimization_barrier(rows.T.astype(kernel.matrix.dtype))
         return jax.lax.optimization_barrier(kernel.matrix @ columns).T
     if dtype == "bfloat16" and devices.platform() == "cpu":
-        return _bfloat16_matmul(rows.astype(jnp.bfloat16), kernel)
+        spare = len(rows) == 1  # For a single row, XLA would first copy the kernel to float32.
+        return _bfloat16_matmul(jnp.pad(rows.astype(jnp.bfloat16), ((0, int(spare)), (0, 0))), kernel)[: len(rows)]
     return None
 
 

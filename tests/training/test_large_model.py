@@ -75,6 +75,17 @@ def test_the_step_lowers_for_cuda_in_bfloat16(with_cudnn):
     assert "CustomSPMDPartitioning" not in text  # It would put an address into the compilation cache's key.
 
 
+def test_long_sequences_are_attended_in_blocks_with_the_same_result_and_gradient():
+    parts = np.random.default_rng(0).normal(size=(3, 2, 512, 3, 4)).astype(np.float32)
+    found, expected = (
+        jax.jit(jax.value_and_grad(lambda parts, kernel=kernel: (kernel(*parts) * parts[0]).sum()))(parts)
+        for kernel in (attention.attend, jax.nn.dot_product_attention)
+    )
+    assert "scan" in str(jax.make_jaxpr(attention.attend)(*parts))
+    np.testing.assert_allclose(found[0], expected[0], rtol=1e-4)
+    np.testing.assert_allclose(found[1], expected[1], atol=1e-4)
+
+
 def test_padding_for_cudnn_changes_no_result(monkeypatch):
     """With XLA's kernel in its place."""
     rng, reference = np.random.default_rng(0), jax.nn.dot_product_attention

@@ -134,8 +134,8 @@ def _choose(manifest: BaseManifest, target: str | None, embodiment: str | None, 
             raise LbmError(f"{source.path}: embodiment: '{name}' has changed since training. Restore it, or fine-tune.")
     if changed := _not_as_in_training(manifest, chosen):  # Training counted the frames after a source's `stride`.
         with_strides = open_target(target or own, dataclasses.replace(access, every_frame=False))
-        for path in sorted(changed & _not_as_in_training(manifest, with_strides)):
-            notice(f"Warning: {path} is not as in training. The policy may have seen its held-out episodes.")
+        for file in sorted(changed & _not_as_in_training(manifest, with_strides)):
+            notice(f"Warning: {file} is not as in training. The policy may have seen its held-out episodes.")
     return chosen
 
 

@@ -7,6 +7,8 @@ from jaxtyping import Array, Bool, Float
 
 from lbm_jax.runtime import devices
 
+_BLOCK = 256  # Queries.
+
 
 def attend(
     query: Float[Array, "batch queries heads size"],
@@ -25,12 +27,38 @@ def attend(
         return _with_cudnn(query, key, value, mask, scale)
     # The heads go first, and the softmax's division comes last. jax.nn's own order takes a CPU twice as long.
     query, key, value = (part.swapaxes(1, 2) for part in (query * scale, key, value))
-    logits = jnp.einsum("bhqs,bhks->bhqk", query, key, preferred_element_type=jnp.float32)
+    blocks, rest = divmod(query.shape[2], _BLOCK)
+    if blocks > 1 and not rest and mask is None and bias is None and devices.platform() == "cpu":
+        attended = _in_blocks(query, key, value)
+    else:
+        attended = _softmax_attention(query, key, value, mask, bias)
+    return attended.astype(value.dtype).swapaxes(1, 2)
+
+
+def _in_blocks(query: Array, key: Array, value: Array) -> Float[Array, "batch heads queries size"]:
+    """Takes a few queries of one head at a time. All the logits would leave a CPU's cache, and fault in every call."""
+
+    def one_head(parts: list[Array]) -> Float[Array, "queries size"]:
+        blocks = parts[0].reshape(-1, _BLOCK, query.shape[-1])
+        return jax.lax.map(lambda block: _softmax_attention(block, *parts[1:]), blocks)
+
+    heads = [part.reshape(-1, *part.shape[2:]) for part in (query, key, value)]
+    return jax.lax.map(one_head, heads).reshape(query.shape)
+
+
+def _softmax_attention(
+    query: Float[Array, "*heads queries size"],
+    key: Float[Array, "*heads keys size"],
+    value: Float[Array, "*heads keys size"],
+    mask: Bool[Array, "batch keys"] | None = None,
+    bias: Float[Array, "heads queries keys"] | None = None,
+) -> Float[Array, "*heads queries size"]:
+    logits = jnp.einsum("...qs,...ks->...qk", query, key, preferred_element_type=jnp.float32)
     logits = logits if bias is None else logits + bias
     logits = logits if mask is None else jnp.where(mask[:, None, None], logits, -1e30)
-    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
-    total = jnp.einsum("bhqk,bhks->bhqs", weights.astype(value.dtype), value, preferred_element_type=jnp.float32)
-    return (total / weights.sum(axis=-1, keepdims=True)).astype(value.dtype).swapaxes(1, 2)
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))).astype(value.dtype)
+    total = jnp.einsum("...qk,...ks->...qs", weights, value, preferred_element_type=jnp.float32)
+    return total / weights.sum(axis=-1, keepdims=True, dtype=jnp.float32)
 
 
 def uses_cudnn(dtype: DTypeLike, size: int) -> bool:

@@ -1,5 +1,6 @@
-"""The linear layer and the parameter-free norm of the transformers."""
+"""The linear layer, the activations and the parameter-free norm of the transformers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,6 +22,11 @@ class Projection(nnx.Linear):
         elif self.bias is not None:
             outputs += self.bias[...].astype(outputs.dtype)
         return outputs.astype(self.dtype or outputs.dtype).reshape(*inputs.shape[:-1], -1)
+
+
+def in_float32(activation: Callable[[Array], Array], x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Applies an activation, and rounds once. Rounding after each of its operations takes a CPU thrice as long."""
+    return activation(x.astype(jnp.float32)).astype(x.dtype)
 
 
 def rms_norm(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:

@@ -25,6 +25,7 @@ from lbm_jax.policy.onnx import runtime
 from lbm_jax.policy.onnx.graph import Form, Graph, Quantisable, Tensor, WeightFile, to_model
 from lbm_jax.policy.onnx.translation import translate
 from lbm_jax.robot.batch import Images, Observation, Proprioception, Text
+from lbm_jax.runtime import devices
 
 # The export's tokenizer must agree with training's on these.
 _PROBES = (
@@ -96,7 +97,7 @@ def write_chunks(
         return objective.sample_actions(network, Observation(body, images), text, arrays["start"], arrays["committed"])
 
     forms: list[Form] = ["int8_weights", "int8"] if quantise else ["float"]
-    with (folder / "chunk.bin").open("wb") as file:
+    with (folder / "chunk.bin").open("wb") as file, devices.assuming("gpu"):  # XLA's forms for a CPU are not exported.
         shared = WeightFile(file, "chunk.bin")
         for form in forms:
             for name, inputs in {runtime.graph_name(each, form == "int8"): each for each in examples}.items():
