@@ -75,6 +75,9 @@ class GymnasiumScene:
             self._succeeded or self._terminated or self._truncated or self._unstable or self._steps >= self._limit
         )
 
+    def reward(self) -> float:
+        return self._rewards[-1] if self._rewards else 0.0
+
     def outcome(self) -> Rollout:
         cause: Failure = "unstable" if self._unstable else "ended" if self._terminated else "timeout"
         return Rollout(

@@ -36,6 +36,9 @@ class Scene(typing.Protocol):
     def is_over(self) -> bool:
         """Tells whether the episode has ended."""
 
+    def reward(self) -> float:
+        """Returns the last step's reward. Practice's value gets it, and no policy does."""
+
     def outcome(self) -> Rollout:
         """Returns the episode's result so far."""
 

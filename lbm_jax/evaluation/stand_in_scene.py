@@ -64,6 +64,9 @@ class StandInScene:
         is_late = episode.steps >= episode.step_limit / min(self._protocol.speed, 1)
         return is_late or episode.progress.done or self._obeying.done or episode.broke_off
 
+    def reward(self) -> float:
+        return float(self._episode.progress.reached)
+
     def outcome(self) -> Rollout:
         episode = self._episode
         return Rollout(

@@ -18,11 +18,11 @@ from lbm_jax.data.sources.source import PlannedSource, Source
 from lbm_jax.data.sources.spec import SourceSpec
 from lbm_jax.errors import LbmError, suggest
 from lbm_jax.io import atomic, plugins, storage
-from lbm_jax.practice.rollouts import LANGUAGE_KEY, STATE_KEY
+from lbm_jax.practice.rollouts import LANGUAGE_KEY, REWARD_KEY, STATE_KEY, read_outcomes
 from lbm_jax.robot.embodiment import Embodiment
 
 _EMBODIMENT_FILE = "./embodiments/{}.yaml"
-_KEPT_SHARE = 0.3  # Of the frames in which the policy acted, those with the highest advantage are trained on.
+_KEPT_SHARE = 0.2  # Of the frames in which the policy acted, those with the highest advantage are trained on.
 
 
 class Outcomes(NamedTuple):
@@ -33,6 +33,8 @@ class Outcomes(NamedTuple):
     ends: Bool[np.ndarray, " frames"]  # An episode's last frame, or the policy's last before an operator took over.
     succeeded: Bool[np.ndarray, " frames"]  # Only at the last frame of a success.
     by_operator: Bool[np.ndarray, " frames"]
+    rewards: Float[np.ndarray, " frames"]  # Of the step that led to the frame, or NaN where there is none.
+    timed_out: Bool[np.ndarray, " frames"]  # Only at the last frame of a simulated episode that ran out of time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +62,13 @@ class Experience:
             "mask_black": False,
         }
         access = Access(datasets={dataset.stem: dataset})
-        return cls._open(name, dataset, SourceSpec.model_validate(keys), robot, access, SUCCESS_KEY)
+        opened = cls._open(name, dataset, SourceSpec.model_validate(keys), robot, access, SUCCESS_KEY)
+        outcomes = opened.outcomes
+        # A user's recording gets none, since its rewards may have been written with the outcome in hand.
+        rewards = np.roll(np.where(outcomes.ends, np.nan, opened.source.columns[REWARD_KEY][outcomes.frames, 0]), 1)
+        is_late = np.array([each.failure == "timeout" for each in read_outcomes(dataset).rollouts if each.seconds])
+        timed_out = outcomes.ends & is_late[outcomes.episodes]
+        return dataclasses.replace(opened, outcomes=outcomes._replace(rewards=rewards, timed_out=timed_out))
 
     @classmethod
     def of_recordings(cls, path: Path, access: Access, success_key: str) -> Self:
@@ -148,4 +156,8 @@ def _outcomes(source: Source, success_key: str) -> Outcomes:
         by_operator = source.columns[INTERVENTION_KEY][frames, 0] != 0
     # The policy gets no credit for a success that an operator had to rescue.
     is_taken_over = ~by_operator & np.append(by_operator[1:], False)
-    return Outcomes(frames, episodes, is_last | is_taken_over, is_last & np.isin(episodes, successes), by_operator)
+    succeeded = is_last & np.isin(episodes, successes)
+    no_rewards = np.full(len(frames), np.nan)
+    return Outcomes(
+        frames, episodes, is_last | is_taken_over, succeeded, by_operator, no_rewards, np.zeros_like(is_last)
+    )

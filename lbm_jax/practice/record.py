@@ -114,6 +114,12 @@ class Record(Document):
     rounds: tuple[Round, ...] = ()
 
     @property
+    def leading_round(self) -> int:
+        """Returns the round whose policy trains on. A gain too small to be kept yet is not thrown away."""
+        last = self.rounds[-1]
+        return last.number if last.new and last.new.successes >= last.kept.successes else self.best_round
+
+    @property
     def best_round(self) -> int:
         """Returns the number of the round whose policy is kept."""
         return max((each.number for each in self.rounds if each.is_better), default=0)

@@ -19,7 +19,7 @@ from lbm_jax.training.resume import resumed_access
 from lbm_jax.training.run_record import RunRecord
 from lbm_jax.training.train import TrainerCache, train
 
-_LEARNING_RATE_FACTOR = 0.25  # Of the run's own peak.
+_LEARNING_RATE_FACTOR = 0.5  # Of the run's own peak.
 _RECIPE: dict[str, Any] = {
     "steps": 2000,
     "optimizer.warmup_steps": 50,

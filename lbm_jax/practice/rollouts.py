@@ -29,6 +29,7 @@ from lbm_jax.robot.letterbox import Bars, as_in_training
 
 STATE_KEY = "observation/state"
 LANGUAGE_KEY = "language_instruction"
+REWARD_KEY = "reward"
 
 _OUTCOMES_FILE = "lbm_rollouts.json"
 _SUFFIX = ".msgpack"
@@ -42,7 +43,10 @@ class _Outcomes(Document):
 
 
 class _RecordingScene:
-    """Wraps a scene, and saves each episode to a file of its own as it ends. It records what a policy may see."""
+    """Wraps a scene, and saves each episode to a file of its own as it ends. It records what a policy may see.
+
+    It also records the rewards, for the value.
+    """
 
     def __init__(
         self, make_scene: MakeScene, robot: Embodiment, cameras: Mapping[str, Bars | None], folder: Path
@@ -73,6 +77,7 @@ class _RecordingScene:
         self._steps[LANGUAGE_KEY].append(scene.prompt())
         self._steps["action"].append(preview[0].tolist())
         scene.step(preview)
+        self._steps[REWARD_KEY].append(scene.reward())
 
     def outcome(self) -> Rollout:
         outcome = self._scene.outcome()
@@ -117,10 +122,11 @@ def _write_dataset(folder: Path, robot: Embodiment, case: Case, episodes: Path) 
     features = {key: Feature("image", tuple(shape), "uint8") for key, shape in sorted(shapes.items())}
     features |= {STATE_KEY: Feature("tensor", (robot.state_size,), "float32")} if robot.state else {}
     features |= {"action": Feature("tensor", (robot.action_size,), "float32"), LANGUAGE_KEY: Feature("text")}
+    features[REWARD_KEY] = Feature("tensor", (), "float32")
     about = {SUCCESS_KEY: Feature("tensor", (), "bool")}
     description = f"A policy's rollouts of {case.task} on a simulated {robot.name}. Not real robot data."
     with DatasetWriter(folder, "rollouts", features, about, description=description) as writer:
         for episode, file in files.items():
             steps = _read(file)["steps"]
-            numbers = {key: np.array(steps[key], np.float32) for key in (STATE_KEY, "action")}
+            numbers = {key: np.array(steps[key], np.float32) for key in (STATE_KEY, "action", REWARD_KEY)}
             writer.add(steps | numbers, {SUCCESS_KEY: case.rollouts[episode].succeeded})

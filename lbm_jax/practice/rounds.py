@@ -193,7 +193,7 @@ class Practice:
             return
         run = round_folder(self._workdir, number) / "training"
         seed = self._protocol(number).seed - _FIRST_SEED
-        candidate = self._retrainer.train(self._policy(self.record.best_round), sources, run, seed)
+        candidate = self._retrainer.train(self._policy(self.record.leading_round), sources, run, seed)
         with atomic.creating_folder(self._policy(number)) as folder:
             save_bundle(folder, candidate)
 

@@ -80,6 +80,13 @@ def test_practice_improves_a_policy_and_then_keeps_it_over_a_worse_one(run, lbm,
     recorded = open_dataset(folder / "round_1/rollouts/new_0")
     assert sum(bool(each.metadata["episode_metadata/success"]) for each in recorded) == first["new"]["successes"]
 
+    arm = after.manifest.layout.embodiment("arm")
+    outcomes = Experience.of_rollouts("new", folder / "round_1/rollouts/new_0", arm).outcomes
+    np.testing.assert_equal(
+        outcomes.rewards.reshape(-1, 3), [[np.nan, -1, -1]] * 150
+    )  # Never the frame's own action's.
+    np.testing.assert_equal(outcomes.timed_out, outcomes.ends & ~outcomes.succeeded)
+
     # The next round's policy is replaced by the starting one, which is worse than the first round's.
     folder = folder.rename(tmp_path / "moved")
     shutil.copytree(run / "policy", folder / "round_2/policy")
@@ -88,7 +95,7 @@ def test_practice_improves_a_policy_and_then_keeps_it_over_a_worse_one(run, lbm,
     assert not result["rounds"][2]["is_better"]
     np.testing.assert_equal(load_bundle(result["policy"]).weights, after.weights)
     sources = open_target(result["experience"], Access())
-    assert [each.frame_count("training") for each in sources] == pytest.approx([0.3 * 450] * 3, abs=2)
+    assert [each.frame_count("training") for each in sources] == pytest.approx([0.2 * 450] * 3, abs=2)
     assert "--config: " in lbm(command(run, folder, "--rounds=3"), 2)
 
 
