@@ -117,6 +117,38 @@ class AfterAMiss(job.FetchAndPack):
         yield from script.move(21, **{hand: world.position(colour) + HOVER})
 
 
+class AfterAKnock(AfterAMiss):
+    """From a hand that closes where its cube was until both hands hold one, among cubes that the miss has pushed."""
+
+    name = "after_a_knock"
+    time_limit = 12.0
+
+    def stages(self, world, goal):
+        return [Stage("two lifted", lambda: sum(cubes.is_held(world, each) for each in cubes.COLOURS) == 2, 0.3)]
+
+    def expert(self, script, goal):
+        world = script.world
+        loads = job.next_loads(world, goal)
+        _, crouched = pallet.postures(script)
+        knock = self.disturbances(world, goal, script.rng)["knock"]
+        seen = world.position(loads["right_hand"]) + script.rng.uniform(-0.008, 0.008, 3)
+        _unrecorded(world, script.move(42, **crouched))
+        for steps, place in (30, seen + 1.5 * HOVER), (21, seen + HOVER), (18, seen):
+            for chunk in script.move(steps, right_hand=place):
+                next(knock, None)
+                world.step(chunk)
+        yield from script.grip(9, 1, "right_hand")
+        yield from script.lift(9, HOVER[2], "right_hand")
+        if any("right_hand" in world.touching(each) for each in cubes.COLOURS):
+            return
+        yield from script.move(27, right_hand=crouched["right_hand"])
+        yield from script.grip(7, 0, "right_hand")
+        for hand, colour in loads.items():
+            yield from script.move(30, **{hand: world.position(colour) + 1.5 * HOVER})
+            yield from cubes.pick(script, colour, hand=hand)
+            yield from script.move(27, **{hand: crouched[hand]})
+
+
 class AfterATrip(job.FetchAndPack):
     """With empty hands at the table, where only the images tell whether to set off again or to shut the box."""
 

@@ -11,7 +11,7 @@ from protocol import learn, mixture, open_lab, play
 from lbm_jax.io import builtin
 
 TASK = "fetch_and_pack"
-SCENES = 2000
+SCENES = 4000
 # The task, the disturbances, the episodes and the weight in the mixture.
 RECORDINGS = {
     "whole": (TASK, "", 42, 3.5),
@@ -24,7 +24,7 @@ RECORDINGS = {
 }
 # A fine-tune starts from `mini`'s recipe, and these make it `multitask`'s.
 FINETUNE = {"flow.draws": 1, "flow.huber": 0.02, "flow.state_noise": 0.02, "augment.shift": 0, "batch_size": 64}
-FINETUNE |= {"steps": 3000, "optimizer.learning_rate": 1e-3}
+FINETUNE |= {"steps": 6000, "optimizer.learning_rate": 1e-3}
 
 
 def source(lab: Lab, name: str, seed: int, task: str, disturb: str, episodes: int, **keys) -> str:
@@ -56,7 +56,8 @@ def train(lab: Lab) -> str:
     early = {"count": 8, "share": 0.5}
     ending = source(lab, "after_a_trip", 7, "excerpts.py:AfterATrip", "", 240, early_frames=early)
     miss = source(lab, "after_a_miss", 8, "excerpts.py:AfterAMiss", "", 200)
-    keys = FINETUNE | {"mixture": mixture(lab, "with_misses", weights | {miss: 3})}
+    knock = source(lab, "after_a_knock", 9, "excerpts.py:AfterAKnock", "", 240)
+    keys = FINETUNE | {"mixture": mixture(lab, "with_misses", weights | {miss: 2, knock: 4})}
     return learn(lab, "long_task", ["finetune", ending, "--from", first, "--co-train", "0.85"], keys)
 
 
