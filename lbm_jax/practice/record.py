@@ -66,7 +66,7 @@ class Round(Schema):
     new: Rate | None = None  # This round's policy, from the same starts.
     gain: Interval | None = None  # At 95%, paired by start.
     is_better: bool = False
-    value_explains: float | None = None  # A share of the outcomes' variance, in episodes that it did not learn from.
+    value_explains: float | None = None  # A share of the returns' variance, in episodes that it did not learn from.
     tasks: dict[str, tuple[int, ...]] = pydantic.Field(
         default={}
     )  # The successes of `kept` and `new`, by robot and task.

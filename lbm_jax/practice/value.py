@@ -41,7 +41,7 @@ class Judgement(NamedTuple):
 
     values: Float[np.ndarray, " frames"]
     advantages: Float[np.ndarray, " frames"]
-    explained: float  # The share of the discounted outcomes' variance that the values explain.
+    explained: float  # The share of the discounted returns' variance that the values explain.
 
 
 def lambda_returns(
