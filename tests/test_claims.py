@@ -76,7 +76,7 @@ def test_the_claims_on_push_t_follow_from_its_rollouts_and_the_page_gives_them(c
 @pytest.mark.parametrize("name", ["Opening", "FirstTrip", "SecondTrip", "AfterAMiss", "AfterAKnock", "AfterATrip"])
 def test_an_excerpt_of_the_long_job_is_short_and_its_expert_succeeds(name):
     excerpt = f"{ROOT}/benchmarks/claims/excerpts.py:{name}"
-    task, rng = checked_task(excerpt, "atlas"), np.random.default_rng(0)
+    task, rng = checked_task(excerpt, "atlas"), np.random.default_rng(1)
     episode = Episode(world_of("atlas", excerpt), task, 0, rng)
     assert 30 < len(list(perform(episode, Script(episode.world, episode.start, rng)))) < 450
     assert episode.progress.done

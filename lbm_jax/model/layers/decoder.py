@@ -12,7 +12,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from lbm_jax.io.schema import Schema
 from lbm_jax.model.layers.attention import attend
-from lbm_jax.model.layers.linear import Projection, in_float32
+from lbm_jax.model.layers.linear import Projection, activate
 from lbm_jax.model.layers.stack import Compute
 
 # The modules of transformers' Llama that each of a self-attention layer's is read from.
@@ -104,7 +104,7 @@ class _Layer(nnx.Module):
         )
         x += self.attention_out(attended.reshape(grouped.shape).swapaxes(2, 3).reshape(query.shape))
         normed = self.mlp_norm(x)
-        return x + self.mlp_out(in_float32(nnx.silu, self.mlp_in(normed)) * self.gate(normed))
+        return x + self.mlp_out(activate(nnx.silu, self.mlp_in(normed)) * self.gate(normed))
 
 
 class SelfAttentionLayer(_Layer):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from lbm_jax.runtime import cpu
+from lbm_jax.runtime import cpu, devices
 
 
 class Projection(nnx.Linear):
@@ -24,9 +24,9 @@ class Projection(nnx.Linear):
         return outputs.astype(self.dtype or outputs.dtype).reshape(*inputs.shape[:-1], -1)
 
 
-def in_float32(activation: Callable[[Array], Array], x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """Applies an activation, and rounds once. Rounding after each of its operations takes a CPU thrice as long."""
-    return activation(x.astype(jnp.float32)).astype(x.dtype)
+def activate(activation: Callable[[Array], Array], x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Applies an activation. A CPU rounds only its result, since rounding after each operation takes thrice as long."""
+    return activation(x.astype(jnp.float32)).astype(x.dtype) if devices.platform() == "cpu" else activation(x)
 
 
 def rms_norm(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:

@@ -13,7 +13,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from lbm_jax.io.schema import Schema
 from lbm_jax.model.layers.attention import attend
-from lbm_jax.model.layers.linear import Projection, in_float32
+from lbm_jax.model.layers.linear import Projection, activate
 from lbm_jax.model.layers.stack import Compute, run_stack, scan_stack, stack
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # By their names in transformers.
@@ -90,7 +90,7 @@ class _Layer(nnx.Module):
         attended = attend(query, key, value, mask, bias=bias, scale=1.0 if spec.t5 else None, cudnn=self.cudnn)
         x += _scaled(self.attention_out(attended.reshape(*rows, -1)), self.attention_scale)
         normed = _recomputed(self.mlp_norm, x)
-        hidden = _recomputed(functools.partial(in_float32, _ACTIVATIONS[spec.activation]), self.mlp_in(normed))
+        hidden = _recomputed(functools.partial(activate, _ACTIVATIONS[spec.activation]), self.mlp_in(normed))
         return x + _scaled(self.mlp_out(hidden * self.gate(normed) if self.gate else hidden), self.mlp_scale)
 
 
