@@ -16,17 +16,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 
-from lbm_jax import RemotePolicy
+from lbm_jax import Policy, RemotePolicy
 
 CLIENTS = 8
 
 
-def added_ms(address: str, requests: int) -> list[float]:
+def added_ms(address: str, observation: dict, requests: int) -> list[float]:
     with RemotePolicy(address) as policy:
-        robot, found = policy.describe(), []
-        image = np.zeros((robot["image_size"], robot["image_size"], 3), np.uint8)
-        state = {field["name"]: np.arange(field["size"], dtype=np.float32) for field in robot["state"]}
-        observation = {"images": dict.fromkeys(robot["cameras"][0], image), "state": state, "prompt": "wave"}
+        found = []
         for seed in range(requests):
             start = time.perf_counter()
             timing = policy.infer(observation, seed=seed)["server_timing"]
@@ -36,15 +33,19 @@ def added_ms(address: str, requests: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run")
     parser.add_argument("--requests", type=int, default=10_000)
     arguments, for_server = parser.parse_known_args()
-    command = [sys.executable, "-m", "lbm_jax", "serve", "--port=0", *for_server]
+    command = [sys.executable, "-m", "lbm_jax", "serve", arguments.run, "--port=0", *for_server]
     opener, megabytes, health = urllib.request.build_opener(urllib.request.ProxyHandler({})), [], []
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(CLIENTS) as threads:
         try:
             address = (server.stdout.readline() or sys.exit(2)).split()[-1]
-            alone = added_ms(address, 500)
-            clients = [threads.submit(added_ms, address, arguments.requests // CLIENTS) for _ in range(CLIENTS)]
+            with RemotePolicy(address) as remote:
+                observation = Policy.load(arguments.run).example_observation(remote.describe()["embodiment"])
+            alone = added_ms(address, observation, 500)
+            share = arguments.requests // CLIENTS
+            clients = [threads.submit(added_ms, address, observation, share) for _ in range(CLIENTS)]
             while not all(each.done() for each in clients):
                 start = time.perf_counter()
                 opener.open(f"http{address.removeprefix('ws')}/healthz", timeout=5).close()
