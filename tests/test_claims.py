@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 
-from lbm_jax.sim.demonstration import checked_task, perform, world_of
+from lbm_jax.sim.demonstration import checked_task, demonstrate, perform, world_of
 from lbm_jax.sim.episode import Episode
 from lbm_jax.sim.script import Script
 
@@ -80,6 +81,15 @@ def test_an_excerpt_of_the_long_job_is_short_and_its_expert_succeeds(name):
     episode = Episode(world_of("atlas", excerpt), task, 0, rng)
     assert 30 < len(list(perform(episode, Script(episode.world, episode.start, rng)))) < 450
     assert episode.progress.done
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_the_three_reaches_show_one_scene_and_end_above_different_cubes(attempt):
+    tasks = [f"{ROOT}/benchmarks/claims/reaches.py:{name}" for name in ("Red", "Green", "Blue")]
+    shown = [demonstrate("solo", task, 1, (), attempt) for task in tasks]
+    assert all(each.succeeded for each in shown)
+    assert len({(each.steps["observation/side"][0], each.steps["observation/wrist"][0]) for each in shown}) == 1
+    assert pdist([each.steps["action"][-1, :2] for each in shown]).min() > 0.1
 
 
 def test_a_job_runs_once_and_a_failed_one_again(claims, tmp_path, capsys):

@@ -25,14 +25,14 @@ SCRIPTED = {"flow.huber": 0.02, "flow.state_noise": 0.02}  # As `tiny` has them.
 PRETRAINING = ON_A_CPU | FEW_TOKENS | SCRIPTED | {"model.time_shift": 8, "optimizer.base_width": 256}
 
 
-def source(lab: Lab, robot: str, episodes: int = 600, stride: int = 8, early: float = 0.35) -> str:
+def source(lab: Lab, robot: str, episodes: int = 600, stride: int = 8) -> str:
     """Records `pick_place` if need be, and returns a file that trains on one frame in `stride`."""
     folder = f"data/sim_{robot}" if episodes <= 600 else f"data/{robot}_{episodes}"
     lab.run(
         folder, *LBM, "record", "--embodiment", robot, "--task", "pick_place", "--episodes", episodes, "--out", folder
     )
     mapping = yaml.safe_load(builtin.find("source", f"sim_{robot}").read_text())
-    keys = {"dataset": f"./{folder}", "held_out": 0, "stride": stride, "early_frames": {"count": 2, "share": early}}
+    keys = {"dataset": f"./{folder}", "held_out": 0, "stride": stride, "early_frames": {"count": 2, "share": 0.35}}
     return lab.write(robot, mapping | keys)
 
 
