@@ -65,12 +65,13 @@ def demonstrations(lab: Lab) -> list[str]:
     return at_once(lambda each: source(lab, *each), recordings)
 
 
-def train(lab: Lab, finishing: dict) -> str:
+def train(lab: Lab) -> str:
+    """Trains on every source, then on the whole episodes alone, and returns the second run."""
     whole, *reaches = demonstrations(lab)
     both = mixture(lab, "vla", {whole: 3.5} | dict.fromkeys(reaches, 1))
     run = learn(lab, "vla", ["train", "smolvla"], SHORTENED | RECIPE | {"mixture": both})
     training = {key: value for key, value in (SHORTENED | RECIPE).items() if not key.startswith("model.")}
-    return learn(lab, "vla_finished", ["finetune", whole, "--from", run], training | finishing)
+    return learn(lab, "vla_finished", ["finetune", whole, "--from", run], training | FINISHING)
 
 
 def figure(rates: report.Rates):
@@ -78,7 +79,7 @@ def figure(rates: report.Rates):
 
 
 def main(lab: Lab) -> None:
-    tests = {"new scenes": (train(lab, FINISHING), "--task", "pick_place")}
+    tests = {"new scenes": (train(lab), "--task", "pick_place")}
     report.publish(lab, "vla_success", large.tested(lab, tests), figure, plot=None)
 
 
